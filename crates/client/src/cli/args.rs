@@ -1,0 +1,226 @@
+//! The command line's grammar. The comments here are its `--help`.
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand};
+use heddle_protocol::units::parse_duration;
+
+use crate::JobState;
+
+const JOB_HELP: &str = "An id, NAME (your active job of that name, or else your latest) or USER/NAME";
+
+/// Runs services and batch jobs on a Heddle cluster.
+#[derive(Debug, Parser)]
+#[command(
+    name = "heddle",
+    version,
+    after_help = "\
+To begin:
+  heddle up
+  heddle run -- echo hello
+
+Exit codes: 0 done; 1 the job or the request failed; 2 bad usage or a bad job file; 124 --timeout ran out."
+)]
+pub struct Arguments {
+    /// The credentials file [default: $HEDDLE_CONFIG, or else ~/.config/heddle/config.toml]
+    #[arg(long, global = true, value_name = "FILE", display_order = 100)]
+    pub config: Option<PathBuf>,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Start a cluster on this machine, whose tasks run as you
+    Up {
+        /// How many nodes share the machine [default: 1, or as many as last time]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=64))]
+        nodes: Option<u32>,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Kill the jobs of the cluster that `up` started, and stop it
+    Down {
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Run a command on the cluster, show its output, and exit with its code
+    ///
+    /// It runs in this folder with this environment, unless it is isolated. Ctrl-C kills it.
+    #[command(after_help = "\
+Examples:
+  heddle run -- make test
+  heddle run --tasks 8 --cpus 0.5 -- ./simulate --seed '${HEDDLE_TASK}'
+  heddle run --each-line files.txt --parallel 4 -- gzip '${HEDDLE_INPUT}'")]
+    Run(Box<Run>),
+    /// Submit a job file, and print the job's id once it is stored
+    Submit {
+        /// A TOML job file
+        file: PathBuf,
+        /// Then wait for the job to end
+        #[arg(long)]
+        wait: bool,
+        /// Submitting again with the same key gives the same job
+        #[arg(long, value_name = "K", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        key: Option<String>,
+    },
+    /// Check a job file, with no cluster
+    Check {
+        /// A TOML job file
+        file: PathBuf,
+        /// Print the job with every default filled in
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show a job and its tasks
+    Status {
+        #[arg(help = JOB_HELP)]
+        job: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the active jobs
+    List {
+        /// Finished jobs too
+        #[arg(long, short)]
+        all: bool,
+        /// Only jobs in this state. May be repeated
+        #[arg(long, value_name = "STATE", value_delimiter = ',', ignore_case = true)]
+        state: Vec<JobState>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Wait for a job to end. Exits with 1 unless it succeeded
+    Wait {
+        #[arg(help = JOB_HELP)]
+        job: String,
+        /// Wait only until it is running
+        #[arg(long)]
+        running: bool,
+        /// Give up after this long, and exit with 124
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+        timeout: Option<Duration>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Stop a job, and return when its processes are gone
+    Kill {
+        #[arg(help = JOB_HELP)]
+        job: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show what a job's tasks wrote
+    Logs(Logs),
+    /// Run one of your finished jobs again, and print the new id
+    Rerun {
+        #[arg(help = JOB_HELP)]
+        job: String,
+        /// Only the tasks that did not succeed
+        #[arg(long)]
+        failed: bool,
+        /// Then wait for the job to end
+        #[arg(long)]
+        wait: bool,
+    },
+    /// List the nodes
+    Nodes {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Manage users' credentials
+    #[command(subcommand)]
+    Token(Token),
+}
+
+#[derive(Debug, Args)]
+pub struct Place {
+    /// Where the cluster keeps its state [default: ~/.local/share/heddle]
+    #[arg(long, value_name = "DIR")]
+    pub dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Args)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Run {
+    /// The job's name [default: the program's, with a number]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// How many tasks [default: 1]
+    #[arg(long, short = 'n', value_name = "N")]
+    pub tasks: Option<String>,
+    /// One task for each line of this file, which it gets as HEDDLE_INPUT
+    #[arg(long, value_name = "FILE")]
+    pub each_line: Option<PathBuf>,
+    /// The most tasks at once [default: all that fit]
+    #[arg(long, value_name = "N")]
+    pub parallel: Option<String>,
+    /// CPUs for each task [default: 1]
+    #[arg(long, value_name = "N")]
+    pub cpus: Option<String>,
+    /// Memory for each task [default: 256MiB]
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<String>,
+    /// Set an environment variable. May be repeated
+    #[arg(long, value_name = "K=V")]
+    pub env: Vec<OsString>,
+    /// Copy a file into each task's folder. May be repeated; implies --isolated
+    #[arg(long, value_name = "FILE")]
+    pub file: Vec<PathBuf>,
+    /// Set any key of a job file, such as retry.count=3. May be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// Give each task a fresh folder and a clean environment
+    #[arg(long)]
+    pub isolated: bool,
+    /// Start each line of output with its task's number
+    #[arg(long, short)]
+    pub label: bool,
+    /// Print the job's id, and leave it running
+    #[arg(long, short)]
+    pub detach: bool,
+    /// The program and its arguments. Only ${HEDDLE_…} is expanded
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Debug, Args)]
+pub struct Logs {
+    #[arg(help = JOB_HELP)]
+    pub job: String,
+    /// The exact bytes of this task's latest run [default: every task's lines, labelled]
+    #[arg(long, value_name = "N", group = "one")]
+    pub task: Option<u32>,
+    /// The master's log
+    #[arg(long, group = "one")]
+    pub master: bool,
+    /// Standard error, instead of standard output
+    #[arg(long)]
+    pub stderr: bool,
+    /// Go on until the task or the job has ended
+    #[arg(long, short)]
+    pub follow: bool,
+    /// The run before the latest
+    #[arg(long, short, conflicts_with = "follow")]
+    pub previous: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Token {
+    /// Print a credentials file for a user
+    Create {
+        /// Who it is for
+        #[arg(long, value_name = "NAME")]
+        user: String,
+        /// The Unix account that their tasks run as [default: a uid of their own]
+        #[arg(long, value_name = "UNIXUSER")]
+        account: Option<String>,
+    },
+}

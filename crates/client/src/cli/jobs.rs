@@ -1,0 +1,164 @@
+//! The commands that look at a job, wait for it or stop it.
+
+use std::{process::ExitCode, time::Duration};
+
+use futures_util::{StreamExt, TryStreamExt};
+use serde::Serialize;
+
+use super::{
+    args::{self, Format},
+    log_printer::{LogPrinter, Style},
+    progress::Progress,
+    tables,
+    terminal::{print, print_json, tell},
+};
+use crate::{Client, Error, JobState, JobStatus, LogOptions, LogSource, Output, TaskState, TaskStatus};
+
+/// The most tasks in a table. `--json` has them all.
+const TABLE_ROWS: usize = 50;
+const TIMED_OUT: u8 = 124;
+
+/// What to wait for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    Running,
+    Ended,
+}
+
+/// Prints the id of a job that has just been submitted.
+pub async fn announce(client: &Client, job: &JobStatus, wait: bool) -> anyhow::Result<ExitCode> {
+    print(job.id)?;
+    Ok(if wait { verdict(&Progress::new(job).follow(client, Goal::Ended).await?) } else { ExitCode::SUCCESS })
+}
+
+pub async fn status(client: &Client, job: &str, format: Format) -> anyhow::Result<()> {
+    #[derive(Serialize)]
+    struct WithTasks {
+        #[serde(flatten)]
+        job: JobStatus,
+        tasks: Vec<TaskStatus>,
+    }
+
+    let job = client.find(job).await?;
+    if format.json {
+        return Ok(print_json(&WithTasks { tasks: client.tasks(job.id, &[]).try_collect().await?, job })?);
+    }
+    let (total, mut tasks) = (job.counts.total() as usize, Vec::new());
+    // Of a large job, the tasks that someone would be looking for.
+    let notable = [(job.counts.failed, TaskState::Failed), (job.counts.running, TaskState::Running)];
+    for (count, state) in notable.into_iter().filter(|_| total > TABLE_ROWS) {
+        let wanted = (count as usize).min(TABLE_ROWS - tasks.len());
+        tasks.extend(client.tasks(job.id, &[state]).take(wanted).try_collect::<Vec<_>>().await?);
+    }
+    if tasks.is_empty() {
+        tasks = client.tasks(job.id, &[]).take(TABLE_ROWS).try_collect().await?;
+    }
+    print(format_args!("{}\n\n{}", tables::job(&job), tables::tasks(&tasks)))?;
+    if tasks.len() < total {
+        print(format_args!("and {} more; --json shows them all", total - tasks.len()))?;
+    }
+    Ok(())
+}
+
+pub async fn list(client: &Client, all: bool, states: Vec<JobState>, format: Format) -> anyhow::Result<()> {
+    let only_active = states.is_empty() && !all;
+    let jobs =
+        client.list(if only_active { &[JobState::Pending, JobState::Running] } else { &states }).await?;
+    if format.json {
+        return Ok(print_json(&jobs)?);
+    }
+    print(tables::jobs(&jobs))?;
+    if jobs.is_empty() && only_active {
+        tell("note", "no job is active; --all shows finished ones too");
+    }
+    Ok(())
+}
+
+pub async fn wait(
+    client: &Client,
+    job: &str,
+    goal: Goal,
+    timeout: Option<Duration>,
+    format: Format,
+) -> anyhow::Result<ExitCode> {
+    let mut last = None;
+    let reach_goal = async {
+        let job = last.insert(client.find(job).await?);
+        if goal.is_met_by(job) { Ok(job.clone()) } else { Progress::new(job).follow(client, goal).await }
+    };
+    // Even no time at all is enough to look once.
+    let limit = timeout.map_or(Duration::MAX, |timeout| timeout.max(Duration::from_millis(100)));
+    let Ok(status) = tokio::time::timeout(limit, reach_goal).await else {
+        let name = last.map_or_else(|| job.to_owned(), |job| job.name);
+        let awaited = if goal == Goal::Running { "to be running" } else { "to end" };
+        tell("error", &format!("the time ran out while waiting for {name} {awaited}"));
+        return Ok(TIMED_OUT.into());
+    };
+    let status = status?;
+    if format.json {
+        print_json(&status)?;
+    }
+    Ok(verdict(&status))
+}
+
+pub async fn kill(client: &Client, job: &str, format: Format) -> anyhow::Result<()> {
+    let before = client.find(job).await?;
+    let job = client.kill(before.id).await?;
+    let already = if before.state.is_final() { "had already ended: " } else { "" };
+    Ok(if format.json {
+        print_json(&job)
+    } else {
+        print(format_args!("{} ({}) {already}{}", job.name, job.id, job.state))
+    }?)
+}
+
+pub async fn logs(client: &Client, arguments: args::Logs) -> anyhow::Result<()> {
+    let args::Logs { job, task, master, stderr, follow, previous } = arguments;
+    let job = client.find(&job).await?;
+    let source = match task {
+        Some(task) => LogSource::Task(task),
+        None if master => LogSource::Master,
+        None if previous => {
+            anyhow::ensure!(
+                job.counts.total() == 1,
+                Error::InvalidJob("--previous needs --task or --master".into())
+            );
+            LogSource::Task(
+                client.tasks(job.id, &[]).try_collect::<Vec<_>>().await?.first().map_or(0, |task| task.index),
+            )
+        }
+        None => LogSource::AllTasks,
+    };
+    let outputs = vec![if stderr || master { Output::Stderr } else { Output::Stdout }];
+    let style = if source == LogSource::AllTasks { Style::Labelled } else { Style::Exact };
+    LogPrinter::to_stdout(style)
+        .print(client.logs(job.id, LogOptions { source, outputs, follow, previous }))
+        .await
+}
+
+impl Goal {
+    pub fn is_met_by(self, job: &JobStatus) -> bool {
+        job.state.is_final() || (self == Self::Running && job.state == JobState::Running)
+    }
+}
+
+/// Says why a job did not succeed, if it did not.
+pub fn verdict(job: &JobStatus) -> ExitCode {
+    let problem = match job.state {
+        JobState::Failed => format!("failed: {}", job.diagnostics),
+        JobState::Killed if job.diagnostics.is_empty() => "was killed".to_owned(),
+        JobState::Killed => format!("was {}", job.diagnostics),
+        JobState::Pending | JobState::Running | JobState::Succeeded => return ExitCode::SUCCESS,
+    };
+    tell("error", &format!("job {} ({}) {}", job.name, job.id, problem.trim_end_matches([':', ' '])));
+    if job.counts.failed > 0 && job.counts.total() > 1 {
+        tell(
+            "hint",
+            &format!(
+                "`heddle status {0}` lists the failed tasks, and `heddle rerun {0} --failed` runs them again",
+                job.id
+            ),
+        );
+    }
+    ExitCode::FAILURE
+}

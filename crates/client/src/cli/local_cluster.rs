@@ -1,0 +1,229 @@
+//! `heddle up` and `heddle down`: the real daemons, in the background on this machine.
+
+use std::{
+    env,
+    fs::{self, File},
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    time::Duration,
+};
+
+use anyhow::{Context, bail, ensure};
+use futures_util::future::join_all;
+use heddle_protocol::{
+    credentials::Credentials,
+    files::{DAEMON_LOCK, KEEPER_LOCK, PidLock, write_private},
+    machine,
+    units::{Cpus, Size},
+};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Uid,
+};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::terminal::{print, tell};
+use crate::{
+    Client, JobState,
+    client::{default_config, user_folder},
+};
+
+const MANAGER: &str = "rm";
+const PATIENCE: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(2);
+/// Starts a config file that we may replace. One without it holds credentials that exist nowhere else.
+const OURS: &str = "# Written by `heddle up`, which will replace it.\n";
+
+pub struct LocalCluster {
+    folder: PathBuf,
+    /// The daemons that this command has started.
+    started: Vec<(String, Child)>,
+}
+
+impl LocalCluster {
+    pub fn at(folder: Option<PathBuf>) -> anyhow::Result<Self> {
+        let folder = folder.unwrap_or_else(|| user_folder("XDG_DATA_HOME", ".local/share"));
+        Ok(Self { folder: std::path::absolute(folder)?, started: Vec::new() })
+    }
+
+    /// Starts whichever daemons are not running, and returns when every node takes work.
+    pub async fn up(mut self, nodes: Option<u32>) -> anyhow::Result<()> {
+        let nodes = nodes.unwrap_or(self.node_names().count().max(1) as u32);
+        let credentials = match self.start(nodes).await {
+            Ok(credentials) => credentials,
+            Err(error) => {
+                for (_, child) in &mut self.started {
+                    let _ = child.kill().and_then(|()| child.wait());
+                }
+                return Err(error);
+            }
+        };
+        let admin = self.folder.join("admin.toml");
+        write_private(&admin, &credentials.to_toml())?;
+        let (already, plural) =
+            (if self.started.is_empty() { "already " } else { "" }, if nodes == 1 { "" } else { "s" });
+        print(format_args!(
+            "a cluster of {nodes} node{plural} is {already}up at {}, in {}",
+            credentials.address,
+            self.folder.display()
+        ))?;
+        if let Err(reason) = make_default(&credentials) {
+            tell(
+                "note",
+                &format!("{reason:#}\nhint: to use this cluster, export HEDDLE_CONFIG={}", admin.display()),
+            );
+        }
+        Ok(())
+    }
+
+    pub async fn down(self) -> anyhow::Result<()> {
+        let nodes: Vec<_> = self.node_names().map(|name| self.folder.join(name)).collect();
+        let manager = [self.folder.join(MANAGER)];
+        // Through the resource manager first, so that tasks get their grace and jobs are recorded as killed.
+        if PidLock::holder(&manager[0], DAEMON_LOCK).is_some() {
+            let _ = timeout(PATIENCE, kill_jobs(&manager[0])).await;
+        }
+        // A node manager would replace its keeper, so the keepers go last.
+        let stopped = stop(&nodes, DAEMON_LOCK).await?
+            + stop(&manager, DAEMON_LOCK).await?
+            + stop(&nodes, KEEPER_LOCK).await?;
+        let outcome = if stopped == 0 { "no cluster is running" } else { "stopped the cluster" };
+        Ok(print(format_args!("{outcome} in {}", self.folder.display()))?)
+    }
+
+    async fn start(&mut self, nodes: u32) -> anyhow::Result<Credentials> {
+        fs::create_dir_all(&self.folder)
+            .with_context(|| format!("cannot make the folder {}", self.folder.display()))?;
+        // A node manager that is not root can only run tasks as itself. One that is must be told to.
+        let as_root = |flag| if Uid::effective().is_root() { vec![flag, "root"] } else { vec![] };
+        self.spawn(
+            "heddle-rm",
+            MANAGER,
+            &[vec!["--listen", "127.0.0.1:0"], as_root("--admin-account")].concat(),
+        )?;
+        let admin = self.folder.join(MANAGER).join("admin.toml");
+        let client = self
+            .until("the resource manager to answer", async || Client::from_file(&admin).await.ok())
+            .await?;
+
+        let machine = machine::capacity()?;
+        let cpus = Cpus((machine.millicpus / 1000 / u64::from(nodes)).max(1) * 1000).to_string();
+        let memory = Size(machine.memory_bytes / u64::from(nodes)).to_string();
+        let names: Vec<_> = (1..=nodes).map(node_name).collect();
+        for name in &names {
+            let flags = vec!["--join", "rm/join.toml", "--name", name, "--cpus", &cpus, "--memory", &memory];
+            self.spawn("heddle-nm", name, &[flags, as_root("--allow-account")].concat())?;
+        }
+        self.until("the nodes to join", async || {
+            let nodes = timeout(PATIENCE, client.nodes()).await.ok()?.ok()?;
+            names
+                .iter()
+                .all(|name| nodes.iter().any(|node| node.name == *name && node.connected))
+                .then_some(())
+        })
+        .await?;
+        Ok(client.credentials().clone())
+    }
+
+    fn spawn(&mut self, program: &str, name: &str, flags: &[&str]) -> anyhow::Result<()> {
+        let data_dir = self.folder.join(name);
+        if PidLock::holder(&data_dir, DAEMON_LOCK).is_some() {
+            return Ok(());
+        }
+        let program = env::current_exe()?.with_file_name(program);
+        let child = Command::new(&program)
+            .arg("--data-dir")
+            .arg(data_dir)
+            .args(flags)
+            .current_dir(&self.folder)
+            .env_clear()
+            .process_group(0)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(File::create(self.log_of(name))?)
+            .spawn()
+            .with_context(|| format!("cannot start {}", program.display()))?;
+        self.started.push((name.to_owned(), child));
+        Ok(())
+    }
+
+    /// Polls for `ready`, and fails early if a daemon has exited.
+    async fn until<T>(&mut self, what: &str, ready: impl AsyncFn() -> Option<T>) -> anyhow::Result<T> {
+        let deadline = Instant::now() + PATIENCE;
+        while Instant::now() < deadline {
+            if let Some(value) = ready().await {
+                return Ok(value);
+            }
+            let exited = self
+                .started
+                .iter_mut()
+                .find_map(|(name, child)| child.try_wait().ok()?.map(|_| name.clone()));
+            if let Some(name) = exited {
+                let log = fs::read_to_string(self.log_of(&name))?;
+                bail!(
+                    "{name} could not start: {}",
+                    log.rsplit("error: ").next().unwrap_or_default().trim_end()
+                );
+            }
+            sleep(POLL).await;
+        }
+        bail!("gave up waiting for {what}\nhint: the daemons' logs are in {}", self.folder.display())
+    }
+
+    fn node_names(&self) -> impl Iterator<Item = String> {
+        (1..).map(node_name).take_while(|name| self.folder.join(name).is_dir())
+    }
+
+    fn log_of(&self, name: &str) -> PathBuf {
+        self.folder.join(format!("{name}.log"))
+    }
+}
+
+fn node_name(number: u32) -> String {
+    format!("n{number}")
+}
+
+fn make_default(credentials: &Credentials) -> anyhow::Result<()> {
+    let config = default_config();
+    ensure!(
+        fs::read(&config).map_or(true, |old| old.starts_with(OURS.as_bytes())),
+        "{} is not from `heddle up`, so it was left alone",
+        config.display()
+    );
+    ensure!(
+        env::var_os("HEDDLE_CONFIG").is_none_or(|named| named.is_empty()
+            || Credentials::load(named.as_ref()).is_ok_and(|named| named == *credentials)),
+        "HEDDLE_CONFIG names another cluster"
+    );
+    fs::create_dir_all(config.parent().unwrap_or(&config))
+        .and_then(|()| write_private(&config, &format!("{OURS}{}", credentials.to_toml())))
+        .with_context(|| format!("cannot write {}", config.display()))
+}
+
+async fn kill_jobs(manager: &Path) -> Result<(), crate::Error> {
+    let client = Client::from_file(manager.join("admin.toml")).await?;
+    let jobs = client.list(&[JobState::Pending, JobState::Running]).await?;
+    join_all(jobs.iter().map(|job| client.kill(job.id))).await;
+    Ok(())
+}
+
+/// Stops whatever holds `lock` in each folder, and says how many there were.
+async fn stop(folders: &[PathBuf], lock: &str) -> anyhow::Result<usize> {
+    let holders: Vec<_> =
+        folders.iter().filter_map(|folder| Some((folder, PidLock::holder(folder, lock)?))).collect();
+    holders.iter().for_each(|&(_, pid)| _ = kill(pid, Signal::SIGTERM));
+    let deadline = Instant::now() + PATIENCE;
+    for &(folder, pid) in &holders {
+        // The lock goes a moment before the process does.
+        while PidLock::holder(folder, lock).is_some() || Path::new(&format!("/proc/{pid}/exe")).exists() {
+            ensure!(
+                Instant::now() < deadline,
+                "process {pid}, which holds {}, has not stopped",
+                folder.display()
+            );
+            sleep(POLL).await;
+        }
+    }
+    Ok(holders.len())
+}

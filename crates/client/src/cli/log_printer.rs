@@ -1,0 +1,111 @@
+//! Writes tasks' output to our own.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
+
+use indicatif::ProgressBar;
+
+use crate::{LogPiece, Logs, Output};
+
+/// A line longer than this is broken, so that output with no newlines takes bounded memory.
+const LINE_LIMIT: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    /// Every byte as it comes.
+    Exact,
+    /// Whole lines, so that tasks never mix within one.
+    Lines,
+    /// Whole lines, each after its task's number.
+    Labelled,
+}
+
+pub struct LogPrinter {
+    style: Style,
+    /// Where tasks' standard error goes.
+    errors: Output,
+    /// Taken off the screen while we write.
+    bar: Option<ProgressBar>,
+    /// The start of each log's last line, by task, container and output.
+    unfinished: BTreeMap<(Option<u32>, u64, Output), Vec<u8>>,
+    ready: Vec<(Output, Vec<u8>)>,
+}
+
+impl LogPrinter {
+    pub fn to_stdout(style: Style) -> Self {
+        Self { errors: Output::Stdout, ..Self::to_both(style, None) }
+    }
+
+    pub fn to_both(style: Style, bar: Option<ProgressBar>) -> Self {
+        Self { style, errors: Output::Stderr, bar, unfinished: BTreeMap::new(), ready: Vec::new() }
+    }
+
+    pub async fn print(mut self, mut logs: Logs) -> anyhow::Result<()> {
+        let ended = loop {
+            match logs.next().await {
+                Ok(Some(pieces)) => pieces.iter().for_each(|piece| self.take(piece)),
+                ended => break ended,
+            }
+            self.write().await?;
+        };
+        for ((task, _, output), line) in std::mem::take(&mut self.unfinished) {
+            self.push_line(task, output, &line);
+        }
+        self.write().await?;
+        Ok(ended.map(drop)?)
+    }
+
+    fn take(&mut self, piece: &LogPiece) {
+        if self.style == Style::Exact {
+            return self.buffer(piece.output).extend_from_slice(&piece.data);
+        }
+        let log = (piece.task, piece.container, piece.output);
+        let mut line = self.unfinished.remove(&log).unwrap_or_default();
+        for part in piece.data.split_inclusive(|&byte| byte == b'\n') {
+            line.extend_from_slice(part);
+            if line.ends_with(b"\n") || line.len() > LINE_LIMIT {
+                self.push_line(piece.task, piece.output, &line);
+                line.clear();
+            }
+        }
+        if !line.is_empty() {
+            line.shrink_to_fit();
+            self.unfinished.insert(log, line);
+        }
+    }
+
+    fn push_line(&mut self, task: Option<u32>, output: Output, line: &[u8]) {
+        let label = task.filter(|_| self.style == Style::Labelled);
+        let buffer = self.buffer(output);
+        label.into_iter().for_each(|task| _ = write!(buffer, "{task}: "));
+        buffer.extend_from_slice(line.strip_suffix(b"\n").unwrap_or(line));
+        buffer.push(b'\n');
+    }
+
+    fn buffer(&mut self, output: Output) -> &mut Vec<u8> {
+        let output = if output == Output::Stderr { self.errors } else { output };
+        if self.ready.last().is_none_or(|(last, _)| *last != output) {
+            self.ready.push((output, Vec::new()));
+        }
+        let last = self.ready.len() - 1;
+        &mut self.ready[last].1
+    }
+
+    /// Off the runtime's thread, so that a paused pager stops neither the connection nor Ctrl-C.
+    async fn write(&mut self) -> io::Result<()> {
+        if self.ready.is_empty() {
+            return Ok(());
+        }
+        let (ready, bar) = (std::mem::take(&mut self.ready), self.bar.clone());
+        let write = move || {
+            ready.iter().try_for_each(|(output, bytes)| match output {
+                Output::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+                Output::Stderr => io::stderr().write_all(bytes),
+            })
+        };
+        tokio::task::spawn_blocking(move || if let Some(bar) = bar { bar.suspend(write) } else { write() })
+            .await?
+    }
+}

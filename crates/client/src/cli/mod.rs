@@ -1,0 +1,96 @@
+//! The `heddle` command: a thin layer on [`Client`].
+
+mod args;
+mod check;
+mod jobs;
+mod local_cluster;
+mod log_printer;
+mod progress;
+mod run;
+mod tables;
+mod terminal;
+
+use std::{io, path::Path, process::ExitCode};
+
+use clap::Parser;
+
+use self::{
+    args::{Arguments, Command, Token},
+    local_cluster::LocalCluster,
+    terminal::{print, print_json},
+};
+use crate::{Client, Error, PreparedJob, Rerun};
+
+const BAD_USAGE: u8 = 2;
+
+/// Runs the command that this process was started with.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    // Starting worker threads would take longer than most commands do.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let result = runtime.map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(dispatch(arguments));
+        runtime.shutdown_background();
+        result
+    });
+    result.unwrap_or_else(|error| {
+        if is_closed_pipe(&error) {
+            return ExitCode::SUCCESS;
+        }
+        terminal::tell("error", &format!("{error:#}"));
+        if matches!(error.downcast_ref(), Some(Error::InvalidJob(_))) {
+            BAD_USAGE.into()
+        } else {
+            ExitCode::FAILURE
+        }
+    })
+}
+
+async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<ExitCode> {
+    let connect = || connect(config.as_deref());
+    match command {
+        Command::Up { nodes, place } => LocalCluster::at(place.dir)?.up(nodes).await?,
+        Command::Down { place } => LocalCluster::at(place.dir)?.down().await?,
+        Command::Run(run) => return run::run(*run, connect()).await,
+        Command::Check { file, json } => check::check(&file, json)?,
+        Command::Submit { file, wait, key } => {
+            let (job, client) = (PreparedJob::load(file)?, connect().await?);
+            progress::upload(&client, &job).await?;
+            let submitted = client.submit_prepared(&job, key.as_deref()).await?;
+            return jobs::announce(&client, &submitted, wait).await;
+        }
+        Command::Rerun { job, failed, wait } => {
+            let (client, which) = (connect().await?, if failed { Rerun::Failed } else { Rerun::All });
+            let submitted = client.rerun(client.find(&job).await?.id, which).await?;
+            return jobs::announce(&client, &submitted, wait).await;
+        }
+        Command::Status { job, format } => jobs::status(&connect().await?, &job, format).await?,
+        Command::List { all, state, format } => jobs::list(&connect().await?, all, state, format).await?,
+        Command::Wait { job, running, timeout, format } => {
+            let goal = if running { jobs::Goal::Running } else { jobs::Goal::Ended };
+            return jobs::wait(&connect().await?, &job, goal, timeout, format).await;
+        }
+        Command::Kill { job, format } => jobs::kill(&connect().await?, &job, format).await?,
+        Command::Logs(logs) => jobs::logs(&connect().await?, logs).await?,
+        Command::Nodes { format } => {
+            let nodes = connect().await?.nodes().await?;
+            if format.json { print_json(&nodes)? } else { print(tables::nodes(&nodes))? }
+        }
+        Command::Token(Token::Create { user, account }) => {
+            print(connect().await?.create_token(&user, account.as_deref()).await?.to_toml().trim_end())?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn connect(config: Option<&Path>) -> Result<Client, Error> {
+    match config {
+        Some(path) => Client::from_file(path).await,
+        None => Client::from_environment().await,
+    }
+}
+
+/// Whoever was reading our output has seen enough, as `head` does.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,373 @@
+//! The connection to a cluster, and the calls on it.
+
+use std::{
+    env,
+    io::Cursor,
+    path::{Path, PathBuf},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::{Stream, StreamExt, TryStreamExt, future, stream};
+use heddle_protocol::{
+    Backoff, JobId,
+    credentials::Credentials,
+    packages::chunks,
+    transport::{self, Authorized, Bearer},
+    wire::{self, cluster_client::ClusterClient, packages_client::PackagesClient},
+};
+use tokio::{io::AsyncRead, time::Instant};
+use tonic::{Response, Status, Streaming};
+
+use crate::{
+    Error, Job, JobState, JobStatus, LogOptions, Logs, NodeStatus, PreparedJob, TaskState, TaskStatus,
+    prepared::Package,
+};
+
+/// How long a cluster that has answered before may be away before a call gives up.
+const PATIENCE: Duration = Duration::from_secs(300);
+const UPLOADS_AT_ONCE: usize = 8;
+
+/// A connection to a cluster. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Client {
+    channel: Authorized,
+    credentials: Arc<Credentials>,
+}
+
+/// Which tasks of a finished job to run again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rerun {
+    /// The same tasks as that job had.
+    All,
+    /// Those that did not succeed. They keep their numbers and their inputs.
+    Failed,
+}
+
+impl Client {
+    /// Connects with the file that `HEDDLE_CONFIG` names, or else with the one that `heddle up` wrote.
+    pub async fn from_environment() -> Result<Self, Error> {
+        match env::var_os("HEDDLE_CONFIG").filter(|path| !path.is_empty()) {
+            Some(path) => Self::from_file(path).await,
+            None if default_config().exists() => Self::from_file(default_config()).await,
+            None => Err(Error::NoCluster(default_config())),
+        }
+    }
+
+    /// Connects with a credentials file, such as the cluster's `admin.toml`.
+    pub async fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::connect(Credentials::load(path.as_ref()).map_err(|error| Error::Denied(error.to_string()))?)
+            .await
+    }
+
+    /// Connects, or fails at once if the cluster is not there.
+    pub async fn connect(credentials: Credentials) -> Result<Self, Error> {
+        let damaged = |problem| Error::Denied(format!("{problem}\nhint: copy the credentials file again"));
+        let (endpoint, token) =
+            (credentials.endpoint().map_err(damaged)?, Bearer::new(&credentials.token).map_err(damaged)?);
+        let address = &credentials.address;
+        let channel = endpoint.connect().await.map_err(|error| match transport::is_foreign(&error) {
+            true => Error::Denied(format!(
+                "the cluster at {address} is not the one that these credentials are for\nhint: get a credentials file from that cluster"
+            )),
+            false => Error::Unreachable { address: address.clone(), cause: transport::root_cause(&error) },
+        })?;
+        Ok(Self { channel: token.on(channel), credentials: Arc::new(credentials) })
+    }
+
+    /// What this client connected with.
+    pub fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
+    /// Submits a job with its files. When this returns, the job is on the resource manager's disk.
+    pub async fn submit(&self, job: &Job) -> Result<JobStatus, Error> {
+        let prepared = if job.files.is_empty() && job.each_line.is_none() {
+            PreparedJob::new(job)?
+        } else {
+            let job = job.clone();
+            let reading = tokio::task::spawn_blocking(move || PreparedJob::new(&job));
+            reading.await.map_err(|stopped| Error::InvalidJob(stopped.to_string()))??
+        };
+        self.upload(&prepared, |_, _| {}).await?;
+        self.submit_prepared(&prepared, None).await
+    }
+
+    /// Sends those of a job's files that the cluster lacks. `progress` is told the bytes of each
+    /// piece that is sent, and the bytes to send in all.
+    pub async fn upload(
+        &self,
+        job: &PreparedJob,
+        progress: impl Fn(u64, u64) + Clone + Send + 'static,
+    ) -> Result<(), Error> {
+        if job.packages.is_empty() {
+            return Ok(());
+        }
+        let digests = wire::Digests { digests: job.packages.keys().cloned().collect() };
+        let missing = self.retry(|channel| {
+            let digests = digests.clone();
+            async move { PackagesClient::new(channel).find_missing(digests).await }
+        });
+        let missing: Vec<_> = missing
+            .await?
+            .digests
+            .into_iter()
+            .filter_map(|digest| Some((job.packages.get(&digest)?.clone(), digest)))
+            .collect();
+        let total = missing.iter().map(|(package, _)| package.size()).sum();
+        let uploads = stream::iter(missing).map(|(package, digest)| {
+            let progress = progress.clone();
+            self.upload_one(package, digest, move |sent| progress(sent, total))
+        });
+        uploads.buffer_unordered(UPLOADS_AT_ONCE).try_collect().await
+    }
+
+    async fn upload_one(
+        &self,
+        package: Package,
+        digest: String,
+        sent: impl Fn(u64) + Clone + Send + 'static,
+    ) -> Result<(), Error> {
+        let stored = self.retry(|channel| {
+            let (package, sent) = (package.clone(), sent.clone());
+            async move {
+                let content: Box<dyn AsyncRead + Send + Unpin> = match package {
+                    Package::Inputs(lines) => Box::new(Cursor::new(lines)),
+                    Package::File { path, .. } => {
+                        Box::new(tokio::fs::File::open(&path).await.map_err(|cause| {
+                            Status::failed_precondition(format!("cannot read {}: {cause}", path.display()))
+                        })?)
+                    }
+                };
+                // A read that fails ends the stream early, and so shows as the wrong digest.
+                let pieces = chunks(content).filter_map(|piece| future::ready(piece.ok()));
+                PackagesClient::new(channel)
+                    .upload(pieces.inspect(move |piece| sent(piece.data.len() as u64)))
+                    .await
+            }
+        });
+        match (stored.await?.digests == [digest], &package) {
+            (false, Package::File { path, .. }) => Err(Error::Refused(format!(
+                "{} changed while it was being sent\nhint: try again",
+                path.display()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Submits a job whose files have been uploaded. Submitting again with the same `key` gives the same job.
+    pub async fn submit_prepared(&self, job: &PreparedJob, key: Option<&str>) -> Result<JobStatus, Error> {
+        let request = wire::SubmitRequest {
+            spec: Some(job.spec.clone()),
+            key: key.map_or_else(fresh_key, str::to_owned),
+        };
+        Ok(self.call(request, async |mut cluster, request| cluster.submit(request).await).await?.into())
+    }
+
+    /// Submits one of your finished jobs again.
+    pub async fn rerun(&self, job: JobId, which: Rerun) -> Result<JobStatus, Error> {
+        let request =
+            wire::RerunRequest { job: job.0, failed_only: which == Rerun::Failed, key: fresh_key() };
+        Ok(self.call(request, async |mut cluster, request| cluster.rerun(request).await).await?.into())
+    }
+
+    /// Finds a job by its id, by `NAME` (your active job of that name, or else your latest), or by `USER/NAME`.
+    pub async fn find(&self, reference: &str) -> Result<JobStatus, Error> {
+        let request = wire::GetJobRequest { reference: reference.to_owned() };
+        Ok(self.call(request, async |mut cluster, request| cluster.get_job(request).await).await?.into())
+    }
+
+    /// A job's status now.
+    pub async fn status(&self, job: JobId) -> Result<JobStatus, Error> {
+        self.find(&job.to_string()).await
+    }
+
+    /// A job's status now and as it changes. The last is its final one.
+    pub fn watch(&self, job: JobId) -> impl Stream<Item = Result<JobStatus, Error>> + Send + use<> {
+        let watch = (self.clone(), None::<Streaming<wire::JobStatus>>, false);
+        stream::try_unfold(watch, move |(client, mut open, ended)| async move {
+            if ended {
+                return Ok(None);
+            }
+            let mut outage = Outage::default();
+            loop {
+                let next = async {
+                    let statuses = match &mut open {
+                        Some(statuses) => statuses,
+                        None => open.insert(
+                            client.cluster().watch_job(wire::JobRequest { job: job.0 }).await?.into_inner(),
+                        ),
+                    };
+                    statuses.message().await?.ok_or_else(|| Status::unavailable("the watch was closed"))
+                };
+                match next.await.map(JobStatus::from) {
+                    Ok(status) => return Ok(Some((status.clone(), (client, open, status.state.is_final())))),
+                    Err(status) => {
+                        open = None;
+                        outage.ride_out(&client, &status).await?;
+                    }
+                }
+            }
+        })
+    }
+
+    /// Waits for a job to end, in any way, and gives its final status.
+    pub async fn wait(&self, job: JobId) -> Result<JobStatus, Error> {
+        self.wait_until(job, |_| false).await
+    }
+
+    /// Waits for a status that meets `condition`, or else for the job's final one.
+    pub async fn wait_until(
+        &self,
+        job: JobId,
+        mut condition: impl FnMut(&JobStatus) -> bool,
+    ) -> Result<JobStatus, Error> {
+        let mut statuses = pin!(self.watch(job));
+        while let Some(status) = statuses.try_next().await? {
+            if condition(&status) || status.state.is_final() {
+                return Ok(status);
+            }
+        }
+        unreachable!("a watch ends with a final status or an error")
+    }
+
+    /// Stops a job, and returns when its processes are gone. A job that has already ended stays as it ended.
+    pub async fn kill(&self, job: JobId) -> Result<JobStatus, Error> {
+        Ok(self
+            .call(wire::JobRequest { job: job.0 }, async |mut cluster, request| {
+                cluster.kill_job(request).await
+            })
+            .await?
+            .into())
+    }
+
+    /// The jobs in any of `states`, newest first. With no states, all jobs.
+    pub async fn list(&self, states: &[JobState]) -> Result<Vec<JobStatus>, Error> {
+        let states: Vec<_> = states.iter().map(|&state| wire::JobState::from(state).into()).collect();
+        let pages = paged(None, |start| {
+            let request = wire::ListJobsRequest { states: states.clone(), start };
+            async move {
+                let page =
+                    self.call(request, async |mut cluster, request| cluster.list_jobs(request).await).await?;
+                Ok((page.jobs, page.next.map(Some)))
+            }
+        });
+        pages.try_collect().await
+    }
+
+    /// A job's tasks that are in any of `states`, in order. With no states, all its tasks.
+    pub fn tasks(
+        &self,
+        job: JobId,
+        states: &[TaskState],
+    ) -> impl Stream<Item = Result<TaskStatus, Error>> + use<'_> {
+        let states: Vec<_> = states.iter().map(|&state| wire::TaskState::from(state).into()).collect();
+        paged(0, move |start| {
+            let request = wire::ListTasksRequest { job: job.0, start, states: states.clone() };
+            async move {
+                let page = self
+                    .call(request, async |mut cluster, request| cluster.list_tasks(request).await)
+                    .await?;
+                Ok((page.tasks, page.next))
+            }
+        })
+    }
+
+    /// Reads a job's logs.
+    pub fn logs(&self, job: JobId, options: LogOptions) -> Logs {
+        Logs::new(self.clone(), job, options)
+    }
+
+    /// The cluster's nodes, by name.
+    pub async fn nodes(&self) -> Result<Vec<NodeStatus>, Error> {
+        let pages = paged(String::new(), |start| async move {
+            let request = wire::ListNodesRequest { start };
+            let page =
+                self.call(request, async |mut cluster, request| cluster.list_nodes(request).await).await?;
+            Ok((page.nodes, page.next))
+        });
+        pages.try_collect().await
+    }
+
+    /// Makes credentials for a user, whose tasks run as `account`, or else under a uid of their own. Only for admins.
+    pub async fn create_token(&self, user: &str, account: Option<&str>) -> Result<Credentials, Error> {
+        let request = wire::CreateTokenRequest {
+            user: user.to_owned(),
+            account: account.unwrap_or_default().to_owned(),
+        };
+        let reply =
+            self.call(request, async |mut cluster, request| cluster.create_token(request).await).await?;
+        Ok(Credentials { token: reply.token, ..Credentials::clone(&self.credentials) })
+    }
+
+    pub(crate) fn cluster(&self) -> ClusterClient<Authorized> {
+        ClusterClient::new(self.channel.clone())
+    }
+
+    async fn call<Q: Clone, R, F: Future<Output = Result<Response<R>, Status>>>(
+        &self,
+        request: Q,
+        method: impl Fn(ClusterClient<Authorized>, Q) -> F,
+    ) -> Result<R, Error> {
+        self.retry(|channel| method(ClusterClient::new(channel), request.clone())).await
+    }
+
+    async fn retry<R, F: Future<Output = Result<Response<R>, Status>>>(
+        &self,
+        attempt: impl Fn(Authorized) -> F,
+    ) -> Result<R, Error> {
+        let mut outage = Outage::default();
+        loop {
+            match attempt(self.channel.clone()).await {
+                Ok(reply) => return Ok(reply.into_inner()),
+                Err(status) => outage.ride_out(self, &status).await?,
+            }
+        }
+    }
+}
+
+/// A run of failed attempts.
+#[derive(Default)]
+pub(crate) struct Outage(Option<(Backoff, Instant)>);
+
+impl Outage {
+    /// Waits before the next attempt, or gives the error if there should be none.
+    pub async fn ride_out(&mut self, client: &Client, status: &Status) -> Result<(), Error> {
+        let (backoff, began) =
+            self.0.get_or_insert_with(|| (Backoff::up_to(Duration::from_millis(500)), Instant::now()));
+        if !transport::is_transient(status) || transport::is_foreign(status) || began.elapsed() > PATIENCE {
+            return Err(Error::from_status(status, &client.credentials.address));
+        }
+        backoff.wait().await;
+        Ok(())
+    }
+}
+
+/// The items of every page. `fetch` gives a page, and where the next one starts.
+fn paged<S, W, T: From<W>, F: Future<Output = Result<(Vec<W>, Option<S>), Error>>>(
+    first: S,
+    fetch: impl Fn(S) -> F,
+) -> impl Stream<Item = Result<T, Error>> {
+    let pages = stream::try_unfold(Some(first), move |start| {
+        let page = start.map(&fetch);
+        async { if let Some(page) = page { page.await.map(Some) } else { Ok(None) } }
+    });
+    pages.map_ok(|page| stream::iter(page).map(|item| Ok(item.into()))).try_flatten()
+}
+
+/// Makes a submit safe to repeat when its reply is lost.
+fn fresh_key() -> String {
+    uuid::Uuid::new_v4().to_string()
+}
+
+/// A folder of Heddle's by the XDG rules: under `variable` if that is set, or else under `fallback` in the home folder.
+pub(crate) fn user_folder(variable: &str, fallback: &str) -> PathBuf {
+    let base = env::var_os(variable).map(PathBuf::from).filter(|base| base.is_absolute());
+    base.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(fallback)).join("heddle")
+}
+
+/// Where credentials are looked for when none are named.
+pub(crate) fn default_config() -> PathBuf {
+    user_folder("XDG_CONFIG_HOME", ".config").join("config.toml")
+}

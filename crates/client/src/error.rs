@@ -1,0 +1,73 @@
+//! What can go wrong, in words for the person who has to put it right.
+
+use std::path::PathBuf;
+
+use heddle_protocol::{settings::FileError, spec::Invalid, transport};
+use tonic::{Code, Status};
+
+/// A call that failed. Each message names the cause and, on a second line, the next step.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The job, or its file, breaks a rule. Nothing was submitted.
+    #[error("{0}")]
+    InvalidJob(String),
+    /// No credentials were found at this path.
+    #[error(
+        "no cluster is set up: {} does not exist\n\
+         hint: start one on this machine with `heddle up`, or name a credentials file with --config",
+        .0.display()
+    )]
+    NoCluster(PathBuf),
+    /// The credentials cannot be read, or the cluster does not accept them for this.
+    #[error("{0}")]
+    Denied(String),
+    /// The resource manager did not answer.
+    #[error(
+        "cannot reach the cluster at {address}: {cause}\n\
+         hint: check that heddle-rm is running there; `heddle up` starts a cluster on this machine"
+    )]
+    Unreachable {
+        /// Where it was expected.
+        address: String,
+        /// What the network said.
+        cause: String,
+    },
+    /// There is no such job, task or run.
+    #[error("{0}")]
+    NotFound(String),
+    /// The user already has an active job of that name.
+    #[error("{0}")]
+    NameInUse(String),
+    /// Some logs are on a node that cannot be reached. The rest were delivered.
+    #[error("{0}")]
+    LogsMissing(String),
+    /// The cluster cannot do this as things stand.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl Error {
+    pub(crate) fn from_status(status: &Status, address: &str) -> Self {
+        let message = status.message().to_owned();
+        match status.code() {
+            _ if transport::is_transient(status) => {
+                Self::Unreachable { address: address.to_owned(), cause: transport::root_cause(status) }
+            }
+            Code::Unauthenticated | Code::PermissionDenied => Self::Denied(message),
+            Code::NotFound => Self::NotFound(message),
+            Code::AlreadyExists => Self::NameInUse(message),
+            _ => Self::Refused(message),
+        }
+    }
+
+    pub(crate) fn bad_job_file(error: FileError) -> Self {
+        Self::InvalidJob(error.to_string())
+    }
+}
+
+impl From<Invalid> for Error {
+    fn from(invalid: Invalid) -> Self {
+        Self::InvalidJob(invalid.to_string())
+    }
+}

@@ -1,0 +1,124 @@
+//! A job as its author describes it.
+
+use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, time::Duration};
+
+use heddle_protocol::units::{Cpus, Size};
+
+/// A job to submit. The fields are the keys of a job file, and have the same defaults.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Job {
+    /// Unique among its user's active jobs. Without one, the cluster makes one up.
+    pub name: Option<String>,
+    /// Whether its tasks ever finish.
+    pub kind: Kind,
+    /// What each task runs.
+    pub command: Command,
+    /// How many tasks. One, unless this or `each_line` is set.
+    pub tasks: Option<u32>,
+    /// A file with a line for each task, which gets it as `HEDDLE_INPUT`.
+    pub each_line: Option<PathBuf>,
+    /// The most tasks at once. Without it, all that fit.
+    pub parallel: Option<u32>,
+    /// What each task reserves.
+    pub cpus: Cpus,
+    /// What each task reserves. Without it, 256 MiB.
+    pub memory: Option<Size>,
+    /// Files to copy into each task's folder.
+    pub files: Vec<PathBuf>,
+    /// A folder on the nodes to run in, instead of a fresh one.
+    pub workdir: Option<PathBuf>,
+    /// Environment variables.
+    pub env: BTreeMap<OsString, OsString>,
+    /// The time between SIGTERM and SIGKILL.
+    pub stop_grace: Duration,
+    /// What to do when a task fails.
+    pub retry: Retry,
+    /// The process that keeps the tasks running.
+    pub master: Master,
+}
+
+/// Whether a job's tasks ever finish.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Kind {
+    /// A task is done when it exits with 0.
+    Batch,
+    /// A task is started again after any exit.
+    Service,
+}
+
+/// What a task runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Command {
+    /// A program and its arguments. `${HEDDLE_…}` is expanded; every other byte arrives as it is.
+    Argv(Vec<OsString>),
+    /// A script for `/bin/sh -c`.
+    Shell(OsString),
+}
+
+/// What to do when a task fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Retry {
+    /// How many failures in a row are retried; -1 for no limit. By default 0 for a batch job, and -1 for a service.
+    pub count: Option<i32>,
+    /// Failures further apart than this are not in a row.
+    pub window: Duration,
+    /// The wait before the second retry. Each later one doubles; the first has none.
+    pub backoff: Duration,
+    /// The longest wait.
+    pub max_backoff: Duration,
+    /// Stop the other tasks when one is given up. By default only for a service.
+    pub fail_job: Option<bool>,
+}
+
+/// A job's master.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Master {
+    /// What it reserves.
+    pub cpus: Cpus,
+    /// What it reserves.
+    pub memory: Size,
+    /// How many masters in a row may fail before the job does.
+    pub attempts: u32,
+}
+
+impl Job {
+    /// A batch job of one task, which runs a program with arguments.
+    pub fn new(argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        Self::running(Command::Argv(argv.into_iter().map(Into::into).collect()))
+    }
+
+    /// A batch job of one task, which runs a script under `/bin/sh -c`.
+    pub fn shell(script: impl Into<OsString>) -> Self {
+        Self::running(Command::Shell(script.into()))
+    }
+
+    fn running(command: Command) -> Self {
+        Self {
+            name: None,
+            kind: Kind::Batch,
+            command,
+            tasks: None,
+            each_line: None,
+            parallel: None,
+            cpus: Cpus(1000),
+            memory: None,
+            files: Vec::new(),
+            workdir: None,
+            env: BTreeMap::new(),
+            stop_grace: Duration::from_secs(10),
+            retry: Retry {
+                count: None,
+                window: Duration::from_secs(300),
+                backoff: Duration::from_millis(100),
+                max_backoff: Duration::from_secs(30),
+                fail_job: None,
+            },
+            master: Master { cpus: Cpus(0), memory: Size::mib(8), attempts: 5 },
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Submit, watch and stop jobs on a Heddle cluster.
+//!
+//! ```
+//! use heddle_client::{Client, Job, JobState, LogOptions};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! // The cluster of `heddle up`, or the one that HEDDLE_CONFIG names.
+//! let client = Client::from_environment().await?;
+//!
+//! let mut job = Job::new(["echo", "hello from task ${HEDDLE_TASK}"]);
+//! job.tasks = Some(3);
+//! let id = client.submit(&job).await?.id;
+//! assert_eq!(client.wait(id).await?.state, JobState::Succeeded);
+//!
+//! let output = client.logs(id, LogOptions::task(2)).read_to_end().await?;
+//! assert_eq!(output, b"hello from task 2\n");
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Once connected, a client rides out a restart of the resource manager: calls are repeated, and
+//! watches and logs carry on where they were. No call has its effect twice.
+
+#![warn(missing_docs)]
+
+#[doc(hidden)]
+pub mod cli;
+mod client;
+mod error;
+mod job;
+mod job_file;
+mod logs;
+mod prepared;
+mod status;
+
+pub use heddle_protocol::{
+    JobId,
+    credentials::Credentials,
+    units::{Cpus, Size},
+};
+
+pub use crate::{
+    client::{Client, Rerun},
+    error::Error,
+    job::{Command, Job, Kind, Master, Retry},
+    logs::{LogOptions, LogPiece, LogSource, Logs, Output},
+    prepared::PreparedJob,
+    status::{
+        Counts, ExitReason, JobState, JobStatus, MasterStatus, NodeState, NodeStatus, TaskState, TaskStatus,
+    },
+};

@@ -1,0 +1,174 @@
+//! Reading logs: each byte once and in order, however often the connection breaks.
+
+use std::collections::HashMap;
+
+use heddle_protocol::{
+    JobId,
+    wire::{self, LogBatch, LogChunk, LogPosition, LogRequest, log_request},
+};
+use prost::bytes::{Buf, Bytes};
+use tonic::{Code, Status, Streaming};
+
+use crate::{Client, Error, client::Outage};
+
+/// After a break, the longest logs resume where they were. Any others are sent again, and skipped.
+const RESUMED_LOGS: usize = 10_000;
+
+/// Which logs to read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LogOptions {
+    /// Whose.
+    pub source: LogSource,
+    /// By default, standard output alone.
+    pub outputs: Vec<Output>,
+    /// Go on until the task or the job has ended.
+    pub follow: bool,
+    /// The run before the latest. It needs a source other than all tasks.
+    pub previous: bool,
+}
+
+/// Whose logs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogSource {
+    /// Every run of every task.
+    AllTasks,
+    /// One task's latest run and, when following, later ones.
+    Task(u32),
+    /// The latest master, which writes only to standard error.
+    Master,
+}
+
+/// One of a process's two outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Output {
+    /// Standard output.
+    Stdout,
+    /// Standard error.
+    Stderr,
+}
+
+/// The next bytes of one log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LogPiece {
+    /// Absent for a master.
+    pub task: Option<u32>,
+    /// Tells one run from another. A later run has a larger number.
+    pub container: u64,
+    /// Which output.
+    pub output: Output,
+    /// It need not end at the end of a line.
+    pub data: Bytes,
+}
+
+impl LogOptions {
+    /// What `source` has written to standard output so far.
+    pub fn of(source: LogSource) -> Self {
+        Self { source, outputs: vec![Output::Stdout], follow: false, previous: false }
+    }
+
+    /// What one task has written to standard output so far.
+    pub fn task(task: u32) -> Self {
+        Self::of(LogSource::Task(task))
+    }
+}
+
+/// Logs that are being read.
+#[derive(Debug)]
+pub struct Logs {
+    client: Client,
+    request: LogRequest,
+    open: Option<Streaming<LogBatch>>,
+    /// How much has been delivered, by container and output.
+    offsets: HashMap<(u64, i32), u64>,
+}
+
+impl Logs {
+    pub(crate) fn new(client: Client, job: JobId, options: LogOptions) -> Self {
+        let source = match options.source {
+            LogSource::AllTasks => None,
+            LogSource::Task(task) => Some(log_request::Source::Task(task)),
+            LogSource::Master => Some(log_request::Source::Master(true)),
+        };
+        let outputs = options.outputs.iter().map(|output| match output {
+            Output::Stdout => wire::Output::Stdout.into(),
+            Output::Stderr => wire::Output::Stderr.into(),
+        });
+        let LogOptions { follow, previous, .. } = options;
+        let request = LogRequest {
+            job: job.0,
+            source,
+            previous,
+            outputs: outputs.collect(),
+            follow,
+            resume: Vec::new(),
+        };
+        Self { client, request, open: None, offsets: HashMap::new() }
+    }
+
+    /// The pieces that are ready, or none at the end.
+    pub async fn next(&mut self) -> Result<Option<Vec<LogPiece>>, Error> {
+        let mut outage = Outage::default();
+        loop {
+            match self.next_batch(&mut outage).await {
+                Ok(batch) => {
+                    return Ok(batch.map(|batch| {
+                        batch.chunks.into_iter().filter_map(|chunk| self.unseen(chunk)).collect()
+                    }));
+                }
+                Err(status) if status.code() == Code::DataLoss => {
+                    return Err(Error::LogsMissing(status.message().to_owned()));
+                }
+                Err(status) => {
+                    self.open = None;
+                    outage.ride_out(&self.client, &status).await?;
+                }
+            }
+        }
+    }
+
+    /// All the bytes, in the order in which they came.
+    pub async fn read_to_end(mut self) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::new();
+        while let Some(pieces) = self.next().await? {
+            pieces.iter().for_each(|piece| bytes.extend_from_slice(&piece.data));
+        }
+        Ok(bytes)
+    }
+
+    async fn next_batch(&mut self, outage: &mut Outage) -> Result<Option<LogBatch>, Status> {
+        let batches = match &mut self.open {
+            Some(batches) => batches,
+            None => {
+                let positions = self.offsets.iter().map(|(&(container, output), &offset)| LogPosition {
+                    container,
+                    output,
+                    offset,
+                });
+                let mut resume: Vec<_> = positions.collect();
+                resume.sort_by_key(|position| std::cmp::Reverse(position.offset));
+                resume.truncate(RESUMED_LOGS);
+                let batches =
+                    self.client.cluster().read_logs(LogRequest { resume, ..self.request.clone() }).await?;
+                *outage = Outage::default();
+                self.open.insert(batches.into_inner())
+            }
+        };
+        batches.message().await
+    }
+
+    /// The part of a chunk that has not been delivered before.
+    fn unseen(&mut self, LogChunk { position, task, mut data, rewound }: LogChunk) -> Option<LogPiece> {
+        let position = position?;
+        let delivered = self.offsets.entry((position.container, position.output)).or_default();
+        if rewound {
+            *delivered = 0;
+        }
+        let (seen, end) = (delivered.saturating_sub(position.offset), position.offset + data.len() as u64);
+        data.advance(seen.min(data.len() as u64) as usize);
+        *delivered = end.max(*delivered);
+        let output = if position.output() == wire::Output::Stderr { Output::Stderr } else { Output::Stdout };
+        (!data.is_empty()).then_some(LogPiece { task, container: position.container, output, data })
+    }
+}

@@ -1,0 +1,8 @@
+//! The resource manager.
+
+fn main() -> std::process::ExitCode {
+    let options = heddle::options("HEDDLE_RM_CONFIG");
+    heddle::serve(tokio::runtime::Builder::new_multi_thread(), async {
+        heddle_resource_manager::run(options, heddle::stop_signal()?).await
+    })
+}

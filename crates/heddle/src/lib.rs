@@ -1,0 +1,50 @@
+//! What the daemons' `main`s share: options, logging, signals and exit codes.
+
+mod options;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub use crate::options::options;
+
+/// Room for a connection from every node and master. Tasks inherit it, and some loop over it.
+const OPEN_FILES: u64 = 65_536;
+
+/// Runs a daemon, with its log on standard error.
+pub fn serve(
+    mut runtime: tokio::runtime::Builder,
+    daemon: impl Future<Output = anyhow::Result<()>>,
+) -> ExitCode {
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+    if let Ok((soft @ ..OPEN_FILES, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard.clamp(soft, OPEN_FILES), hard);
+    }
+    exit_code(runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(daemon);
+        runtime.shutdown_background();
+        result
+    }))
+}
+
+/// Completes at SIGTERM or SIGINT.
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Reports a daemon's end.
+pub fn exit_code(result: anyhow::Result<()>) -> ExitCode {
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    let _ = writeln!(io::stderr(), "error: {error:#}");
+    ExitCode::FAILURE
+}

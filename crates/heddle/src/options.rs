@@ -1,0 +1,81 @@
+//! Makes every flag of a daemon also a `HEDDLE_…` variable and a key of its `--config` file.
+//!
+//! A flag wins over a variable, and a variable over the file. All three go through the same parsers.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    process,
+};
+
+use clap::{Arg, ArgAction, Command, Parser, ValueHint, value_parser};
+use heddle_protocol::settings::{self, Entry, FileError};
+
+const BAD_USAGE: i32 = 2;
+
+/// Reads a daemon's options, or exits saying what is wrong with them.
+///
+/// `config_variable` names the file. It is not `HEDDLE_CONFIG`, which names a client's credentials.
+pub fn options<T: Parser>(config_variable: &'static str) -> T {
+    let config = Arg::new("config")
+        .long("config")
+        .value_name("FILE")
+        .env(config_variable)
+        .value_parser(value_parser!(PathBuf))
+        .help("A TOML file with any of these options, such as: data_dir = \"/var/lib/heddle\"");
+    let mut command = T::command()
+        .mut_args(|flag| {
+            let variable = format!("HEDDLE_{}", flag.get_id().as_str().to_uppercase());
+            flag.env(variable)
+        })
+        .arg(config);
+    let first_look = command.clone().ignore_errors(true).try_get_matches().unwrap_or_default();
+    if let Ok(Some(file)) = first_look.try_get_one::<PathBuf>("config") {
+        command = with_defaults(command, file).unwrap_or_else(|error| {
+            eprintln!("error: {error}");
+            process::exit(BAD_USAGE)
+        });
+    }
+    T::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+}
+
+fn with_defaults(mut command: Command, file: &Path) -> Result<Command, FileError> {
+    for entry in settings::read(file)? {
+        let key = entry.key.replace('-', "_");
+        let values = checked_values(&command, &key, &entry, file)
+            .map_err(|problem| FileError::new(file, Some(entry.line), problem))?;
+        command = command.mut_arg(key, |flag| flag.required(false).default_values(values));
+    }
+    Ok(command)
+}
+
+fn checked_values(command: &Command, key: &str, entry: &Entry, file: &Path) -> Result<Vec<OsString>, String> {
+    let flags = || command.get_arguments().filter(|flag| flag.get_id() != "config");
+    let flag = flags().find(|flag| flag.get_id() == key);
+    let flag =
+        flag.ok_or_else(|| settings::unknown_key(&entry.key, flags().map(|flag| flag.get_id().as_str())))?;
+    let texts = match flag.get_action() {
+        ArgAction::Append => entry.value.list(),
+        _ => entry.value.text().and(entry.value.list()),
+    };
+    let values = texts.map_err(|problem| format!("`{key}` {problem}"))?.iter().map(|text| {
+        let value = match flag.get_value_hint() {
+            ValueHint::AnyPath => file.parent().unwrap_or(file).join(text).into_os_string(),
+            _ => text.trim().into(),
+        };
+        // Parsed alone first, so that a bad value is reported with its line.
+        let alone = Command::new("")
+            .arg(Arg::new("value").value_name(key.to_owned()).value_parser(flag.get_value_parser().clone()));
+        match alone.try_get_matches_from(["".as_ref(), "--".as_ref(), &*value]) {
+            Ok(_) => Ok(value),
+            Err(error) => Err(error
+                .to_string()
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("error: ")
+                .to_owned()),
+        }
+    });
+    values.collect()
+}

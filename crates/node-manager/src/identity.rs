@@ -1,0 +1,57 @@
+//! Ties a data folder to one node of one cluster.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, anyhow, ensure};
+use heddle_protocol::{ContainerId, spec::check_name};
+use heddle_store::{Batch, Store};
+use prost::Message;
+
+use crate::records::{NODE_KEY, NodeRecord, Stored, container_key};
+
+/// Settles who this node is, and drops from `stored` the containers that a reboot has ended.
+///
+/// It writes the store's first batch.
+pub async fn establish(
+    store: &Store,
+    stored: &mut Stored,
+    folder: &Path,
+    name: Option<String>,
+    authority: &str,
+) -> anyhow::Result<NodeRecord> {
+    let host_name = || Ok::<_, nix::Error>(nix::unistd::gethostname()?.to_string_lossy().into_owned());
+    let mut node = stored
+        .node
+        .take()
+        .unwrap_or_else(|| NodeRecord { identity: uuid::Uuid::new_v4().into(), ..NodeRecord::default() });
+    let name = name
+        .or_else(|| Some(node.name.clone()).filter(|name| !name.is_empty()))
+        .map_or_else(host_name, Ok)?;
+    check_name(&name).map_err(|problem| anyhow!("a node's name {problem}\nhint: choose one with --name"))?;
+    // Until it has been welcomed a folder is bound to nothing, so a mistyped flag can be corrected.
+    if stored.epoch > 0 {
+        let folder = folder.display();
+        ensure!(
+            node.authority == authority,
+            "the data folder {folder} belongs to another cluster\nhint: use that cluster's join file, or a new --data-dir"
+        );
+        ensure!(
+            node.name == name,
+            "the data folder {folder} belongs to the node `{}`\nhint: use that --name, or a new --data-dir",
+            node.name
+        );
+    }
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").context("cannot read /proc")?;
+
+    let mut batch = Batch::default();
+    // Their pids mean nothing now. The resource manager finds them missing, and they are run again.
+    for ended in stored.containers.extract_if(.., |record| node.boot != boot && record.status.exit.is_none())
+    {
+        batch.delete(container_key(ContainerId(ended.status.container)));
+    }
+    (node.name, node.authority, node.boot) = (name, authority.to_owned(), boot);
+    batch.put(NODE_KEY.into(), node.encode_to_vec());
+    store.write(1, batch).await;
+    store.durable().reached(1).await?;
+    Ok(node)
+}

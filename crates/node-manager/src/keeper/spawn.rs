@@ -1,0 +1,232 @@
+//! Starts a process without copying the keeper.
+//!
+//! `std::process::Command` forks when it has to change account, and copying page tables then costs
+//! more than the rest of a short task. So this does what `posix_spawn` does inside, with the steps
+//! that `posix_spawn` cannot express.
+
+#![allow(unsafe_code)]
+
+use std::{
+    ffi::{CString, OsStr, c_char, c_int, c_void},
+    fs::{File, OpenOptions},
+    io, iter,
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::{ffi::OsStrExt, fs::OpenOptionsExt},
+    },
+    ptr,
+};
+
+use heddle_protocol::wire::{Exit, ExitReason};
+use nix::sys::signal::SigSet;
+use rustix::{
+    io::Errno,
+    process::{self, Gid, Pid, Uid, WaitOptions},
+    stdio, thread,
+};
+
+use super::protocol::Process;
+
+const STACK_BYTES: usize = 64 * 1024;
+
+pub struct Spawner {
+    /// The child's stack until it execs. `u128` gives the alignment that every ABI wants.
+    stack: Vec<u128>,
+    null: File,
+}
+
+/// All that the child needs, made beforehand, since it may not allocate.
+struct Child<'a> {
+    /// Where the program may be, in order.
+    programs: Vec<CString>,
+    argv: Vec<*const c_char>,
+    env: Vec<*const c_char>,
+    folder: CString,
+    account: Option<(Uid, Gid, Vec<Gid>)>,
+    stdio: [BorrowedFd<'a>; 3],
+    /// Written by the child, in the memory that it shares with us.
+    failure: Option<(Step, Errno)>,
+}
+
+#[derive(Clone, Copy)]
+enum Step {
+    SetUp,
+    Account,
+    Folder,
+    Exec,
+}
+
+impl Spawner {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { stack: vec![0; STACK_BYTES / size_of::<u128>()], null: File::open("/dev/null")? })
+    }
+
+    /// Starts `process` in a session of its own. If it cannot start, says how its container ends.
+    ///
+    /// The caller must be the only thread of its process, and have no signal handlers.
+    pub fn spawn(&mut self, process: &Process, stdin: Option<BorrowedFd<'_>>) -> Result<Pid, Exit> {
+        let stderr = open_log(&process.stderr, process)?;
+        let stdout =
+            (process.stdout != process.stderr).then(|| open_log(&process.stdout, process)).transpose()?;
+        let (argv, env) = (c_strings(process.argv.iter().cloned())?, c_strings(process.env.iter().cloned())?);
+        let pointers =
+            |strings: &[CString]| strings.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
+        let mut child = Child {
+            programs: c_strings(candidates(process))?,
+            argv: pointers(&argv),
+            env: pointers(&env),
+            folder: c_string(process.folder.clone())?,
+            account: process.account.as_ref().map(|account| {
+                let groups = account.groups.iter().map(|&group| Gid::from_raw(group)).collect();
+                (Uid::from_raw(account.uid), Gid::from_raw(account.gid), groups)
+            }),
+            stdio: [
+                stdin.unwrap_or(self.null.as_fd()),
+                stdout.as_ref().unwrap_or(&stderr).as_fd(),
+                stderr.as_fd(),
+            ],
+            failure: None,
+        };
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        // SAFETY: CLONE_VFORK suspends this thread, the only one, until the child has exec'd or exited.
+        // So the child has sole use of `child` and the stack, and both outlive it. It only makes system
+        // calls: it takes no lock, allocates nothing, cannot unwind, and has no signal handler to run.
+        let pid = unsafe {
+            libc::clone(enter, self.stack.as_mut_ptr_range().end.cast(), flags, (&raw mut child).cast())
+        };
+        let Some(pid) = (pid > 0).then(|| Pid::from_raw(pid)).flatten() else {
+            return Err(node_fault("cannot make a process", io::Error::last_os_error()));
+        };
+        let Some((step, errno)) = child.failure else { return Ok(pid) };
+        let _ = process::waitpid(Some(pid), WaitOptions::empty());
+        Err(explain(process, step, errno))
+    }
+}
+
+extern "C" fn enter(child: *mut c_void) -> c_int {
+    // SAFETY: `spawn` passed a `Child` that nothing else touches until this process execs or exits.
+    let child = unsafe { &mut *child.cast::<Child<'_>>() };
+    child.failure = Some(child.prepare().err().unwrap_or_else(|| (Step::Exec, child.exec())));
+    127
+}
+
+impl Child<'_> {
+    fn prepare(&self) -> Result<(), (Step, Errno)> {
+        let set_up = || {
+            process::setsid()?;
+            // Its orphans then stay beneath it, and reach the keeper only when it ends. That is how
+            // the keeper knows whose they are.
+            process::set_child_subreaper(Some(process::getpid()))?;
+            stdio::dup2_stdin(self.stdio[0])?;
+            stdio::dup2_stdout(self.stdio[1])?;
+            stdio::dup2_stderr(self.stdio[2])
+        };
+        set_up().map_err(|errno| (Step::SetUp, errno))?;
+        if let Some((uid, gid, groups)) = &self.account {
+            // The raw calls: libc's would try to change the parent's threads too.
+            thread::set_thread_groups(groups)
+                .and_then(|()| thread::set_thread_res_gid(*gid, *gid, *gid))
+                .and_then(|()| thread::set_thread_res_uid(*uid, *uid, *uid))
+                .map_err(|errno| (Step::Account, errno))?;
+        }
+        process::chdir(&*self.folder).map_err(|errno| (Step::Folder, errno))?;
+        SigSet::empty().thread_set_mask().map_err(|_| (Step::SetUp, Errno::INVAL))
+    }
+
+    /// Returns only if no candidate could be run, with the most telling reason.
+    fn exec(&self) -> Errno {
+        let mut reason = Errno::NOENT;
+        for program in &self.programs {
+            // SAFETY: each list ends in null, and its strings are alive in the suspended parent's frame.
+            unsafe { libc::execve(program.as_ptr(), self.argv.as_ptr(), self.env.as_ptr()) };
+            match Errno::from_raw_os_error(nix::errno::Errno::last_raw()) {
+                Errno::NOENT | Errno::NOTDIR => {}
+                // A folder on the PATH that the account cannot enter does not hold the program.
+                Errno::ACCESS if self.programs.len() > 1 && rustix::fs::stat(&**program).is_err() => {}
+                Errno::ACCESS => reason = Errno::ACCESS,
+                other => return other,
+            }
+        }
+        reason
+    }
+}
+
+/// Makes a newly started keeper safe to spawn from: nothing that it inherited can reach a container.
+pub fn disinherit() {
+    // SAFETY: setting the default action installs no handler. Marking descriptors closes none.
+    unsafe {
+        (1..=libc::SIGRTMAX()).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
+        libc::syscall(libc::SYS_close_range, 3, c_int::MAX, libc::CLOSE_RANGE_CLOEXEC);
+    }
+}
+
+/// The paths to try for the program, searching the process's own `PATH` as a shell would.
+fn candidates(process: &Process) -> Box<dyn Iterator<Item = Vec<u8>> + '_> {
+    let program = process.argv.first().map_or(&[][..], Vec::as_slice);
+    match process.env.iter().find_map(|variable| variable.strip_prefix(b"PATH=")) {
+        Some(path) if !program.contains(&b'/') => Box::new(
+            path.split(|&byte| byte == b':')
+                .map(move |folder| [if folder.is_empty() { b"." } else { folder }, b"/", program].concat()),
+        ),
+        _ => Box::new(iter::once(program.to_vec())),
+    }
+}
+
+fn open_log(path: &[u8], process: &Process) -> Result<File, Exit> {
+    let open = || {
+        let log = OpenOptions::new().append(true).create(true).mode(0o600).open(OsStr::from_bytes(path))?;
+        // Its owner can then open `/dev/stdout`. The folder stays ours.
+        if let Some(account) = &process.account {
+            std::os::unix::fs::fchown(&log, Some(account.uid), Some(account.gid))?;
+        }
+        Ok(log)
+    };
+    open().map_err(|error| node_fault("cannot make a log file", error))
+}
+
+fn c_string(bytes: Vec<u8>) -> Result<CString, Exit> {
+    CString::new(bytes).map_err(|_| Exit::because(ExitReason::LaunchFailed, "the command holds a NUL byte"))
+}
+
+fn c_strings(strings: impl Iterator<Item = Vec<u8>>) -> Result<Vec<CString>, Exit> {
+    strings.map(c_string).collect()
+}
+
+pub fn node_fault(what: &str, error: io::Error) -> Exit {
+    Exit::because(ExitReason::NodeFault, format!("{what}: {error}"))
+}
+
+fn explain(process: &Process, step: Step, errno: Errno) -> Exit {
+    let program = String::from_utf8_lossy(process.argv.first().map_or(&[], Vec::as_slice));
+    let folder = String::from_utf8_lossy(&process.folder);
+    let who = process.account.as_ref().map_or(process::getuid().as_raw(), |account| account.uid);
+    let (code, message) = match (step, errno) {
+        (Step::SetUp, _) | (_, Errno::NOMEM | Errno::AGAIN | Errno::NFILE) => {
+            return node_fault("cannot set up a process", errno.into());
+        }
+        (Step::Account, _) => return node_fault(&format!("cannot become uid {who}"), errno.into()),
+        (Step::Folder, _) => {
+            let hint =
+                "`heddle run --isolated`, or a job file without `workdir`, gives each task a fresh folder";
+            (126, format!("uid {who} cannot enter the folder {folder}: {errno}\nhint: {hint}"))
+        }
+        (Step::Exec, Errno::NOENT) => {
+            let hint = "check its path and any #! line; ship your own program with `files` or --file, and run it as ./NAME";
+            (127, format!("the program `{program}` was not found\nhint: {hint}"))
+        }
+        (Step::Exec, Errno::ACCESS) => (
+            126,
+            format!(
+                "uid {who} may not run `{program}`\nhint: make it executable, in a folder that uid can enter"
+            ),
+        ),
+        (Step::Exec, Errno::NOEXEC) => (
+            126,
+            format!(
+                "`{program}` is not a program for this machine\nhint: a script needs a first line like #!/bin/sh"
+            ),
+        ),
+        (Step::Exec, _) => (126, format!("cannot run `{program}`: {errno}")),
+    };
+    Exit { code: Some(code), ..Exit::because(ExitReason::LaunchFailed, message) }
+}

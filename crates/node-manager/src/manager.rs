@@ -1,0 +1,124 @@
+//! The node's dealings with the resource manager: joining, and then keeping one stream open.
+
+use std::{net::IpAddr, time::Duration};
+
+use anyhow::{Context, anyhow};
+use heddle_protocol::{
+    Backoff,
+    transport::{self, Authorized, ungroup},
+    wire::{JoinReply, JoinRequest, nodes_client::NodesClient},
+};
+use tokio::{net::UdpSocket, sync::mpsc};
+use tonic::Status;
+
+use crate::{core::Event, driver::Message};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
+/// Turns that the resource manager may leave unread before we connect again and send a snapshot.
+const REPORT_QUEUE: usize = 1024;
+
+/// The address of ours that packets to the resource manager leave from. Nothing is sent.
+pub async fn local_address_towards(address: &str) -> IpAddr {
+    let find = async || {
+        let remote = tokio::net::lookup_host(address)
+            .await?
+            .min_by_key(|remote| remote.is_ipv6())
+            .context("it has no address")?;
+        let socket = UdpSocket::bind(if remote.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).await?;
+        socket.connect(remote).await?;
+        anyhow::Ok(socket.local_addr()?.ip())
+    };
+    let mut outage = Outage::new(address);
+    loop {
+        match find().await {
+            Ok(local) => return local,
+            Err(error) => outage.wait(&error.to_string()).await,
+        }
+    }
+}
+
+/// Gets the node's own credentials, waiting for the resource manager if it is not there yet.
+pub async fn join(manager: Authorized, address: &str, request: JoinRequest) -> anyhow::Result<JoinReply> {
+    let mut outage = Outage::new(address);
+    loop {
+        match NodesClient::new(manager.clone()).join(request.clone()).await {
+            Ok(reply) => return Ok(reply.into_inner()),
+            Err(status) if transport::is_foreign(&status) => {
+                return Err(anyhow!(
+                    "the resource manager at {address} is not the one that wrote the join file\nhint: copy its join.toml again"
+                ));
+            }
+            Err(status) if transport::is_transient(&status) => {
+                outage.wait(&transport::root_cause(&status)).await
+            }
+            Err(status) => return Err(refused(&status)),
+        }
+    }
+}
+
+/// Keeps the stream open for as long as the resource manager will have us.
+pub async fn stay_attached(
+    manager: Authorized,
+    address: &str,
+    driver: mpsc::Sender<Message>,
+) -> anyhow::Error {
+    let mut outage = Outage::new(address);
+    loop {
+        let (reports, queue) = mpsc::channel(REPORT_QUEUE);
+        let _ = driver.send(Message::Connected(reports)).await;
+        let session = async {
+            let mut stream = NodesClient::new(manager.clone()).attach(ungroup(queue)).await?.into_inner();
+            while let Some(orders) = stream.message().await? {
+                if let Some(welcome) = orders.welcome {
+                    tracing::info!(address, epoch = welcome.epoch, "connected to the resource manager");
+                    outage.end(Duration::from_millis(welcome.heartbeat_ms));
+                }
+                let _ = driver.send(Message::Event(Event::Orders(orders))).await;
+            }
+            Err::<(), _>(Status::unavailable("it closed the stream"))
+        };
+        let broken = session.await;
+        let _ = driver.send(Message::Event(Event::Disconnected)).await;
+        match broken {
+            Err(status) if !transport::is_transient(&status) => return refused(&status),
+            broken => {
+                outage
+                    .wait(&broken.err().map(|status| transport::root_cause(&status)).unwrap_or_default())
+                    .await
+            }
+        }
+    }
+}
+
+fn refused(status: &Status) -> anyhow::Error {
+    anyhow!("the resource manager refused this node: {}", status.message())
+}
+
+/// Paces the attempts to reach the resource manager, and logs once for each outage.
+struct Outage<'a> {
+    address: &'a str,
+    backoff: Backoff,
+    logged: bool,
+}
+
+impl<'a> Outage<'a> {
+    fn new(address: &'a str) -> Self {
+        Self { address, backoff: Backoff::up_to(LONGEST_WAIT), logged: false }
+    }
+
+    async fn wait(&mut self, cause: &str) {
+        if !std::mem::replace(&mut self.logged, true) {
+            tracing::warn!(
+                address = self.address,
+                cause,
+                "cannot reach the resource manager; will keep trying"
+            );
+        }
+        self.backoff.wait().await;
+    }
+
+    /// Later waits are no longer than a heartbeat, so a restarted resource manager hears from us in time.
+    fn end(&mut self, heartbeat: Duration) {
+        (self.backoff, self.logged) = (Backoff::up_to(heartbeat.min(LONGEST_WAIT)), false);
+    }
+}

@@ -1,0 +1,23 @@
+//! Compiles `proto/` with protox, so that building needs no `protoc`.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use prost::Message;
+
+const ROOT: &str = "../../proto";
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed={ROOT}");
+    let files = ["client", "master", "node"].map(|name| format!("heddle/v1/{name}.proto"));
+    let descriptors = protox::compile(files, [ROOT])?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    tonic_prost_build::configure()
+        .build_transport(false)
+        .btree_map(".")
+        .bytes(".heddle.v1.LogChunk.data")
+        .bytes(".heddle.v1.PackageChunk.data")
+        .extern_path(".heddle.v1.Resources", "crate::Resources")
+        .compile_fds(descriptors)?;
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! Making, recording and describing the ends of containers.
+
+use std::fmt;
+
+use nix::sys::signal::Signal;
+
+use crate::{
+    ContainerId,
+    wire::{Exit, ExitReason, Run, TaskRecord},
+};
+
+/// Cuts a message for people down to a length that is safe to store and list by the thousand.
+pub fn clip(message: &mut String) {
+    const LIMIT: usize = 1000;
+    if message.len() > LIMIT {
+        message.truncate(message.floor_char_boundary(LIMIT - '…'.len_utf8()));
+        message.push('…');
+    }
+}
+
+impl Exit {
+    /// An exit with no code.
+    pub fn because(reason: ExitReason, message: impl Into<String>) -> Self {
+        let mut message = message.into();
+        clip(&mut message);
+        Self { reason: reason.into(), code: None, message }
+    }
+
+    /// A process that exited by itself.
+    pub fn with_code(code: i32) -> Self {
+        Self { code: Some(code), ..Self::because(ExitReason::Exited, "") }
+    }
+
+    /// A process that a signal ended.
+    pub fn by_signal(signal: i32) -> Self {
+        let name = Signal::try_from(signal).map_or_else(|_| format!("signal {signal}"), |s| s.to_string());
+        Self { code: Some(128 + signal), ..Self::because(ExitReason::Signaled, name) }
+    }
+
+    /// Whether the process exited by itself with 0.
+    pub fn is_success(&self) -> bool {
+        self.reason() == ExitReason::Exited && self.code == Some(0)
+    }
+}
+
+/// Completes a sentence that starts with what ended: "task 3 …".
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self.reason() {
+            ExitReason::Exited => &format!("exited with code {}", self.code()),
+            ExitReason::Signaled => return write!(f, "was ended by {}", self.message),
+            ExitReason::Killed => "was killed",
+            ExitReason::LaunchFailed | ExitReason::NodeFault => "could not start",
+            ExitReason::NodeLost => "was lost with its node",
+            ExitReason::Unused => "never started",
+            ExitReason::ExitUnknown | ExitReason::Unspecified => "ended in an unknown way",
+        };
+        if self.message.is_empty() { f.write_str(what) } else { write!(f, "{what}: {}", self.message) }
+    }
+}
+
+impl TaskRecord {
+    /// Whether the record was made before this container of its task ended.
+    pub fn is_before(&self, container: ContainerId) -> bool {
+        self.last.as_ref().is_none_or(|last| last.container < container.0)
+    }
+
+    /// Notes the end of a container. What that means for the task is for the caller to decide.
+    pub fn note_exit(&mut self, container: ContainerId, node: &str, exit: Exit) {
+        self.restarts = self.restarts.saturating_add(self.last.is_some().into());
+        self.previous = self.last.replace(Run { container: container.0, node: node.to_owned() });
+        self.exit = Some(exit);
+    }
+}
+
+/// Says how the task last ended: "task 3 on n1 exited with code 2".
+impl fmt::Display for TaskRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "task {}", self.task)?;
+        self.last.iter().try_for_each(|last| write!(f, " on {}", last.node))?;
+        self.exit.iter().try_for_each(|exit| write!(f, " {exit}"))
+    }
+}

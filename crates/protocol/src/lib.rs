@@ -1,0 +1,43 @@
+//! What Heddle's programs share. The resource manager, the node manager, the master and the client
+//! never import each other: they meet here.
+
+pub mod auth;
+mod backoff;
+pub mod credentials;
+mod exit;
+pub mod files;
+pub mod frames;
+mod ids;
+pub mod machine;
+pub mod packages;
+mod resources;
+pub mod settings;
+pub mod spec;
+mod time;
+pub mod token;
+pub mod transport;
+pub mod units;
+
+pub use backoff::Backoff;
+pub use exit::clip;
+pub use ids::{ContainerId, JobId};
+pub use resources::Resources;
+pub use time::{Clock, Time, Timers};
+
+/// The user that a cluster starts with, who may do anything.
+pub const ADMIN: &str = "admin";
+
+/// How long a grant may go unused.
+pub const GRANT_LIFETIME: std::time::Duration = std::time::Duration::from_secs(30);
+
+/// The gRPC messages and services, generated from `proto/`.
+pub mod wire {
+    #![allow(clippy::large_enum_variant)]
+    tonic::include_proto!("heddle.v1");
+
+    /// The compiled protos, for reflection.
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+    /// The most items that one message lists. It keeps every message far below gRPC's 4 MiB.
+    pub const PAGE: usize = 1000;
+}

@@ -1,0 +1,167 @@
+//! Reads TOML files into keys that remember their lines. Job files, credentials and the daemons'
+//! configuration all come through here, so they all report mistakes the same way.
+
+use std::{
+    fmt, fs,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use toml::de::{DeTable, DeValue};
+
+use crate::units::Size;
+
+const SIZE_LIMIT: Size = Size::mib(1);
+
+/// A value as it was written. Numbers, dates and booleans are text too, so `2` and `"2"` agree.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Value {
+    /// A string, number, date or boolean.
+    Text(String),
+    /// An array of those.
+    List(Vec<String>),
+    /// A table. Its keys follow it.
+    Table,
+}
+
+/// One key of a file.
+#[derive(Debug)]
+pub struct Entry {
+    /// With dots between the names of nested tables: `retry.count`.
+    pub key: String,
+    /// What it is set to.
+    pub value: Value,
+    /// From 1.
+    pub line: usize,
+}
+
+/// Something wrong with a file, and where.
+#[derive(Debug, thiserror::Error)]
+#[error("{}{}: {problem}", .path.display(), .line.map(|line| format!(":{line}")).unwrap_or_default())]
+pub struct FileError {
+    path: PathBuf,
+    line: Option<usize>,
+    problem: String,
+}
+
+impl FileError {
+    /// A problem with the file at `path`.
+    pub fn new(path: &Path, line: Option<usize>, problem: impl fmt::Display) -> Self {
+        Self { path: path.to_owned(), line, problem: problem.to_string() }
+    }
+}
+
+impl Value {
+    /// The text, if this is a single value.
+    pub fn text(&self) -> Result<&str, &'static str> {
+        match self {
+            Self::Text(text) => Ok(text),
+            Self::List(_) => Err("takes one value, not a list"),
+            Self::Table => Err("takes one value, not a table"),
+        }
+    }
+
+    /// The items. A single value is a list of one.
+    pub fn list(&self) -> Result<&[String], &'static str> {
+        match self {
+            Self::Text(text) => Ok(std::slice::from_ref(text)),
+            Self::List(items) => Ok(items),
+            Self::Table => Err("takes a list, not a table"),
+        }
+    }
+
+    /// Reads a value typed on a command line: a TOML list, or else plain text.
+    pub fn from_argument(text: &str) -> Self {
+        let parsed = DeValue::parse(text).ok().filter(|value| value.get_ref().is_array());
+        parsed
+            .and_then(|value| Self::from_toml(value.get_ref()))
+            .unwrap_or_else(|| Self::Text(text.to_owned()))
+    }
+
+    fn from_toml(value: &DeValue<'_>) -> Option<Self> {
+        Some(match value {
+            DeValue::String(text) => Self::Text(text.to_string()),
+            DeValue::Integer(n) => Self::Text(i128::from_str_radix(n.as_str(), n.radix()).ok()?.to_string()),
+            DeValue::Float(number) => Self::Text(number.as_str().to_owned()),
+            DeValue::Boolean(flag) => Self::Text(flag.to_string()),
+            DeValue::Datetime(time) => Self::Text(time.to_string()),
+            DeValue::Table(_) => Self::Table,
+            DeValue::Array(items) => {
+                let texts =
+                    items.iter().map(|item| Some(Self::from_toml(item.get_ref())?.text().ok()?.to_owned()));
+                Self::List(texts.collect::<Option<_>>()?)
+            }
+        })
+    }
+}
+
+/// Reads a file's keys, each table before its own.
+pub fn read(path: &Path) -> Result<Vec<Entry>, FileError> {
+    let mut bytes = Vec::new();
+    fs::File::open(path)
+        .and_then(|file| file.take(SIZE_LIMIT.0 + 1).read_to_end(&mut bytes))
+        .map_err(|cause| FileError::new(path, None, format!("cannot be read: {cause}")))?;
+    if bytes.len() as u64 > SIZE_LIMIT.0 {
+        return Err(FileError::new(path, None, format!("is larger than the limit of {SIZE_LIMIT}")));
+    }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let newlines: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
+    let source = Source { path, newlines };
+    if malformed {
+        let at = text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0);
+        return Err(source.error(at, "this is not UTF-8\nhint: save the file as UTF-8"));
+    }
+    let table = DeTable::parse(&text).map_err(|error| {
+        source.error(
+            error.span().map_or(0, |span| span.start),
+            format!("this is not TOML: {}", error.message()),
+        )
+    })?;
+    let mut entries = Vec::new();
+    source.flatten("", table.get_ref(), &mut entries)?;
+    Ok(entries)
+}
+
+/// Says that a key is unknown, and which known one is nearest.
+pub fn unknown_key<'a>(key: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let lowercase = key.to_lowercase();
+    // A right name in the wrong table is as near as a key can be.
+    let last = |key: &str| key.rsplit('.').next().unwrap_or(key).to_owned();
+    let likeness = |known: &str| {
+        let same_name = last(known) == last(&lowercase);
+        strsim::jaro_winkler(&lowercase, known) + f64::from(u8::from(same_name))
+    };
+    let nearest = known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default();
+    let misplaced = key.contains('.') && nearest == last(key);
+    let advice = if misplaced { "; move it above the first [table]" } else { "" };
+    format!("unknown key `{}`\nhint: the nearest known key is `{nearest}`{advice}", key.escape_debug())
+}
+
+struct Source<'a> {
+    path: &'a Path,
+    newlines: Vec<usize>,
+}
+
+impl Source<'_> {
+    fn line(&self, offset: usize) -> usize {
+        1 + self.newlines.partition_point(|&newline| newline < offset)
+    }
+
+    fn error(&self, offset: usize, problem: impl fmt::Display) -> FileError {
+        FileError::new(self.path, Some(self.line(offset)), problem)
+    }
+
+    fn flatten(&self, prefix: &str, table: &DeTable<'_>, entries: &mut Vec<Entry>) -> Result<(), FileError> {
+        for (name, value) in table {
+            let (key, at) = (format!("{prefix}{}", name.get_ref()), name.span().start);
+            let plain = Value::from_toml(value.get_ref()).ok_or_else(|| {
+                self.error(at, format!("`{}` may list only text and numbers", key.escape_debug()))
+            })?;
+            entries.push(Entry { key: key.clone(), value: plain, line: self.line(at) });
+            if let DeValue::Table(nested) = value.get_ref() {
+                self.flatten(&format!("{key}."), nested, entries)?;
+            }
+        }
+        Ok(())
+    }
+}

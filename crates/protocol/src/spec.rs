@@ -1,0 +1,290 @@
+//! The rules that a job must meet. The client checks them to fail early, and the daemons because
+//! they trust no client.
+
+use std::{collections::BTreeSet, ops::Range};
+
+use prost::Message;
+use rangemap::RangeSet;
+
+use crate::{
+    JobId, Resources, packages,
+    units::Size,
+    wire::{JobKind, JobSpec, JobState, Launch, TaskRange, TaskState},
+};
+
+/// The most tasks in a job.
+pub const TASK_LIMIT: u32 = 10_000_000;
+/// The largest job, with its arguments and environment. It keeps the store's commits small.
+pub const SIZE_LIMIT: Size = Size(256 * 1024);
+/// The longest argument, variable or input line. Linux refuses any over 128 KiB.
+pub const STRING_LIMIT: Size = Size(127 * 1024);
+/// The largest `each_line` file. A master holds it in memory.
+pub const INPUTS_LIMIT: Size = Size::mib(256);
+/// The longest name of a job, a user or a node, in bytes.
+pub const NAME_LIMIT: usize = 128;
+/// The least memory that a container reserves, so that a node's containers are bounded.
+pub const LEAST_MEMORY: Size = Size::mib(1);
+
+/// The variables that Heddle sets for a task.
+pub const TASK_VARIABLES: [&str; 11] = [
+    "HEDDLE_JOB_ID",
+    "HEDDLE_JOB_NAME",
+    "HEDDLE_ROLE",
+    "HEDDLE_TASK",
+    "HEDDLE_TASKS",
+    "HEDDLE_INPUT",
+    "HEDDLE_NODE",
+    "HEDDLE_HOST",
+    "HEDDLE_CONTAINER_ID",
+    "HEDDLE_EPOCH",
+    "HEDDLE_STANDBY",
+];
+
+/// The role of every task in a job that names none.
+pub const MAIN_ROLE: &str = "main";
+
+/// A rule that a job breaks.
+#[derive(Debug, thiserror::Error)]
+#[error("`{key}` {problem}")]
+pub struct Invalid {
+    /// The job file's key.
+    pub key: String,
+    /// Completes a sentence that starts with the key.
+    pub problem: String,
+}
+
+impl Invalid {
+    /// Says that `key` has `problem`.
+    pub fn new(key: &str, problem: impl Into<String>) -> Self {
+        Self { key: key.to_owned(), problem: problem.into() }
+    }
+}
+
+fn require(holds: bool, key: &str, problem: impl Into<String>) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(Invalid::new(key, problem)) }
+}
+
+/// Checks the name of a job, a user or a node. Such a name is safe in a path and on a terminal.
+pub fn check_name(name: &str) -> Result<(), String> {
+    let accent = |c| matches!(c, '\u{300}'..='\u{36f}');
+    let allowed = |c: char| c.is_alphanumeric() || accent(c) || "._-@".contains(c);
+    if name.len() > NAME_LIMIT {
+        Err(format!("is longer than the limit of {NAME_LIMIT} bytes"))
+    } else if !name.starts_with(|c: char| c.is_alphanumeric() || c == '_') || !name.chars().all(allowed) {
+        let rule = "may hold only letters, digits, `.`, `_`, `-` and `@`, and starts with a letter or digit";
+        Err(format!("{rule}; found `{}`", name.escape_debug()))
+    } else {
+        Ok(())
+    }
+}
+
+/// Replaces each `${HEDDLE_…}` for which `lookup` has a value. Every other byte stays as it is.
+pub fn expand<'a>(argument: &[u8], mut lookup: impl FnMut(&[u8]) -> Option<&'a [u8]>) -> Vec<u8> {
+    let (mut expanded, mut rest) = (Vec::with_capacity(argument.len()), argument);
+    while let Some((&first, after_first)) = rest.split_first() {
+        let mut reference = || {
+            let inside = rest.strip_prefix(b"${").filter(|inside| inside.starts_with(b"HEDDLE_"))?;
+            let length = inside.iter().position(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_')?;
+            let after = inside[length..].strip_prefix(b"}")?;
+            Some((lookup(&inside[..length])?, after))
+        };
+        let (piece, after) = reference().unwrap_or((std::slice::from_ref(&first), after_first));
+        expanded.extend_from_slice(piece);
+        rest = after;
+    }
+    expanded
+}
+
+impl JobSpec {
+    /// Checks every rule.
+    pub fn validate(&self) -> Result<(), Invalid> {
+        if !self.name.is_empty() {
+            check_name(&self.name).map_err(|problem| Invalid::new("name", problem))?;
+            require(self.name.parse::<JobId>().is_err(), "name", "must not look like a job id")?;
+        }
+        require(self.kind() != JobKind::Unspecified, "kind", "must be \"batch\" or \"service\"")?;
+        require((1..=TASK_LIMIT).contains(&self.tasks), "tasks", format!("must be from 1 to {TASK_LIMIT}"))?;
+        require(
+            self.inputs.is_empty() || packages::is_digest(&self.inputs),
+            "each_line",
+            "is not a package",
+        )?;
+        require(self.parallel == 0 || self.kind() == JobKind::Batch, "parallel", "is only for batch jobs")?;
+        require(self.task_size().millicpus > 0, "cpus", "must be more than 0")?;
+        for (key, size) in [("memory", self.task_size()), ("master.memory", self.master_size())] {
+            require(size.memory_bytes >= LEAST_MEMORY.0, key, format!("must be at least {LEAST_MEMORY}"))?;
+        }
+        require(
+            self.master.is_some_and(|master| master.attempts > 0),
+            "master.attempts",
+            "must be at least 1",
+        )?;
+        let in_range = self.skip.iter().all(|range| range.start < range.end && range.end <= self.tasks);
+        require(in_range && !self.tasks_to_run().is_empty(), "skip", "must name some of the tasks, not all")?;
+        require(self.launch.is_some(), "command", "is required")?;
+        self.launch.iter().try_for_each(|launch| launch.validate(!self.inputs.is_empty()))?;
+        let size = Size(self.encoded_len() as u64);
+        let problem = format!(
+            "and the rest of the job take {size}, over the limit of {SIZE_LIMIT}\n\
+             hint: pass long lists with `each_line` or `files`"
+        );
+        require(size <= SIZE_LIMIT, "command", problem)
+    }
+
+    /// What each task reserves.
+    pub fn task_size(&self) -> Resources {
+        self.size.unwrap_or_default()
+    }
+
+    /// What the master reserves.
+    pub fn master_size(&self) -> Resources {
+        self.master.and_then(|master| master.size).unwrap_or_default()
+    }
+
+    /// The tasks that are not skipped.
+    pub fn tasks_to_run(&self) -> RangeSet<u32> {
+        let skipped: RangeSet<u32> =
+            self.skip.iter().map(TaskRange::range).filter(|r| !r.is_empty()).collect();
+        skipped.gaps(&(0..self.tasks)).collect()
+    }
+
+    /// The packages that the job needs.
+    pub fn packages(&self) -> impl Iterator<Item = &str> {
+        let files = self.launch.iter().flat_map(|launch| &launch.files).map(|file| &*file.digest);
+        files.chain((!self.inputs.is_empty()).then_some(&*self.inputs))
+    }
+}
+
+impl Launch {
+    /// Checks that the process can be started as described.
+    pub fn validate(&self, has_input: bool) -> Result<(), Invalid> {
+        let has_program = self.argv.first().is_some_and(|program| !program.is_empty());
+        require(has_program == self.script.trim_ascii().is_empty(), "command", "must name a program")?;
+        for text in self.argv.iter().chain([&self.script]) {
+            check_string("command", text)?;
+        }
+        self.check_references(has_input)?;
+        for variable in &self.env {
+            let key = format!("env.{}", String::from_utf8_lossy(&variable.name).escape_debug());
+            require(
+                !variable.name.is_empty() && !variable.name.contains(&b'='),
+                &key,
+                "is not a variable's name",
+            )?;
+            require(!is_task_variable(&variable.name), &key, "is set by Heddle; choose another name")?;
+            check_string(&key, &[&*variable.name, &variable.value].concat())?;
+        }
+        check_string("workdir", &self.workdir)?;
+        require(
+            self.workdir.first().is_none_or(|&byte| byte == b'/'),
+            "workdir",
+            "must be an absolute path",
+        )?;
+        let problem = "cannot be combined with `files`, which are copied into a fresh folder";
+        require(self.workdir.is_empty() || self.files.is_empty(), "workdir", problem)?;
+        let mut names = BTreeSet::new();
+        for file in &self.files {
+            let name = String::from_utf8_lossy(&file.name);
+            let plain = !matches!(&*name, "" | "." | "..") && !name.contains(['/', '\0']);
+            let problem = |problem| format!("{problem} `{}`", name.escape_debug());
+            require(plain && packages::is_digest(&file.digest), "files", problem("cannot ship"))?;
+            require(names.insert(&file.name), "files", problem("has two files named"))?;
+        }
+        Ok(())
+    }
+
+    /// A misspelt `${HEDDLE_…}` would otherwise reach the program unnoticed.
+    fn check_references(&self, has_input: bool) -> Result<(), Invalid> {
+        let mut unset = None;
+        for argument in &self.argv {
+            expand(argument, |name| {
+                let set_by_heddle = is_task_variable(name) && (has_input || name != b"HEDDLE_INPUT");
+                if unset.is_none() && !set_by_heddle && !self.env.iter().any(|variable| variable.name == name)
+                {
+                    unset = Some(String::from_utf8_lossy(name).into_owned());
+                }
+                None
+            });
+        }
+        let Some(name) = unset else { return Ok(()) };
+        let hint = match &*name {
+            "HEDDLE_INPUT" => "it is set only with `each_line`".to_owned(),
+            _ => format!("tasks get {}", TASK_VARIABLES.join(", ")),
+        };
+        require(false, "command", format!("uses ${{{name}}}, which is not set\nhint: {hint}"))
+    }
+}
+
+/// Whether Heddle sets the variable with this name.
+pub fn is_task_variable(name: &[u8]) -> bool {
+    TASK_VARIABLES.iter().any(|known| known.as_bytes() == name)
+}
+
+/// Checks bytes that are to be passed to a process.
+pub fn check_string(key: &str, text: &[u8]) -> Result<(), Invalid> {
+    require(!text.contains(&0), key, "holds a NUL byte, which no program can be given")?;
+    if text.len() as u64 <= STRING_LIMIT.0 {
+        return Ok(());
+    }
+    require(false, key, format!("holds a value longer than the limit of {STRING_LIMIT}"))
+}
+
+impl TaskRange {
+    /// The same tasks, as a Rust range.
+    pub fn range(&self) -> Range<u32> {
+        self.start..self.end
+    }
+}
+
+impl From<Range<u32>> for TaskRange {
+    fn from(Range { start, end }: Range<u32>) -> Self {
+        Self { start, end }
+    }
+}
+
+impl JobState {
+    /// Whether the job has ended.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Killed)
+    }
+}
+
+impl TaskState {
+    /// Whether the task will not run again.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Killed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_heddle_references_are_expanded() {
+        for (argument, expected) in [
+            ("${HEDDLE_TASK}", "7"),
+            ("a${HEDDLE_TASK}b${HEDDLE_TASK}", "a7b7"),
+            ("$${HEDDLE_TASK}}", "$7}"),
+            ("${HEDDLE_INPUT}", "${HEDDLE_TASK}"),
+            ("$HEDDLE_TASK ${HOME} $$ {{x}}", "$HEDDLE_TASK ${HOME} $$ {{x}}"),
+            ("${HEDDLE_TASK:-0} ${HEDDLE_TASK", "${HEDDLE_TASK:-0} ${HEDDLE_TASK"),
+        ] {
+            let expanded = expand(argument.as_bytes(), |name| match name {
+                b"HEDDLE_INPUT" => Some(b"${HEDDLE_TASK}"),
+                _ => Some(b"7"),
+            });
+            assert_eq!(String::from_utf8_lossy(&expanded), expected);
+        }
+    }
+
+    #[test]
+    fn names_are_safe_in_paths_and_on_terminals() {
+        for name in ["web", "word-count_2.1", "café", "cafe\u{301}", "ada@example.org"] {
+            assert_eq!(check_name(name), Ok(()));
+        }
+        for name in ["", "..", "-x", "a/b", "a b", "a\n", "\x1b[2J", &"a".repeat(NAME_LIMIT + 1)] {
+            assert!(check_name(name).is_err(), "{name:?}");
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Writes on their way to the store, and what waits for them.
+
+use std::{collections::VecDeque, mem};
+
+use heddle_protocol::{ContainerId, JobId};
+use heddle_store::Batch;
+use prost::Message;
+
+use super::Connection;
+use crate::{records::RecordKey, scheduler::NodeId};
+
+/// Something that a crash must not be able to contradict.
+#[derive(Debug)]
+pub enum AfterCommit {
+    /// A node gets work only once a restart would know to wait for it.
+    Welcome(Connection),
+    /// A master hears of a loss only once the node can never bring those containers back.
+    NodeLost(NodeId),
+    /// No task starts before its job and its master's attempt are stored.
+    AttemptStored(JobId, ContainerId),
+    /// A node drops an exit only once the checkpoint that holds it is stored.
+    Forget(NodeId, ContainerId),
+    /// Clients hear that a job has ended only once it stays ended.
+    JobFinished(JobId),
+}
+
+#[derive(Debug)]
+pub struct Journal {
+    open: Batch,
+    sealed: u64,
+    durable: u64,
+    waiting: VecDeque<(u64, AfterCommit)>,
+}
+
+impl Default for Journal {
+    /// Batch 1 raised the epoch, before there was a core.
+    fn default() -> Self {
+        Self { open: Batch::default(), sealed: 1, durable: 1, waiting: VecDeque::new() }
+    }
+}
+
+impl Journal {
+    pub fn put(&mut self, key: RecordKey<'_>, record: &impl Message) {
+        self.open.put(key.encode(), record.encode_to_vec());
+    }
+
+    pub fn delete(&mut self, key: RecordKey<'_>) {
+        self.open.delete(key.encode());
+    }
+
+    /// Holds an action until everything written so far is on disk. Actions keep their order.
+    pub fn after_commit(&mut self, action: AfterCommit) {
+        self.waiting.push_back((self.barrier(), action));
+    }
+
+    /// The number of the batch that holds the latest write.
+    pub fn barrier(&self) -> u64 {
+        self.sealed + u64::from(!self.open.is_empty())
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.open.is_full()
+    }
+
+    /// Takes the writes made since the last call, as one numbered batch.
+    pub fn seal(&mut self) -> Option<(u64, Batch)> {
+        self.sealed = self.barrier();
+        (!self.open.is_empty()).then(|| (self.sealed, mem::take(&mut self.open)))
+    }
+
+    pub fn committed(&mut self, number: u64) {
+        self.durable = number;
+    }
+
+    /// The next action that need wait no longer.
+    pub fn pop_durable(&mut self) -> Option<AfterCommit> {
+        self.waiting.pop_front_if(|(barrier, _)| *barrier <= self.durable).map(|(_, action)| action)
+    }
+}

@@ -1,0 +1,217 @@
+//! The one task that owns the core: it feeds it events, and carries out its effects.
+
+use std::collections::HashMap;
+
+use heddle_protocol::{
+    Clock, JobId, Time,
+    wire::{MasterUpdate, NodeOrders},
+};
+use heddle_store::{Durable, Store};
+use tokio::sync::{mpsc, oneshot, watch};
+use tonic::Status;
+
+use crate::{
+    core::{Connection, Core, Effects, Event, JobView},
+    refusal::Refusal,
+};
+
+/// Messages that may wait for the core before their senders are made to wait too.
+const INBOX: usize = 1024;
+/// Turns that a peer may leave unread before it is cut off, to connect again and get a snapshot.
+const PEER_QUEUE: usize = 1024;
+
+/// The messages for one stream, in groups.
+pub type Queue<M> = mpsc::Receiver<Vec<Result<M, Status>>>;
+
+type Work = Box<dyn FnOnce(&mut Driver, Time) + Send>;
+
+pub struct Driver {
+    core: Core,
+    nodes: Streams<NodeOrders>,
+    masters: Streams<MasterUpdate>,
+    watchers: HashMap<JobId, watch::Sender<JobView>>,
+}
+
+/// How the services reach the core.
+#[derive(Clone)]
+pub struct Handle {
+    inbox: mpsc::Sender<Work>,
+    durable: Durable,
+}
+
+impl Driver {
+    /// A handle, and the future that serves it. That ends only if the store fails.
+    pub fn start(
+        core: Core,
+        store: &Store,
+        clock: Clock,
+    ) -> (Handle, impl Future<Output = heddle_store::Error>) {
+        let (sender, inbox) = mpsc::channel(INBOX);
+        let driver =
+            Self { core, nodes: Streams::default(), masters: Streams::default(), watchers: HashMap::new() };
+        (Handle { inbox: sender, durable: store.durable() }, driver.run(inbox, store, clock))
+    }
+
+    async fn run(
+        mut self,
+        mut inbox: mpsc::Receiver<Work>,
+        store: &Store,
+        clock: Clock,
+    ) -> heddle_store::Error {
+        let mut durable = store.durable();
+        loop {
+            let Effects { batch, outbox, changed } = self.core.finish_turn(clock.now());
+            let mut stalled =
+                self.nodes.send(outbox.to_nodes.into_iter().map(|(to, pages)| (to, pages.messages)));
+            stalled.extend(
+                self.masters.send(outbox.to_masters.into_iter().map(|(to, pages)| (to, pages.messages))),
+            );
+            for (connection, refusal) in outbox.closed {
+                let status = refusal.map(Status::from);
+                self.nodes.close(connection, status.clone());
+                self.masters.close(connection, status);
+            }
+            if let Some((number, batch)) = batch {
+                store.write(number, batch).await;
+            }
+            changed.into_iter().for_each(|job| self.tell_watchers(job));
+            if !stalled.is_empty() {
+                stalled.into_iter().for_each(|peer| self.core.handle(Event::Disconnected(peer), clock.now()));
+                continue;
+            }
+
+            tokio::select! {
+                Some(work) = inbox.recv() => work(&mut self, clock.now()),
+                commit = durable.advanced() => match commit {
+                    Ok(number) => self.core.handle(Event::Committed(number), clock.now()),
+                    Err(error) => return error,
+                },
+                () = clock.sleep_until(self.core.next_deadline()) => {}
+            }
+            // Whatever else is already waiting shares the turn, and so its commit and its messages.
+            for _ in 0..INBOX {
+                let Some(work) = (!self.core.turn_is_full()).then(|| inbox.try_recv().ok()).flatten() else {
+                    break;
+                };
+                work(&mut self, clock.now());
+            }
+        }
+    }
+
+    fn tell_watchers(&mut self, job: JobId) {
+        let Some(watchers) = self.watchers.get(&job) else { return };
+        let go_on = self.core.job_view(job).is_ok_and(|view| {
+            let ended = view.status.state().is_final();
+            watchers.send(view).is_ok() && !ended
+        });
+        if !go_on {
+            self.watchers.remove(&job);
+        }
+    }
+}
+
+impl Handle {
+    /// Hands the core an event.
+    pub async fn send(&self, event: Event) {
+        // The driver stops only as the daemon does.
+        let _ = self.inbox.send(Box::new(|driver, now| driver.core.handle(event, now))).await;
+    }
+
+    /// Reads the core's state, which may be ahead of the disk.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Core) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Status> {
+        self.call(|driver, _| query(&driver.core)).await
+    }
+
+    /// Changes the core's state, and returns once the change is on disk.
+    pub async fn write<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Core, Time) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Status> {
+        let (value, barrier) =
+            self.call(|driver, now| Ok((change(&mut driver.core, now)?, driver.core.barrier()))).await?;
+        self.durable
+            .clone()
+            .reached(barrier)
+            .await
+            .map_err(|error| Status::unavailable(error.to_string()))?;
+        Ok(value)
+    }
+
+    /// Follows a job. The last value is its final one, unless the daemon stops first.
+    pub async fn watch(&self, job: JobId) -> Result<watch::Receiver<JobView>, Status> {
+        self.call(move |driver, _| {
+            let view = driver.core.job_view(job)?;
+            if view.status.state().is_final() {
+                return Ok(watch::channel(view).1);
+            }
+            let watchers = driver.watchers.entry(job).or_insert_with(|| watch::channel(view.clone()).0);
+            watchers.send_replace(view);
+            Ok(watchers.subscribe())
+        })
+        .await
+    }
+
+    pub async fn attach_node(
+        &self,
+        open: impl FnOnce(&mut Core, Time) -> Result<Connection, Refusal> + Send + 'static,
+    ) -> Result<(Connection, Queue<NodeOrders>), Status> {
+        self.call(|driver, now| open(&mut driver.core, now).map(|connection| driver.nodes.open(connection)))
+            .await
+    }
+
+    pub async fn attach_master(
+        &self,
+        open: impl FnOnce(&mut Core, Time) -> Result<Connection, Refusal> + Send + 'static,
+    ) -> Result<(Connection, Queue<MasterUpdate>), Status> {
+        self.call(|driver, now| open(&mut driver.core, now).map(|connection| driver.masters.open(connection)))
+            .await
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Driver, Time) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Status> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.inbox.send(Box::new(|driver, now| drop(reply.send(work(driver, now))))).await;
+        Ok(answer.await.map_err(|_| stopping())??)
+    }
+}
+
+/// What callers get when the driver has gone.
+pub fn stopping() -> Status {
+    Status::unavailable("the resource manager is stopping")
+}
+
+/// The sending ends of one kind of stream.
+#[derive(Default)]
+struct Streams<M>(HashMap<Connection, mpsc::Sender<Vec<Result<M, Status>>>>);
+
+impl<M> Streams<M> {
+    fn open(&mut self, connection: Connection) -> (Connection, Queue<M>) {
+        let (sender, queue) = mpsc::channel(PEER_QUEUE);
+        self.0.insert(connection, sender);
+        (connection, queue)
+    }
+
+    /// Never waits. Returns the streams that could not take their messages.
+    fn send(&self, messages: impl Iterator<Item = (Connection, Vec<M>)>) -> Vec<Connection> {
+        let stalled = messages.filter_map(|(connection, group)| {
+            self.0
+                .get(&connection)?
+                .try_send(group.into_iter().map(Ok).collect())
+                .is_err()
+                .then_some(connection)
+        });
+        stalled.collect()
+    }
+
+    fn close(&mut self, connection: Connection, status: Option<Status>) {
+        if let (Some(sender), Some(status)) = (self.0.remove(&connection), status) {
+            // If the queue is full the stream just ends, which peers also take as a reason to reconnect.
+            let _ = sender.try_send(vec![Err(status)]);
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The resource manager: it keeps the cluster's jobs, and shares its nodes among them.
+//!
+//! The rules are in `core` and `scheduler`, which do no I/O. `driver` runs them, and `services`
+//! connects them to the network.
+
+mod authority;
+mod core;
+mod driver;
+mod options;
+mod package_store;
+mod records;
+mod refusal;
+mod scheduler;
+mod services;
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, bail};
+use heddle_protocol::{
+    ADMIN, Clock, Time,
+    credentials::Credentials,
+    files::{DAEMON_LOCK, PidLock, write_private},
+    transport::{Listener, split_address},
+    wire::{User, claims},
+};
+use heddle_store::{Batch, Store};
+use prost::Message;
+
+pub use crate::options::Options;
+use crate::{
+    authority::Authority,
+    core::{Core, Settings},
+    driver::{Driver, Handle},
+    package_store::PackageStore,
+    records::{ClusterRecord, RecordKey, Stored},
+};
+
+/// How long after its job a package is kept, for `heddle rerun`.
+const PACKAGE_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+
+/// Runs the resource manager until `stop` completes.
+pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+    let (folder, clock) = (&options.data_dir, Clock::start());
+    let _lock = PidLock::acquire(folder, DAEMON_LOCK)?;
+    let (store, contents) = Store::open(&folder.join("store"), records::FORMAT)?;
+    let mut stored = Stored::decode(contents)?;
+    let mut cluster = match stored.cluster.take() {
+        Some(cluster) => cluster,
+        None if folder.join("join.toml").exists() => bail!(
+            "{} has a cluster's credentials, but its store is empty\n\
+             hint: put the `store` folder back, or delete admin.toml and join.toml to found a new cluster",
+            folder.display()
+        ),
+        None => Authority::found(clock.now())?,
+    };
+    let listener = listen(&options.listen, cluster.port).await?;
+    begin_epoch(&store, &mut cluster, listener.address.port()).await?;
+
+    let authority = Authority::new(&cluster)?;
+    let address = options.advertise.clone().unwrap_or_else(|| listener.reachable_address().to_string());
+    let identity = authority.manager_identity(&split_address(&address)?.0)?;
+    let packages = PackageStore::open(folder.join("packages")).context("cannot open the package store")?;
+    write_credentials(folder, &authority, &address, options.admin_account)?;
+    tracing::info!(address, epoch = cluster.epoch, jobs = stored.jobs.len(), "resource manager is ready");
+
+    let settings = Settings { node_timeout: options.node_timeout, keep_jobs: options.keep_jobs as usize };
+    let key = authority.key.clone();
+    let (core, driver) = Driver::start(
+        Core::recover(stored, key.clone(), cluster.epoch, settings, clock.now()),
+        &store,
+        clock,
+    );
+    tokio::spawn(sweep_packages(core.clone(), packages.clone(), clock));
+    tokio::select! {
+        error = driver => return Err(error.into()),
+        result = listener.serve(services::routes(core, authority, packages), identity, key) => result?,
+        () = stop => {}
+    }
+    store.close().await;
+    Ok(())
+}
+
+/// Nodes and masters know only the old address, so "any port" means the last one if it is free.
+async fn listen(address: &str, last_port: u32) -> anyhow::Result<Listener> {
+    if let (host, 0) = split_address(address)?
+        && let Ok(listener) = Listener::bind(&format!("{host}:{last_port}")).await
+    {
+        return Ok(listener);
+    }
+    Ok(Listener::bind(address).await?)
+}
+
+/// Nothing is granted until the raised epoch is on disk, so no number is ever given out twice.
+async fn begin_epoch(
+    store: &Store,
+    cluster: &mut ClusterRecord,
+    port: u16,
+) -> Result<(), heddle_store::Error> {
+    cluster.epoch += 1;
+    cluster.port = port.into();
+    let mut batch = Batch::default();
+    batch.put(RecordKey::Cluster.encode(), cluster.encode_to_vec());
+    store.write(1, batch).await;
+    store.durable().reached(1).await
+}
+
+fn write_credentials(
+    folder: &Path,
+    authority: &Authority,
+    address: &str,
+    account: Option<String>,
+) -> anyhow::Result<()> {
+    let user = User { name: ADMIN.into(), account: account.unwrap_or_default(), number: 0 };
+    let admin = claims::Holder::Client(claims::Client { user: Some(user), admin: true });
+    for (name, holder) in [("admin.toml", admin), ("join.toml", claims::Holder::Joiner(claims::Joiner {}))] {
+        let credentials = Credentials {
+            address: address.to_owned(),
+            token: authority.key.issue_token(holder),
+            authority: authority.certificate.clone(),
+            isolated: false,
+        };
+        let path = folder.join(name);
+        write_private(&path, &credentials.to_toml())
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}
+
+async fn sweep_packages(core: Handle, packages: PackageStore, clock: Clock) {
+    loop {
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+        let cutoff = Time(clock.now().0.saturating_sub(PACKAGE_LIFE.as_micros() as u64));
+        let Ok(in_use) = core.read(move |core| Ok(core.packages_in_use(cutoff))).await else { return };
+        let packages = packages.clone();
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || packages.sweep(&in_use)).await {
+            tracing::warn!(%error, "cannot delete old packages");
+        }
+    }
+}

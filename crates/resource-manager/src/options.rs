@@ -1,0 +1,43 @@
+//! What an operator can set.
+
+use std::{path::PathBuf, time::Duration};
+
+use heddle_protocol::{transport::parse_address, units::parse_duration};
+
+/// Heddle's resource manager: keeps the cluster's jobs, and shares its nodes among them.
+///
+/// On its first start it makes the cluster's keys, and writes DIR/admin.toml for clients and
+/// DIR/join.toml for nodes. Stopping it stops no task.
+#[derive(Debug, clap::Parser)]
+#[command(name = "heddle-rm", version)]
+pub struct Options {
+    /// Where the cluster's state is kept
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: PathBuf,
+
+    /// The address to listen on. Port 0 takes a free port, and the same one next time
+    #[arg(long, value_name = "HOST:PORT", default_value = "0.0.0.0:7410", value_parser = parse_address)]
+    pub listen: String,
+
+    /// The address that clients and nodes are given [default: the one listened on]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
+    pub advertise: Option<String>,
+
+    /// How long a node may be silent before its tasks are started elsewhere
+    #[arg(long, value_name = "DURATION", default_value = "8s", value_parser = node_timeout)]
+    pub node_timeout: Duration,
+
+    /// The Unix account that the admin's tasks run as [default: a uid of their own]
+    #[arg(long, value_name = "ACCOUNT")]
+    pub admin_account: Option<String>,
+
+    /// How many finished jobs are remembered
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
+    pub keep_jobs: u32,
+}
+
+fn node_timeout(text: &str) -> anyhow::Result<Duration> {
+    let timeout = parse_duration(text)?;
+    anyhow::ensure!(timeout >= Duration::from_millis(100), "it must be at least 100ms");
+    Ok(timeout)
+}

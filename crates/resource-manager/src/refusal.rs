@@ -1,0 +1,67 @@
+//! Every way in which the resource manager says no.
+
+use heddle_protocol::{JobId, Resources, spec::Invalid, units::Size};
+use tonic::{Code, Status};
+
+use crate::scheduler::Shortfall;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    InvalidJob(#[from] Invalid),
+    #[error("{what} {problem}")]
+    BadRequest { what: &'static str, problem: String },
+    #[error("{what} needs {size}, but {shortfall}")]
+    NeverFits { what: &'static str, size: Resources, shortfall: Shortfall },
+    #[error(
+        "job {job} is already active under the name `{name}`\nhint: `heddle kill {name}` stops it; or choose another name"
+    )]
+    NameInUse { name: String, job: JobId },
+    #[error("there is no job `{}`\nhint: `heddle list --all` shows the jobs that there are", .0.escape_debug())]
+    NoSuchJob(String),
+    #[error("job {job} has no task {task}\nhint: its tasks are 0 to {last}")]
+    NoSuchTask { job: JobId, task: u32, last: u32 },
+    #[error("{0} has not run before its latest run")]
+    NoPreviousRun(String),
+    #[error("job {job} belongs to {owner}")]
+    NotYours { job: JobId, owner: String },
+    #[error("only an admin may do this\nhint: use the cluster's admin.toml")]
+    NotAdmin,
+    #[error("job {0} is still active\nhint: `heddle wait {0}` or `heddle kill {0}` first")]
+    StillActive(JobId),
+    #[error("every task of job {0} succeeded\nhint: leave out --failed to run them all again")]
+    NothingFailed(JobId),
+    #[error("the files that this job needs are not on the cluster\nhint: submit it again from its files")]
+    PackagesGone,
+    #[error("a file is larger than the limit of {0}")]
+    PackageTooLarge(Size),
+    #[error(
+        "the resource manager's disk is nearly full, so it takes no new work\nhint: free some space on it"
+    )]
+    DiskFull,
+    #[error(
+        "another machine is in the cluster as `{0}`\n\
+         hint: choose another --name, or wait until `heddle nodes` shows that one as lost"
+    )]
+    NodeNameInUse(String),
+    #[error("this master has been replaced, or its job has ended")]
+    StaleMaster,
+    #[error("this connection has been replaced, or fell too far behind")]
+    Reconnect,
+}
+
+impl From<Refusal> for Status {
+    fn from(refusal: Refusal) -> Self {
+        use Refusal::*;
+        let code = match refusal {
+            InvalidJob(_) | BadRequest { .. } | PackageTooLarge(_) => Code::InvalidArgument,
+            NameInUse { .. } | NodeNameInUse(_) => Code::AlreadyExists,
+            NoSuchJob(_) | NoSuchTask { .. } | NoPreviousRun(_) => Code::NotFound,
+            NotYours { .. } | NotAdmin | StaleMaster => Code::PermissionDenied,
+            NeverFits { .. } | StillActive(_) | NothingFailed(_) | PackagesGone => Code::FailedPrecondition,
+            DiskFull => Code::ResourceExhausted,
+            Reconnect => Code::Unavailable,
+        };
+        Self::new(code, refusal.to_string())
+    }
+}

@@ -1,0 +1,202 @@
+//! Carries logs from the nodes that hold them to a client, outside the core.
+//!
+//! The relay keeps no place in any log. When a node's stream breaks it starts that node over, and
+//! the client drops what it has already seen.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    future,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream};
+use heddle_protocol::{
+    Backoff, JobId,
+    transport::{self, Authorized, BadEndpoint, Bearer, Peer},
+    wire::{LogBatch, LogRequest, NodeAccess, NodeLogRequest, claims, containers_client::ContainersClient},
+};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+    time::Instant,
+};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Status, transport::Channel};
+
+use super::Replies;
+use crate::{
+    core::{JobView, LogPlan},
+    driver::{Handle, stopping},
+};
+
+/// How long a node that is not lost may be unreachable, once there is nothing more to follow.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How often a silent node is checked for having been lost.
+const LOSS_CHECK: Duration = Duration::from_secs(1);
+
+type ToClient = mpsc::Sender<Result<LogBatch, Status>>;
+
+pub struct LogRelay {
+    core: Handle,
+    authority: String,
+    /// By node name, with the address that each was made for.
+    channels: Mutex<HashMap<String, (String, Channel)>>,
+}
+
+impl LogRelay {
+    pub fn new(core: Handle, authority: String) -> Self {
+        Self { core, authority, channels: Mutex::default() }
+    }
+
+    pub async fn read(
+        self: Arc<Self>,
+        client: claims::Client,
+        mut request: LogRequest,
+    ) -> Result<Replies<LogBatch>, Status> {
+        let resume = std::mem::take(&mut request.resume);
+        // Watching first means that no change after the plan is missed.
+        let views = self.core.watch(JobId(request.job)).await?;
+        let mut plan = self.plan(&client, &request).await?;
+        plan.request.resume = resume;
+        let (sender, batches) = mpsc::channel(2);
+        tokio::spawn(async move {
+            if let Err(status) = self.relay(client, request, plan, views, &sender).await {
+                let _ = sender.send(Err(status)).await;
+            }
+        });
+        Ok(ReceiverStream::new(batches).boxed())
+    }
+
+    async fn plan(&self, client: &claims::Client, request: &LogRequest) -> Result<LogPlan, Status> {
+        let (client, request) = (client.clone(), request.clone());
+        self.core.read(move |core| core.plan_logs(&client, &request)).await
+    }
+
+    /// Reads from each node in the plan, and from more as the job spreads, until the logs are complete.
+    async fn relay(
+        self: Arc<Self>,
+        client: claims::Client,
+        request: LogRequest,
+        mut plan: LogPlan,
+        mut views: watch::Receiver<JobView>,
+        sender: &ToClient,
+    ) -> Result<(), Status> {
+        let (complete, node_request) = (watch::Sender::new(false), plan.request.clone());
+        let (mut nodes, mut readers) = (BTreeSet::new(), JoinSet::new());
+        loop {
+            complete.send_replace(plan.complete);
+            for node in plan.nodes.into_iter().filter(|node| nodes.insert(node.clone())) {
+                readers.spawn(self.clone().read_node(
+                    node,
+                    node_request.clone(),
+                    complete.subscribe(),
+                    sender.clone(),
+                ));
+            }
+            if plan.complete {
+                break;
+            }
+            let news = async {
+                // One task's end or move shows in no count, so any change may matter to its follower.
+                match request.source {
+                    Some(_) => views.changed().await,
+                    None => views
+                        .wait_for(|view| view.nodes > nodes.len() || view.status.state().is_final())
+                        .await
+                        .map(drop),
+                }
+            };
+            tokio::select! {
+                news = news => news.map_err(|_| stopping())?,
+                () = sender.closed() => return Ok(()),
+            }
+            plan = self.plan(&client, &request).await?;
+        }
+        let missing: Vec<_> = readers.join_all().await.into_iter().filter_map(Result::err).collect();
+        match missing.first() {
+            None => Ok(()),
+            Some(first) => Err(Status::data_loss(format!(
+                "the logs on {} of {} nodes cannot be read: {first}",
+                missing.len(),
+                nodes.len()
+            ))),
+        }
+    }
+
+    /// Relays one node's logs. The error says why they cannot be had.
+    async fn read_node(
+        self: Arc<Self>,
+        node: String,
+        request: NodeLogRequest,
+        mut complete: watch::Receiver<bool>,
+        sender: ToClient,
+    ) -> Result<(), String> {
+        let (mut backoff, mut give_up_at) = (Backoff::up_to(LOSS_CHECK), None);
+        loop {
+            let (problem, lost) = match self.route(&node).await {
+                None => (format!("{node} is lost"), true),
+                Some(access) => tokio::select! {
+                    result = self.forward(&access, &request, complete.clone(), &sender) => match result {
+                        Ok(()) => return Ok(()),
+                        Err(status) => (format!("{node}: {}", transport::root_cause(&status)), false),
+                    },
+                    () = self.lost(&node) => continue,
+                    () = sender.closed() => return Ok(()),
+                },
+            };
+            if *complete.borrow_and_update()
+                && (lost || Instant::now() >= *give_up_at.get_or_insert(Instant::now() + PATIENCE))
+            {
+                return Err(problem);
+            }
+            tokio::select! {
+                () = backoff.wait() => {}
+                Ok(()) = complete.changed() => {}
+            }
+        }
+    }
+
+    async fn forward(
+        &self,
+        access: &NodeAccess,
+        request: &NodeLogRequest,
+        mut complete: watch::Receiver<bool>,
+        sender: &ToClient,
+    ) -> Result<(), Status> {
+        // The node follows for as long as our side of the call stays open.
+        let until_complete = stream::once(async move { drop(complete.wait_for(|&complete| complete).await) });
+        let requests =
+            stream::iter([request.clone()]).chain(until_complete.filter_map(|()| future::ready(None)));
+        let channel = self.channel(access).map_err(|error| Status::unavailable(error.to_string()))?;
+        let mut batches = ContainersClient::new(channel).read_logs(requests).await?.into_inner();
+        while let Some(batch) = batches.message().await?
+            && sender.send(Ok(batch)).await.is_ok()
+        {}
+        Ok(())
+    }
+
+    async fn route(&self, node: &str) -> Option<NodeAccess> {
+        let node = node.to_owned();
+        self.core.read(move |core| Ok(core.route_to(&node))).await.ok()?
+    }
+
+    /// A machine that freezes closes no connection.
+    async fn lost(&self, node: &str) {
+        loop {
+            tokio::time::sleep(LOSS_CHECK).await;
+            if self.route(node).await.is_none() {
+                return;
+            }
+        }
+    }
+
+    fn channel(&self, access: &NodeAccess) -> Result<Authorized, BadEndpoint> {
+        let mut channels = self.channels.lock().unwrap_or_else(PoisonError::into_inner);
+        if channels.get(&access.name).is_none_or(|(address, _)| *address != access.address) {
+            let endpoint = transport::endpoint(&access.address, &self.authority, Peer::Node(&access.name))?;
+            channels.insert(access.name.clone(), (access.address.clone(), endpoint.connect_lazy()));
+        }
+        Ok(Bearer::new(&access.token)?.on(channels[&access.name].1.clone()))
+    }
+}

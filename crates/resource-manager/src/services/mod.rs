@@ -1,0 +1,37 @@
+//! The gRPC services. They authorise and translate; the decisions are the core's.
+
+mod cluster;
+mod log_relay;
+mod packages;
+mod streams;
+
+use std::sync::Arc;
+
+use futures_util::stream::BoxStream;
+use heddle_protocol::wire::{
+    cluster_server::ClusterServer, masters_server::MastersServer, nodes_server::NodesServer,
+    packages_server::PackagesServer,
+};
+use tonic::{Response, Status, service::Routes};
+
+use self::log_relay::LogRelay;
+use crate::{authority::Authority, driver::Handle, package_store::PackageStore};
+
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+struct Services {
+    core: Handle,
+    authority: Authority,
+    packages: PackageStore,
+    logs: Arc<LogRelay>,
+}
+
+pub fn routes(core: Handle, authority: Authority, packages: PackageStore) -> Routes {
+    let logs = Arc::new(LogRelay::new(core.clone(), authority.certificate.clone()));
+    let services = Arc::new(Services { core, authority, packages, logs });
+    Routes::new(ClusterServer::from_arc(services.clone()))
+        .add_service(PackagesServer::from_arc(services.clone()))
+        .add_service(MastersServer::from_arc(services.clone()))
+        .add_service(NodesServer::from_arc(services))
+}

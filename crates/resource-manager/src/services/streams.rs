@@ -1,0 +1,68 @@
+//! The services for nodes and masters. Each holds one stream, whose messages are the core's events.
+
+use futures_util::StreamExt;
+use heddle_protocol::{
+    auth::caller,
+    transport::ungroup,
+    wire::{masters_server::Masters, nodes_server::Nodes, *},
+};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Replies, Reply, Services};
+use crate::{
+    core::{Connection, Event},
+    driver::Queue,
+};
+
+#[tonic::async_trait]
+impl Nodes for Services {
+    type AttachStream = Replies<NodeOrders>;
+
+    async fn join(&self, request: Request<JoinRequest>) -> Reply<JoinReply> {
+        let JoinRequest { node, public_key } = request.into_inner();
+        let info = node.unwrap_or_default();
+        let claims = claims::Node { name: info.name.clone(), identity: info.identity.clone() };
+        self.core.write(|core, now| core.join(info, now)).await?;
+        let certificate = self.authority.certify_node(&claims.name, &public_key);
+        Ok(Response::new(JoinReply {
+            certificate: certificate.map_err(|error| Status::invalid_argument(error.to_string()))?,
+            key: self.authority.key.node_secret(&claims.name, &claims.identity),
+            token: self.authority.key.issue_token(claims::Holder::Node(claims)),
+        }))
+    }
+
+    async fn attach(&self, request: Request<Streaming<NodeReport>>) -> Reply<Self::AttachStream> {
+        let claims = caller(&request)?;
+        let stream = self.core.attach_node(move |core, now| core.attach_node(&claims, now)).await?;
+        Ok(self.connect(stream, request.into_inner(), Event::NodeReported))
+    }
+}
+
+#[tonic::async_trait]
+impl Masters for Services {
+    type AttachStream = Replies<MasterUpdate>;
+
+    async fn attach(&self, request: Request<Streaming<MasterRequest>>) -> Reply<Self::AttachStream> {
+        let claims = caller(&request)?;
+        let stream = self.core.attach_master(move |core, now| core.attach_master(&claims, now)).await?;
+        Ok(self.connect(stream, request.into_inner(), Event::MasterRequested))
+    }
+}
+
+impl Services {
+    fn connect<In: Send + 'static, Out: Send + 'static>(
+        &self,
+        (connection, outgoing): (Connection, Queue<Out>),
+        mut incoming: Streaming<In>,
+        event: fn(Connection, In) -> Event,
+    ) -> Response<Replies<Out>> {
+        let core = self.core.clone();
+        tokio::spawn(async move {
+            while let Ok(Some(message)) = incoming.message().await {
+                core.send(event(connection, message)).await;
+            }
+            core.send(Event::Disconnected(connection)).await;
+        });
+        Response::new(ungroup(outgoing).boxed())
+    }
+}
