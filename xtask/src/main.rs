@@ -1,1 +1,82 @@
-fn main() {}
+//! The project's chores: `cargo xtask demo`, `test` and `bench`.
+
+mod bench;
+mod demo;
+mod test;
+
+use std::{
+    env,
+    path::PathBuf,
+    process::{Command, ExitCode},
+};
+
+use anyhow::{Context, ensure};
+use clap::Parser;
+use integration_tests::{programs, repository};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Chore {
+    /// Build, start three nodes, count this repository's words on them, and stop
+    Demo,
+    /// Check formatting and lints, and run every test
+    Test {
+        /// Only the tests, without lints, docs or the demo
+        #[arg(long)]
+        quick: bool,
+        /// Only the tests whose names hold this; implies --quick
+        filter: Option<String>,
+    },
+    /// Measure speed and memory with a release build, and check them against the targets
+    Bench {
+        /// Only the workloads whose names hold this
+        filter: Option<String>,
+    },
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Chore::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run(chore: Chore) -> anyhow::Result<()> {
+    match chore {
+        Chore::Demo => demo::run(&build_release()?),
+        Chore::Test { quick: false, filter: None } => test::everything(),
+        Chore::Test { filter, .. } => test::tests(filter.as_deref()),
+        Chore::Bench { filter } => bench::run(build_release()?, filter.as_deref().unwrap_or_default()),
+    }
+}
+
+/// Builds the programs, and says where they are.
+fn build_release() -> anyhow::Result<PathBuf> {
+    succeed(&mut cargo("build --release --locked"))?;
+    Ok(programs("release"))
+}
+
+fn cargo(arguments: &str) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.args(arguments.split(' ')).current_dir(repository());
+    // These describe xtask's own package. Build scripts that watch them would run again for nothing.
+    for (name, _) in env::vars_os() {
+        if name
+            .to_str()
+            .is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+        {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+fn succeed(command: &mut Command) -> anyhow::Result<()> {
+    let line = format!(
+        "{} {}",
+        command.get_program().display(),
+        command.get_args().collect::<Vec<_>>().join(" ".as_ref()).display()
+    );
+    let status = command.status().with_context(|| format!("cannot run `{line}`"))?;
+    ensure!(status.success(), "`{line}` failed");
+    Ok(())
+}

@@ -2,32 +2,28 @@
 
 use std::{
     env,
-    io::Cursor,
     path::{Path, PathBuf},
     pin::pin,
     sync::Arc,
     time::Duration,
 };
 
-use futures_util::{Stream, StreamExt, TryStreamExt, future, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use heddle_protocol::{
     Backoff, JobId,
     credentials::Credentials,
-    packages::chunks,
     transport::{self, Authorized, Bearer},
-    wire::{self, cluster_client::ClusterClient, packages_client::PackagesClient},
+    wire::{self, cluster_client::ClusterClient},
 };
-use tokio::{io::AsyncRead, time::Instant};
+use tokio::time::Instant;
 use tonic::{Response, Status, Streaming};
 
 use crate::{
     Error, Job, JobState, JobStatus, LogOptions, Logs, NodeStatus, PreparedJob, TaskState, TaskStatus,
-    prepared::Package,
 };
 
 /// How long a cluster that has answered before may be away before a call gives up.
 const PATIENCE: Duration = Duration::from_secs(300);
-const UPLOADS_AT_ONCE: usize = 8;
 
 /// A connection to a cluster. Clones share it.
 #[derive(Clone, Debug)]
@@ -92,68 +88,6 @@ impl Client {
         };
         self.upload(&prepared, |_, _| {}).await?;
         self.submit_prepared(&prepared, None).await
-    }
-
-    /// Sends those of a job's files that the cluster lacks. `progress` is told the bytes of each
-    /// piece that is sent, and the bytes to send in all.
-    pub async fn upload(
-        &self,
-        job: &PreparedJob,
-        progress: impl Fn(u64, u64) + Clone + Send + 'static,
-    ) -> Result<(), Error> {
-        if job.packages.is_empty() {
-            return Ok(());
-        }
-        let digests = wire::Digests { digests: job.packages.keys().cloned().collect() };
-        let missing = self.retry(|channel| {
-            let digests = digests.clone();
-            async move { PackagesClient::new(channel).find_missing(digests).await }
-        });
-        let missing: Vec<_> = missing
-            .await?
-            .digests
-            .into_iter()
-            .filter_map(|digest| Some((job.packages.get(&digest)?.clone(), digest)))
-            .collect();
-        let total = missing.iter().map(|(package, _)| package.size()).sum();
-        let uploads = stream::iter(missing).map(|(package, digest)| {
-            let progress = progress.clone();
-            self.upload_one(package, digest, move |sent| progress(sent, total))
-        });
-        uploads.buffer_unordered(UPLOADS_AT_ONCE).try_collect().await
-    }
-
-    async fn upload_one(
-        &self,
-        package: Package,
-        digest: String,
-        sent: impl Fn(u64) + Clone + Send + 'static,
-    ) -> Result<(), Error> {
-        let stored = self.retry(|channel| {
-            let (package, sent) = (package.clone(), sent.clone());
-            async move {
-                let content: Box<dyn AsyncRead + Send + Unpin> = match package {
-                    Package::Inputs(lines) => Box::new(Cursor::new(lines)),
-                    Package::File { path, .. } => {
-                        Box::new(tokio::fs::File::open(&path).await.map_err(|cause| {
-                            Status::failed_precondition(format!("cannot read {}: {cause}", path.display()))
-                        })?)
-                    }
-                };
-                // A read that fails ends the stream early, and so shows as the wrong digest.
-                let pieces = chunks(content).filter_map(|piece| future::ready(piece.ok()));
-                PackagesClient::new(channel)
-                    .upload(pieces.inspect(move |piece| sent(piece.data.len() as u64)))
-                    .await
-            }
-        });
-        match (stored.await?.digests == [digest], &package) {
-            (false, Package::File { path, .. }) => Err(Error::Refused(format!(
-                "{} changed while it was being sent\nhint: try again",
-                path.display()
-            ))),
-            _ => Ok(()),
-        }
     }
 
     /// Submits a job whose files have been uploaded. Submitting again with the same `key` gives the same job.
@@ -313,7 +247,7 @@ impl Client {
         self.retry(|channel| method(ClusterClient::new(channel), request.clone())).await
     }
 
-    async fn retry<R, F: Future<Output = Result<Response<R>, Status>>>(
+    pub(crate) async fn retry<R, F: Future<Output = Result<Response<R>, Status>>>(
         &self,
         attempt: impl Fn(Authorized) -> F,
     ) -> Result<R, Error> {

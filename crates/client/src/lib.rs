@@ -5,8 +5,10 @@
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! // The cluster of `heddle up`, or the one that HEDDLE_CONFIG names.
-//! let client = Client::from_environment().await?;
+//! # let cluster = integration_tests::Cluster::start(1);
+//! # let credentials_file = cluster.admin();
+//! // Or `Client::from_environment()`, to find the cluster as the command line does.
+//! let client = Client::from_file(credentials_file).await?;
 //!
 //! let mut job = Job::new(["echo", "hello from task ${HEDDLE_TASK}"]);
 //! job.tasks = Some(3);
@@ -33,6 +35,7 @@ mod job_file;
 mod logs;
 mod prepared;
 mod status;
+mod upload;
 
 pub use heddle_protocol::{
     JobId,

@@ -153,9 +153,13 @@ impl Child<'_> {
 
 /// Makes a newly started keeper safe to spawn from: nothing that it inherited can reach a container.
 pub fn disinherit() {
-    // SAFETY: setting the default action installs no handler. Marking descriptors closes none.
+    // All zeroes is the default action on every architecture.
+    let default = [0u64; 4];
+    // SAFETY: the action is as large as the kernel's, and installs no handler. Marking descriptors closes none.
     unsafe {
-        (1..=libc::SIGRTMAX()).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
+        // Not through libc, which will not touch the two signals that its `posix_spawn` left ignored.
+        (1..=libc::SIGRTMAX())
+            .for_each(|signal| _ = libc::syscall(libc::SYS_rt_sigaction, signal, &default, 0usize, 8usize));
         libc::syscall(libc::SYS_close_range, 3, c_int::MAX, libc::CLOSE_RANGE_CLOEXEC);
     }
 }

@@ -1,0 +1,188 @@
+//! A cluster of real daemons, which can be stopped and started one by one.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{self, Command},
+    sync::atomic::{AtomicU8, Ordering},
+    thread,
+};
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Outcome, Run, eventually, is_alive, programs, scratch, signal, until};
+
+/// Dropping it leaves no process behind.
+pub struct Cluster {
+    folder: TempDir,
+    programs: PathBuf,
+    /// By name, with the command that started each: `rm`, `n1`, `n2`…
+    daemons: BTreeMap<String, (Command, Option<Run>)>,
+}
+
+impl Cluster {
+    /// A debug build's cluster, whose nodes have four CPUs each.
+    pub fn start(nodes: usize) -> Self {
+        Self::with_flags(nodes, &[], &[])
+    }
+
+    /// The same, with more flags for the resource manager and for each node.
+    pub fn with_flags(nodes: usize, manager: &[&str], node: &[&str]) -> Self {
+        let mut cluster = Self::without_nodes(programs("debug"), manager);
+        (1..=nodes).for_each(|number| cluster.add_node(&format!("n{number}"), node));
+        cluster
+    }
+
+    pub fn without_nodes(programs: PathBuf, flags: &[&str]) -> Self {
+        // An address of its own, so that no other test can take its port while it restarts.
+        static CLUSTERS: AtomicU8 = AtomicU8::new(0);
+        let [.., high, low] = process::id().to_be_bytes();
+        let address =
+            format!("127.{}.{low}.{}:0", 1 + high % 250, 1 + CLUSTERS.fetch_add(1, Ordering::Relaxed) % 250);
+        let mut cluster = Self { folder: scratch(), programs, daemons: BTreeMap::new() };
+        let mut command = cluster.command("heddle-rm");
+        command.args(["--data-dir", "rm", "--listen", &address]).args(flags);
+        cluster.daemons.insert("rm".into(), (command, None));
+        cluster.start_daemon("rm");
+        cluster
+    }
+
+    pub fn add_node(&mut self, name: &str, flags: &[&str]) {
+        let mut command = self.command("heddle-nm");
+        // As variables, so that `flags` can override them.
+        command.env("HEDDLE_CPUS", "4").env("HEDDLE_MEMORY", "8GiB");
+        command.args(["--join", "rm/join.toml", "--data-dir", name, "--name", name]).args(flags);
+        self.daemons.insert(name.into(), (command, None));
+        self.start_daemon(name);
+    }
+
+    /// Starts a daemon that is stopped, and waits until it is ready.
+    pub fn start_daemon(&mut self, name: &str) {
+        let ready =
+            if name == "rm" { "resource manager is ready" } else { "connected to the resource manager" };
+        let daemon = self.spawn_daemon(name);
+        until(&format!("{name} to start"), || {
+            assert!(!daemon.has_ended(), "{name} exited: {}", daemon.stderr());
+            daemon.stderr().contains(ready)
+        });
+        if name != "rm" {
+            until(&format!("{name} to be ready"), || self.node(name)["connected"] == true);
+        }
+    }
+
+    /// Starts a daemon that is stopped, without waiting.
+    pub fn spawn_daemon(&mut self, name: &str) -> &mut Run {
+        let (command, daemon) = self.daemons.get_mut(name).unwrap();
+        daemon.insert(Run::start(command))
+    }
+
+    /// Signals a daemon, and waits for it to end.
+    pub fn stop_daemon(&mut self, name: &str, how: Signal) -> Outcome {
+        let daemon = self.daemons.get_mut(name).unwrap().1.take().unwrap();
+        signal(daemon.pid(), how);
+        daemon.finish()
+    }
+
+    pub fn daemon(&self, name: &str) -> &Run {
+        self.daemons[name].1.as_ref().unwrap()
+    }
+
+    /// The pid of a node's keeper, if it has one.
+    pub fn keeper(&self, node: &str) -> Option<i32> {
+        let lock = File::open(self.path(node).join("keeper.pid")).ok()?;
+        lock.try_lock_shared().is_err().then(|| std::io::read_to_string(lock).ok()?.parse().ok())?
+    }
+
+    /// A path in the scratch folder, which is also where commands run.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn admin(&self) -> PathBuf {
+        self.path("rm/admin.toml")
+    }
+
+    pub fn write(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
+        fs::write(self.path(&name), content).unwrap();
+        self.path(name)
+    }
+
+    /// The lines of a file that tasks write. None if it is not there yet.
+    pub fn lines(&self, name: &str) -> Vec<String> {
+        fs::read_to_string(self.path(name)).unwrap_or_default().lines().map(str::to_owned).collect()
+    }
+
+    /// One of the programs, with an environment that reaches nothing outside the scratch folder.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(self.programs.join(program));
+        command.current_dir(&self.folder).env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin");
+        command.env("HOME", self.folder.path()).env("HEDDLE_CONFIG", self.admin());
+        command
+    }
+
+    /// Runs `heddle` to its end, as the admin.
+    #[track_caller]
+    pub fn heddle(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Outcome {
+        self.background(arguments).finish()
+    }
+
+    pub fn background(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Run {
+        Run::start(self.command("heddle").args(arguments))
+    }
+
+    /// Submits a job file with this name and these other lines, whose tasks run in the scratch folder.
+    #[track_caller]
+    pub fn submit(&self, name: &str, lines: &str) -> String {
+        let file = format!("{name}.toml");
+        self.write(&file, format!("name = \"{name}\"\nworkdir = \".\"\n{lines}"));
+        self.heddle(["submit", &file]).ok()
+    }
+
+    #[track_caller]
+    pub fn status(&self, job: &str) -> Value {
+        self.heddle(["status", job, "--json"]).json()
+    }
+
+    /// Waits for a status that meets `condition`.
+    #[track_caller]
+    pub fn status_when(&self, job: &str, condition: impl Fn(&Value) -> bool) -> Value {
+        eventually(&format!("a status of {job}"), || Some(self.status(job)).filter(&condition))
+    }
+
+    /// Waits until every task of a job has a process, and gives their pids.
+    #[track_caller]
+    pub fn pids(&self, job: &str) -> Vec<i32> {
+        eventually(&format!("every task of {job} to run"), || {
+            self.status(job)["tasks"]
+                .as_array()?
+                .iter()
+                .map(|task| Some(task["pid"].as_i64()? as i32))
+                .collect()
+        })
+    }
+
+    /// A node's entry in `heddle nodes`, or null.
+    pub fn node(&self, name: &str) -> Value {
+        let nodes = self.heddle(["nodes", "--json"]).json();
+        nodes.as_array().unwrap().iter().find(|node| node["name"] == name).cloned().unwrap_or_default()
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        for (name, (_, daemon)) in &mut self.daemons {
+            if let Some(daemon) = daemon.take().filter(|_| thread::panicking()) {
+                eprintln!("--- {name}\n{}", daemon.stderr());
+            }
+        }
+        for keeper in self.daemons.keys().filter_map(|name| self.keeper(name)) {
+            signal(keeper, Signal::SIGTERM);
+            signal(keeper, Signal::SIGCONT);
+            until("a keeper to stop", || !is_alive(keeper));
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Setting up the daemons.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use integration_tests::{Cluster, Outcome, Run, repository, until};
+
+#[test]
+fn credentials_are_private() {
+    let cluster = Cluster::start(0);
+    for file in ["rm/admin.toml", "rm/join.toml"] {
+        assert_eq!(cluster.path(file).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+}
+
+#[test]
+fn a_flag_beats_a_variable_which_beats_the_file() {
+    let mut cluster = Cluster::start(0);
+    fs::create_dir(cluster.path("etc")).unwrap();
+    cluster.write(
+        "etc/nm.toml",
+        "\u{feff}name = 'file'\r\ncpus = 1\r\nlog-dir = '../kept'\r\nallow_account = ['a', 'b']\r\n",
+    );
+    // The harness gives the name as a flag, and 4 CPUs as a variable.
+    cluster.add_node("n1", &["--config", "etc/nm.toml"]);
+    assert_eq!(cluster.node("n1")["cpus"], 4.0);
+    assert!(cluster.path("kept").is_dir(), "a path in the file is relative to the file");
+}
+
+#[test]
+fn a_mistake_in_a_config_file_names_its_line() {
+    let cluster = Cluster::start(0);
+    for (line, words) in
+        [("node_timout = '1s'", "nearest known key is `node_timeout`"), ("node_timeout = 8", "needs a unit")]
+    {
+        cluster.write("rm.toml", format!("data_dir = 'other'\n{line}\n"));
+        Outcome::of(cluster.command("heddle-rm").env("HEDDLE_RM_CONFIG", "rm.toml"))
+            .fails(2, &["rm.toml:2", words]);
+    }
+}
+
+#[test]
+fn the_files_in_deploy_start_a_cluster() {
+    let cluster = Cluster::start(0);
+    let daemon = |program: &str, flags: &[&str]| {
+        Run::start(
+            cluster
+                .command(program)
+                .arg("--config")
+                .arg(repository().join(format!("deploy/{program}.toml")))
+                .args(flags),
+        )
+    };
+    let _manager = daemon("heddle-rm", &["--data-dir", "second", "--listen", "127.0.0.1:0"]);
+    until("the join file", || cluster.path("second/join.toml").exists());
+    let _node = daemon("heddle-nm", &["--data-dir", "node", "--join", "second/join.toml"]);
+    let nodes = || cluster.heddle(["nodes", "--json", "--config", "second/admin.toml"]).json();
+    until("the node to join", || nodes()[0]["connected"] == true);
+    assert_eq!(nodes()[0]["name"], *nix::unistd::gethostname().unwrap().to_string_lossy());
+}

@@ -1,0 +1,101 @@
+//! What is measured. Each time runs from just before the command line is started to a probe's own stamp.
+
+use std::{
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::Result;
+use integration_tests::signal;
+use nix::sys::signal::Signal;
+
+use super::{
+    Figure,
+    Target::{self, AtLeast, AtMost, Unset},
+    rig::{Tools, cpu_time, memory_mib, millis, settle},
+};
+
+type Workload = fn(&Tools) -> Result<Vec<Figure>>;
+
+pub const ALL: &[(&str, Workload)] =
+    &[("latency", latency), ("wide", wide), ("churn", churn), ("restart", restart), ("idle", idle)];
+
+fn figure(name: &'static str, unit: &'static str, target: Target, samples: impl Into<Vec<f64>>) -> Figure {
+    Figure { name, unit, samples: samples.into(), target }
+}
+
+fn repeat<T>(times: usize, measure: impl Fn() -> Result<T>) -> Result<Vec<T>> {
+    (0..times).map(|_| measure()).collect()
+}
+
+fn latency(tools: &Tools) -> Result<Vec<Figure>> {
+    let rig = tools.rig(128)?;
+    let runs = repeat(21, || {
+        settle();
+        let (began, ended) = rig.run_batch(1)?;
+        Ok((millis(began, rig.stamps(1)?[0].at), millis(began, ended)))
+    });
+    let (started, ended): (Vec<_>, Vec<_>) = runs?.into_iter().unzip();
+    Ok(vec![
+        figure("`heddle run` to first instruction", "ms", AtMost(12.5), started),
+        figure("`heddle run` to its own exit", "ms", Unset, ended),
+    ])
+}
+
+fn wide(tools: &Tools) -> Result<Vec<Figure>> {
+    let start = |tasks: usize| {
+        let rig = tools.rig(tasks as u32 * 16 / 25)?;
+        let began = rig.start_service(tasks)?;
+        Ok(millis(began, rig.stamps(tasks)?[tasks - 1].at))
+    };
+    Ok(vec![
+        figure("200 tasks started", "ms", AtMost(220.0), repeat(5, || start(200))?),
+        figure("2,000 tasks started", "ms", Unset, repeat(3, || start(2000))?),
+    ])
+}
+
+fn churn(tools: &Tools) -> Result<Vec<Figure>> {
+    let rate = |tasks: usize| {
+        let rig = tools.rig(16)?;
+        let (began, ended) = rig.run_batch(tasks)?;
+        rig.stamps(tasks)?;
+        Ok(tasks as f64 * 1000.0 / millis(began, ended))
+    };
+    Ok(vec![
+        figure("1,000 short tasks, to completion", "a second", AtLeast(1200.0), repeat(5, || rate(1000))?),
+        figure("10,000 short tasks, to completion", "a second", AtLeast(1200.0), repeat(3, || rate(10_000))?),
+    ])
+}
+
+fn restart(tools: &Tools) -> Result<Vec<Figure>> {
+    const TASKS: usize = 11;
+    let rig = tools.rig(128)?;
+    rig.start_service(TASKS)?;
+    // Each task is killed once, so none backs off.
+    let restarts = (TASKS..).zip(rig.stamps(TASKS)?).map(|(started, victim)| {
+        settle();
+        let killed = SystemTime::now();
+        signal(victim.pid, Signal::SIGKILL);
+        Ok(millis(killed, rig.stamps(started + 1)?[started].at))
+    });
+    Ok(vec![figure("crash to restart", "ms", Unset, restarts.collect::<Result<Vec<_>>>()?)])
+}
+
+fn idle(tools: &Tools) -> Result<Vec<Figure>> {
+    const SPAN: Duration = Duration::from_secs(20);
+    let rig = tools.rig(128)?;
+    let processes = rig.processes()?;
+    let before = cpu_time(&processes)?;
+    thread::sleep(SPAN);
+    let busy = (cpu_time(&processes)? - before).div_duration_f64(SPAN) * 100.0;
+    Ok(vec![
+        figure("idle resource manager", "MiB", AtMost(10.0), [memory_mib(&processes[..1])?]),
+        figure(
+            "idle node, with keeper and spare master",
+            "MiB",
+            AtMost(10.0),
+            [memory_mib(&rig.node_processes("n1")?)?],
+        ),
+        figure("idle cluster of two nodes", "% of a core", AtMost(0.2), [busy]),
+    ])
+}

@@ -1,0 +1,17 @@
+//! `cargo xtask test`.
+
+use integration_tests::programs;
+
+use crate::{cargo, demo, succeed};
+
+pub fn everything() -> anyhow::Result<()> {
+    succeed(&mut cargo("fmt --all --check"))?;
+    succeed(&mut cargo("clippy --workspace --all-targets --locked -- -D warnings"))?;
+    succeed(cargo("doc --workspace --no-deps --lib --locked").env("RUSTDOCFLAGS", "-D warnings"))?;
+    tests(None)?;
+    demo::run(&programs("debug"))
+}
+
+pub fn tests(filter: Option<&str>) -> anyhow::Result<()> {
+    succeed(cargo("test --workspace --locked --no-fail-fast").args(filter))
+}
