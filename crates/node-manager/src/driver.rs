@@ -120,8 +120,7 @@ impl Driver {
                 ),
             }
         }
-        // An error here is met again, and handled, when the keeper is next read.
-        let _ = self.keeper.flush();
+        self.keeper.flush();
         self.prepare(plans);
         self.free(ended);
         Ok(())

@@ -1,15 +1,17 @@
-//! Where a node keeps things, and how it deletes them.
+//! Where a node keeps things.
 
 use std::{
     fs::{self, Permissions},
-    io::{self, ErrorKind},
-    os::unix::fs::PermissionsExt,
+    io,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::Context;
 use heddle_protocol::{ContainerId, JobId, files::create_private_dir};
 use nix::unistd::Uid;
+
+use crate::removal::remove_tree;
 
 /// Holds work folders when the data folder is out of other accounts' reach.
 const PUBLIC_PARENT: &str = "/var/lib/heddle-work";
@@ -52,6 +54,9 @@ impl Folders {
         for folder in [&folders.logs, &folders.cache] {
             create_private_dir(folder).with_context(|| cannot(folder))?;
         }
+        [&folders.work, &folders.logs, &folders.cache]
+            .into_iter()
+            .try_for_each(|folder| require_ours(folder))?;
         Ok(folders)
     }
 
@@ -96,26 +101,14 @@ fn create_passage(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Deletes a folder that a task may have filled with anything. It follows no link.
-pub fn remove_tree(folder: &Path) -> io::Result<()> {
-    let removed = match fs::remove_dir(folder).or_else(|_| fs::remove_dir_all(folder)) {
-        // Root is never refused. Anyone else owns the tree, so following a swapped link gains nothing.
-        Err(error) if error.kind() == ErrorKind::PermissionDenied && !Uid::effective().is_root() => {
-            unlock(folder).and_then(|()| fs::remove_dir_all(folder))
-        }
-        removed => removed,
-    };
-    removed.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
-fn unlock(folder: &Path) -> io::Result<()> {
-    let mut pending = vec![folder.to_owned()];
-    while let Some(folder) = pending.pop() {
-        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            pending.extend(entry.file_type()?.is_dir().then(|| entry.path()));
-        }
-    }
+/// In a folder that someone else could change, root could be led through a link to anywhere.
+fn require_ours(folder: &Path) -> anyhow::Result<()> {
+    let (entry, target) = (folder.symlink_metadata()?, folder.metadata()?);
+    let ours = [&entry, &target].iter().all(|found| found.uid() == Uid::effective().as_raw());
+    anyhow::ensure!(
+        ours && target.is_dir() && target.mode() & 0o022 == 0,
+        "{} is not a folder that only we can change\nhint: remove it, and it will be made again",
+        folder.display()
+    );
     Ok(())
 }

@@ -15,6 +15,7 @@ mod manager;
 mod options;
 mod plan;
 mod records;
+mod removal;
 mod service;
 
 use std::{env, net::SocketAddr, path::Path, pin::pin, sync::Arc};

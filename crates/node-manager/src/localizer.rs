@@ -26,10 +26,11 @@ use tokio::sync::OnceCell;
 
 use crate::{
     accounts::Accounts,
-    folders::{Folders, remove_tree},
+    folders::Folders,
     keeper::protocol::{Handover, Process, Recipe, Spare},
     logs::LogName,
     plan::{Plan, Surroundings, Work},
+    removal::remove_tree,
 };
 
 /// Inside a task's fresh folder.

@@ -18,6 +18,8 @@ pub const TASK_LIMIT: u32 = 10_000_000;
 pub const SIZE_LIMIT: Size = Size(256 * 1024);
 /// The longest argument, variable or input line. Linux refuses any over 128 KiB.
 pub const STRING_LIMIT: Size = Size(127 * 1024);
+/// The most `${HEDDLE_…}` in a command. It bounds what a small job can grow to on a node.
+pub const REFERENCE_LIMIT: usize = 100;
 /// The largest `each_line` file. A master holds it in memory.
 pub const INPUTS_LIMIT: Size = Size::mib(256);
 /// The longest name of a job, a user or a node, in bytes.
@@ -98,6 +100,7 @@ pub fn expand<'a>(argument: &[u8], mut lookup: impl FnMut(&[u8]) -> Option<&'a [
 impl JobSpec {
     /// Checks every rule.
     pub fn validate(&self) -> Result<(), Invalid> {
+        check_size(self)?;
         if !self.name.is_empty() {
             check_name(&self.name).map_err(|problem| Invalid::new("name", problem))?;
             require(self.name.parse::<JobId>().is_err(), "name", "must not look like a job id")?;
@@ -122,13 +125,7 @@ impl JobSpec {
         let in_range = self.skip.iter().all(|range| range.start < range.end && range.end <= self.tasks);
         require(in_range && !self.tasks_to_run().is_empty(), "skip", "must name some of the tasks, not all")?;
         require(self.launch.is_some(), "command", "is required")?;
-        self.launch.iter().try_for_each(|launch| launch.validate(!self.inputs.is_empty()))?;
-        let size = Size(self.encoded_len() as u64);
-        let problem = format!(
-            "and the rest of the job take {size}, over the limit of {SIZE_LIMIT}\n\
-             hint: pass long lists with `each_line` or `files`"
-        );
-        require(size <= SIZE_LIMIT, "command", problem)
+        self.launch.iter().try_for_each(|launch| launch.validate(!self.inputs.is_empty()))
     }
 
     /// What each task reserves.
@@ -158,6 +155,7 @@ impl JobSpec {
 impl Launch {
     /// Checks that the process can be started as described.
     pub fn validate(&self, has_input: bool) -> Result<(), Invalid> {
+        check_size(self)?;
         let has_program = self.argv.first().is_some_and(|program| !program.is_empty());
         require(has_program == self.script.trim_ascii().is_empty(), "command", "must name a program")?;
         for text in self.argv.iter().chain([&self.script]) {
@@ -195,17 +193,20 @@ impl Launch {
 
     /// A misspelt `${HEDDLE_…}` would otherwise reach the program unnoticed.
     fn check_references(&self, has_input: bool) -> Result<(), Invalid> {
-        let mut unset = None;
+        let own: BTreeSet<_> = self.env.iter().map(|variable| &*variable.name).collect();
+        let (mut unset, mut count) = (None, 0);
         for argument in &self.argv {
             expand(argument, |name| {
                 let set_by_heddle = is_task_variable(name) && (has_input || name != b"HEDDLE_INPUT");
-                if unset.is_none() && !set_by_heddle && !self.env.iter().any(|variable| variable.name == name)
-                {
+                if unset.is_none() && !set_by_heddle && !own.contains(name) {
                     unset = Some(String::from_utf8_lossy(name).into_owned());
                 }
+                count += 1;
                 None
             });
         }
+        let problem = format!("uses ${{HEDDLE_…}} more than the limit of {REFERENCE_LIMIT} times");
+        require(count <= REFERENCE_LIMIT, "command", problem)?;
         let Some(name) = unset else { return Ok(()) };
         let hint = match &*name {
             "HEDDLE_INPUT" => "it is set only with `each_line`".to_owned(),
@@ -213,6 +214,17 @@ impl Launch {
         };
         require(false, "command", format!("uses ${{{name}}}, which is not set\nhint: {hint}"))
     }
+}
+
+/// Comes before every other check, and so bounds their work.
+fn check_size(message: &impl Message) -> Result<(), Invalid> {
+    let size = Size(message.encoded_len() as u64);
+    let hint = "hint: pass long lists with `each_line` or `files`";
+    require(
+        size <= SIZE_LIMIT,
+        "command",
+        format!("and the rest of the job take {size}, over the limit of {SIZE_LIMIT}\n{hint}"),
+    )
 }
 
 /// Whether Heddle sets the variable with this name.

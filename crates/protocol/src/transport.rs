@@ -88,6 +88,9 @@ pub fn endpoint(address: &str, authority: &str, peer: Peer<'_>) -> Result<Endpoi
     Endpoint::from_shared(format!("https://{address}"))
         .map_err(|_| BadEndpoint::Address(address.to_owned()))?
         .connect_timeout(CONNECT_TIMEOUT)
+        // Each stream has its own small window, so streams that nobody reads never block the others.
+        .initial_stream_window_size(1 << 20)
+        .initial_connection_window_size(1 << 30)
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)
         .tls_config(tls)
@@ -126,7 +129,9 @@ impl Interceptor for Bearer {
 /// Whether a call failed on its way, so that trying again may help, or else was refused.
 pub fn is_transient(status: &Status) -> bool {
     // A broken connection surfaces under several codes, depending on when it broke.
-    matches!(status.code(), Code::Unavailable | Code::Cancelled | Code::Unknown | Code::Internal)
+    // A refusal is only a code and a message, so whatever has a source happened on the way.
+    status.source().is_some()
+        || matches!(status.code(), Code::Unavailable | Code::Cancelled | Code::Unknown | Code::Internal)
 }
 
 /// The innermost cause of a failed call. The outer layers only say "transport error".

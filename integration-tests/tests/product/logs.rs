@@ -75,17 +75,21 @@ fn a_follower_misses_and_repeats_nothing_across_restarts() {
 }
 
 #[test]
-fn a_stalled_follower_blocks_neither_the_task_nor_the_cluster() {
+fn stalled_followers_block_neither_the_task_nor_the_cluster() {
     let cluster = Cluster::start(1);
     let script = format!("echo hello; {AWAIT_GO}; head -c 30000000 /dev/zero");
-    let run = cluster.background(["run", "--name", "flood", "--", "sh", "-c", &script]);
-    until("the first line", || run.stdout() == "hello\n");
-    signal(run.pid(), Signal::SIGSTOP);
+    cluster.heddle(["run", "--detach", "--name", "flood", "--", "sh", "-c", &script]).ok();
+    let followers = [(); 6].map(|()| cluster.background(["logs", "flood", "--task", "0", "--follow"]));
+    for follower in &followers {
+        until("the first line", || follower.stdout() == "hello\n");
+        signal(follower.pid(), Signal::SIGSTOP);
+    }
     cluster.write("go", "");
     cluster.heddle(["wait", "flood"]).ok();
     assert_eq!(cluster.heddle(["run", "echo", "unhindered"]).ok(), "unhindered");
-    signal(run.pid(), Signal::SIGCONT);
-    assert_eq!(run.finish().bytes().len(), 30_000_006);
+    let [first, ..] = followers;
+    signal(first.pid(), Signal::SIGCONT);
+    assert_eq!(first.finish().bytes().len(), 30_000_006);
 }
 
 #[test]

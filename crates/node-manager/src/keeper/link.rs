@@ -94,12 +94,12 @@ impl KeeperLink {
     }
 
     /// Sends as much as the socket takes without waiting.
-    pub fn flush(&mut self) -> io::Result<()> {
+    pub fn flush(&mut self) {
         if !self.outbox.is_empty() {
-            let sent = unless_blocked(self.socket.try_write(&self.outbox))?;
+            // If the keeper has gone, what it last said must still be read. The end of that reports it.
+            let sent = unless_blocked(self.socket.try_write(&self.outbox)).unwrap_or(Some(self.outbox.len()));
             self.outbox.advance(sent.unwrap_or(0));
         }
-        Ok(())
     }
 
     /// Waits for the keeper's next message. It is safe to cancel.
@@ -108,7 +108,7 @@ impl KeeperLink {
             if let Some(message) = self.received()? {
                 return Ok(message);
             }
-            self.flush()?;
+            self.flush();
             let interest = if self.outbox.is_empty() {
                 Interest::READABLE
             } else {

@@ -189,7 +189,10 @@ impl Core {
     fn make_member(&mut self, id: NodeId) {
         self.nodes[id.0].record.lost = false;
         self.save_node(id);
-        self.expect_heartbeat(id);
+        // Joining again is no heartbeat, or a node manager that keeps crashing would never be lost.
+        if !self.timers.is_set(Timer::NodeSilent(id)) {
+            self.expect_heartbeat(id);
+        }
     }
 
     fn save_node(&mut self, id: NodeId) {
