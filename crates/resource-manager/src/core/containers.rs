@@ -69,7 +69,9 @@ impl Core {
     }
 
     /// Makes our view of a node match its own.
-    pub(super) fn apply_snapshot(&mut self, node: NodeId, snapshot: Vec<ContainerStatus>) {
+    pub(super) fn apply_snapshot(&mut self, node: NodeId, mut snapshot: Vec<ContainerStatus>) {
+        // No grant has had such a number yet, and one soon will.
+        snapshot.retain(|status| status.container < self.next_container.0);
         let present: BTreeSet<_> = snapshot.iter().map(|status| ContainerId(status.container)).collect();
         let absent: Vec<_> = self.nodes[node.0].containers.difference(&present).copied().collect();
         // All are adopted before any is acted on, so that no job looks as if it had fewer.
