@@ -39,7 +39,7 @@ pub enum Error {
     /// The user already has an active job of that name.
     #[error("{0}")]
     NameInUse(String),
-    /// Some logs are on a node that cannot be reached. The rest were delivered.
+    /// Some logs are on a node that cannot be reached, or are no longer kept.
     #[error("{0}")]
     LogsMissing(String),
     /// The cluster cannot do this as things stand.
@@ -59,6 +59,13 @@ impl Error {
             Code::AlreadyExists => Self::NameInUse(message),
             _ => Self::Refused(message),
         }
+    }
+
+    pub(crate) fn dropped_output(bytes: u64) -> Self {
+        Self::LogsMissing(format!(
+            "{bytes} bytes of output were dropped before they could be read\n\
+             hint: have tasks write large results to files, or raise the nodes' --log-limit"
+        ))
     }
 
     pub(crate) fn bad_job_file(error: FileError) -> Self {

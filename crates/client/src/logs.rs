@@ -58,7 +58,9 @@ pub struct LogPiece {
     pub container: u64,
     /// Which output.
     pub output: Output,
-    /// It need not end at the end of a line.
+    /// How many bytes just before these the node had dropped, to keep within its limits.
+    pub dropped: u64,
+    /// It need not end at the end of a line. After a gap it may be empty.
     pub data: Bytes,
 }
 
@@ -82,6 +84,8 @@ pub struct Logs {
     open: Option<Streaming<LogBatch>>,
     /// How much has been delivered, by container and output.
     offsets: HashMap<(u64, i32), u64>,
+    /// A node has deleted some of the job's logs.
+    some_deleted: bool,
 }
 
 impl Logs {
@@ -104,19 +108,29 @@ impl Logs {
             follow,
             resume: Vec::new(),
         };
-        Self { client, request, open: None, offsets: HashMap::new() }
+        Self { client, request, open: None, offsets: HashMap::new(), some_deleted: false }
     }
 
-    /// The pieces that are ready, or none at the end.
+    /// The pieces that are ready, or none at the end. If whole logs are missing, the end is an error.
     pub async fn next(&mut self) -> Result<Option<Vec<LogPiece>>, Error> {
         let mut outage = Outage::default();
         loop {
             match self.next_batch(&mut outage).await {
-                Ok(batch) => {
-                    return Ok(batch.map(|batch| {
-                        batch.chunks.into_iter().filter_map(|chunk| self.unseen(chunk)).collect()
-                    }));
+                Ok(Some(LogBatch { chunks, some_deleted })) => {
+                    self.some_deleted |= some_deleted;
+                    return Ok(Some(chunks.into_iter().filter_map(|chunk| self.unseen(chunk)).collect()));
                 }
+                // If one run was asked for and has arrived, it was others that were deleted.
+                Ok(None)
+                    if self.some_deleted && (self.request.source.is_none() || self.offsets.is_empty()) =>
+                {
+                    return Err(Error::LogsMissing(format!(
+                        "some logs of {} have been deleted, for their age or to make room\n\
+                         hint: a node keeps logs for seven days, within its --log-total-limit",
+                        JobId(self.request.job)
+                    )));
+                }
+                Ok(None) => return Ok(None),
                 Err(status) if status.code() == Code::DataLoss => {
                     return Err(Error::LogsMissing(status.message().to_owned()));
                 }
@@ -128,11 +142,16 @@ impl Logs {
         }
     }
 
-    /// All the bytes, in the order in which they came.
+    /// All the bytes, in the order in which they came. It fails if any were dropped; [`Self::next`] does not.
     pub async fn read_to_end(mut self) -> Result<Vec<u8>, Error> {
         let mut bytes = Vec::new();
         while let Some(pieces) = self.next().await? {
-            pieces.iter().for_each(|piece| bytes.extend_from_slice(&piece.data));
+            for piece in pieces {
+                if piece.dropped > 0 {
+                    return Err(Error::dropped_output(piece.dropped));
+                }
+                bytes.extend_from_slice(&piece.data);
+            }
         }
         Ok(bytes)
     }
@@ -167,8 +186,15 @@ impl Logs {
         }
         let (seen, end) = (delivered.saturating_sub(position.offset), position.offset + data.len() as u64);
         data.advance(seen.min(data.len() as u64) as usize);
+        let dropped = position.offset.saturating_sub(*delivered);
         *delivered = end.max(*delivered);
         let output = if position.output() == wire::Output::Stderr { Output::Stderr } else { Output::Stdout };
-        (!data.is_empty()).then_some(LogPiece { task, container: position.container, output, data })
+        (dropped > 0 || !data.is_empty()).then_some(LogPiece {
+            task,
+            container: position.container,
+            output,
+            dropped,
+            data,
+        })
     }
 }

@@ -64,10 +64,6 @@ impl Folders {
         self.work.join(id.to_string())
     }
 
-    pub fn logs_of(&self, job: JobId) -> PathBuf {
-        self.logs.join(job.to_string())
-    }
-
     pub fn cache_of(&self, job: JobId) -> PathBuf {
         self.cache.join(job.to_string())
     }

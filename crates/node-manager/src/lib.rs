@@ -22,7 +22,7 @@ use std::{env, net::SocketAddr, path::Path, pin::pin, sync::Arc};
 
 use anyhow::{Context, ensure};
 use heddle_protocol::{
-    Clock, Resources,
+    Clock, ContainerId, JobId, Resources,
     credentials::Credentials,
     files::{DAEMON_LOCK, PidLock},
     machine,
@@ -45,8 +45,8 @@ use crate::{
         protocol::{Process, Spare},
     },
     localizer::{Localizer, bytes},
-    logs::Watcher,
-    records::Stored,
+    logs::Logs,
+    records::{ContainerRecord, Stored},
     service::Service,
 };
 pub use crate::{
@@ -103,24 +103,28 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
         node_name: node.name.clone(),
         node_address: address.clone(),
     };
+    let (keeper, held) = KeeperLink::open(&data_dir, &program).await?;
+    let labels = held.iter().filter_map(|held| ContainerRecord::decode(&*held.label).ok());
+    let known: Vec<_> = labels.chain(stored.containers.clone()).map(|record| record.status).collect();
+    let mut core = Core::recover(stored.epoch, stored.containers);
+    core.handle(Event::KeeperGreeted(held), clock.now());
+    let known = known.iter().map(|status| (JobId(status.job), status.task, ContainerId(status.container)));
+    let logs = Logs::start(&folders.logs, options.log_limits, known.filter(|&(.., id)| core.is_live(id)))?;
     let localizer = Localizer {
         node: node.name,
         host: split_address(&address)?.0.trim_matches(['[', ']']).to_owned(),
         spare: spare_master(&program, &folders, &bootstrap)?,
-        folders: folders.clone(),
+        folders,
+        logs: logs.clone(),
         accounts,
         // A connection of its own, so that no download delays a heartbeat.
         manager: Bearer::new(&joined.token)?.on(credentials.endpoint()?.connect_lazy()),
         downloads: Default::default(),
     };
-    let (keeper, held) = KeeperLink::open(&data_dir, &program).await?;
-    let mut core = Core::recover(stored.epoch, stored.containers);
-    core.handle(Event::KeeperGreeted(held), clock.now());
 
     let (sender, inbox) = mpsc::channel(driver::INBOX);
-    let (key, watcher) =
-        (Key::new(&joined.key), Watcher::start().context("cannot watch files with inotify")?);
-    let service = Service { key: key.clone(), driver: sender.clone(), folders, watcher };
+    let key = Key::new(&joined.key);
+    let service = Service { key: key.clone(), driver: sender.clone(), logs };
     let identity = Identity::from_pem(joined.certificate, key_pair.serialize_pem());
     let (keeper_start, localizer) = ((data_dir, program), Arc::new(localizer));
     let driver = Driver {

@@ -19,7 +19,7 @@ use heddle_protocol::{
     files::create_private_dir,
     packages,
     transport::Authorized,
-    wire::{Account, Assignment, ContainerStatus, Exit, ExitReason, Launch, Output, ShippedFile},
+    wire::{Account, Assignment, ContainerStatus, Exit, ExitReason, Launch, ShippedFile},
 };
 use prost::Message;
 use tokio::sync::OnceCell;
@@ -28,7 +28,7 @@ use crate::{
     accounts::Accounts,
     folders::Folders,
     keeper::protocol::{Handover, Process, Recipe, Spare},
-    logs::LogName,
+    logs::Logs,
     plan::{Plan, Surroundings, Work},
     removal::remove_tree,
 };
@@ -43,6 +43,7 @@ pub struct Localizer {
     pub node: String,
     pub host: String,
     pub folders: Folders,
+    pub logs: Logs,
     pub accounts: Accounts,
     /// How to start the built-in master.
     pub spare: Spare,
@@ -86,20 +87,16 @@ impl Localizer {
     /// Makes a container's folders and says how to start it. Its files must be in the cache. It blocks.
     pub fn prepare(&self, plan: &Plan) -> Result<Recipe, Exit> {
         let account = self.accounts.resolve(&plan.grant.user.clone().unwrap_or_default())?;
-        let logs = self.folders.logs_of(plan.job());
-        create_private_dir(&logs).map_err(|error| cannot_make(&logs, &error))?;
-        let log = |task, output| {
-            bytes(logs.join(LogName { task, container: plan.container(), output }.to_string()))
-        };
+        let task = if let Work::Task { task, .. } = plan.work { Some(task) } else { None };
+        let logs = self
+            .logs
+            .begin(plan.job(), task, plan.container())
+            .map_err(|error| cannot_make(&self.folders.logs, &error))?;
         match &plan.work {
             Work::Master { token } => {
                 let assignment = Assignment { job: plan.grant.job, token: token.clone(), account };
                 let input = assignment.encode_length_delimited_to_vec();
-                Ok(Recipe::UseSpare(Handover {
-                    spare: self.spare.clone(),
-                    input,
-                    log: log(None, Output::Stderr),
-                }))
+                Ok(Recipe::UseSpare(Handover { spare: self.spare.clone(), input, log: bytes(logs.stderr) }))
             }
             Work::Task { job, task, input } => {
                 let home = self.folders.of_container(plan.container());
@@ -111,7 +108,7 @@ impl Localizer {
                     Surroundings { node: &self.node, host: &self.host, home: &home, temporary: &temporary };
                 let (argv, env) = job.command(&plan.grant, *task, input.as_deref(), &around);
                 let folder = if fresh { bytes(home) } else { job.launch.workdir.clone() };
-                let (stdout, stderr) = (log(Some(*task), Output::Stdout), log(Some(*task), Output::Stderr));
+                let (stdout, stderr) = (bytes(logs.stdout), bytes(logs.stderr));
                 Ok(Recipe::Spawn(Process { argv, env, folder, account, stdout, stderr }))
             }
         }
@@ -145,17 +142,12 @@ impl Localizer {
 
     /// Deletes an ended container's folder, and its logs if they are empty. It blocks.
     pub fn free(&self, status: &ContainerStatus) {
-        let (container, logs) = (ContainerId(status.container), self.folders.logs_of(JobId(status.job)));
+        let container = ContainerId(status.container);
         if let Err(error) = status.task.map_or(Ok(()), |_| remove_tree(&self.folders.of_container(container)))
         {
             tracing::warn!(%container, %error, "cannot delete a container's folder");
         }
-        for output in [Output::Stdout, Output::Stderr] {
-            let log = logs.join(LogName { task: status.task, container, output }.to_string());
-            if log.metadata().is_ok_and(|log| log.len() == 0) {
-                let _ = fs::remove_file(log);
-            }
-        }
+        self.logs.end(JobId(status.job), status.task, container);
     }
 
     /// Sets a job's cached files aside, and returns the slow work of deleting them.

@@ -8,6 +8,8 @@ use heddle_protocol::{
     units::{Cpus, Size},
 };
 
+use crate::logs::LogLimits;
+
 /// Heddle's node manager: runs containers on this machine.
 ///
 /// Stopping it stops no task: they stay with the node's keeper, and are taken back at the next start.
@@ -37,6 +39,9 @@ pub struct Options {
     /// Where tasks' logs are kept [default: in the data folder]
     #[arg(long, value_name = "DIR")]
     pub log_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub log_limits: LogLimits,
 
     /// Where tasks' folders are made [default: in the data folder, or in /var/lib/heddle-work if
     /// other accounts cannot reach that]

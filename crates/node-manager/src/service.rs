@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use heddle_protocol::{
-    JobId,
     auth::caller,
     spec::{check_name, check_string},
     token::Key,
@@ -18,16 +17,14 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::{
     driver::Message,
-    folders::Folders,
-    logs::{Watcher, stream_logs},
+    logs::Logs,
     plan::{JobLaunch, Plan, Work},
 };
 
 pub struct Service {
     pub key: Key,
     pub driver: mpsc::Sender<Message>,
-    pub folders: Folders,
-    pub watcher: Arc<Watcher>,
+    pub logs: Logs,
 }
 
 #[tonic::async_trait]
@@ -51,11 +48,11 @@ impl Containers for Service {
         let mut requests = request.into_inner();
         let request =
             requests.message().await?.ok_or_else(|| Status::invalid_argument("no logs were named"))?;
-        let (watcher, folder) = (self.watcher.clone(), self.folders.logs_of(JobId(request.job)));
+        let logs = self.logs.clone();
         let (sink, batches) = mpsc::channel(2);
         tokio::spawn(async move {
             let finish = async move { while let Ok(Some(_)) = requests.message().await {} };
-            if let Err(error) = stream_logs(watcher, folder, request, finish, &sink).await {
+            if let Err(error) = logs.stream(request, finish, &sink).await {
                 let _ = sink.send(Err(Status::data_loss(format!("cannot read a log: {error}")))).await;
             }
         });

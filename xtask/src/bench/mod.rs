@@ -1,5 +1,6 @@
 //! `cargo xtask bench`. Every cluster has the default settings: TLS, logs and synced commits are on.
 
+mod logs;
 mod rig;
 mod workloads;
 

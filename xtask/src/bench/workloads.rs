@@ -17,14 +17,25 @@ use super::{
 
 type Workload = fn(&Tools) -> Result<Vec<Figure>>;
 
-pub const ALL: &[(&str, Workload)] =
-    &[("latency", latency), ("wide", wide), ("churn", churn), ("restart", restart), ("idle", idle)];
+pub const ALL: &[(&str, Workload)] = &[
+    ("latency", latency),
+    ("wide", wide),
+    ("churn", churn),
+    ("restart", restart),
+    ("idle", idle),
+    ("logs", super::logs::logs),
+];
 
-fn figure(name: &'static str, unit: &'static str, target: Target, samples: impl Into<Vec<f64>>) -> Figure {
+pub fn figure(
+    name: &'static str,
+    unit: &'static str,
+    target: Target,
+    samples: impl Into<Vec<f64>>,
+) -> Figure {
     Figure { name, unit, samples: samples.into(), target }
 }
 
-fn repeat<T>(times: usize, measure: impl Fn() -> Result<T>) -> Result<Vec<T>> {
+pub fn repeat<T>(times: usize, measure: impl Fn() -> Result<T>) -> Result<Vec<T>> {
     (0..times).map(|_| measure()).collect()
 }
 

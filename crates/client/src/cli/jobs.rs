@@ -134,6 +134,7 @@ pub async fn logs(client: &Client, arguments: args::Logs) -> anyhow::Result<()> 
     LogPrinter::to_stdout(style)
         .print(client.logs(job.id, LogOptions { source, outputs, follow, previous }))
         .await
+        .map(drop)
 }
 
 impl Goal {

@@ -31,6 +31,7 @@ pub struct LogPrinter {
     /// The start of each log's last line, by task, container and output.
     unfinished: BTreeMap<(Option<u32>, u64, Output), Vec<u8>>,
     ready: Vec<(Output, Vec<u8>)>,
+    dropped: u64,
 }
 
 impl LogPrinter {
@@ -39,10 +40,18 @@ impl LogPrinter {
     }
 
     pub fn to_both(style: Style, bar: Option<ProgressBar>) -> Self {
-        Self { style, errors: Output::Stderr, bar, unfinished: BTreeMap::new(), ready: Vec::new() }
+        Self {
+            style,
+            errors: Output::Stderr,
+            bar,
+            unfinished: BTreeMap::new(),
+            ready: Vec::new(),
+            dropped: 0,
+        }
     }
 
-    pub async fn print(mut self, mut logs: Logs) -> anyhow::Result<()> {
+    /// Gives the number of bytes that the nodes had dropped.
+    pub async fn print(mut self, mut logs: Logs) -> anyhow::Result<u64> {
         let ended = loop {
             match logs.next().await {
                 Ok(Some(pieces)) => pieces.iter().for_each(|piece| self.take(piece)),
@@ -54,10 +63,13 @@ impl LogPrinter {
             self.push_line(task, output, &line);
         }
         self.write().await?;
-        Ok(ended.map(drop)?)
+        Ok(ended.map(|_| self.dropped)?)
     }
 
     fn take(&mut self, piece: &LogPiece) {
+        if piece.dropped > 0 {
+            self.note_gap(piece);
+        }
         if self.style == Style::Exact {
             return self.buffer(piece.output).extend_from_slice(&piece.data);
         }
@@ -74,6 +86,18 @@ impl LogPrinter {
             line.shrink_to_fit();
             self.unfinished.insert(log, line);
         }
+    }
+
+    fn note_gap(&mut self, &LogPiece { task, container, output, dropped, .. }: &LogPiece) {
+        // Or the two sides of the gap would pass for one line.
+        if let Some(line) = self.unfinished.remove(&(task, container, output)) {
+            self.push_line(task, output, &line);
+        }
+        let writer = task.map_or("the master".into(), |task| format!("task {task}"));
+        let note =
+            format!("note: {dropped} bytes from {writer} were dropped here, to keep within the log limits\n");
+        self.ready.push((Output::Stderr, note.into_bytes()));
+        self.dropped += dropped;
     }
 
     fn push_line(&mut self, task: Option<u32>, output: Output, line: &[u8]) {

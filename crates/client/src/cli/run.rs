@@ -127,7 +127,7 @@ async fn attend(client: &Client, job: &JobStatus, label: bool) -> anyhow::Result
     let output = async {
         match LogPrinter::to_both(style, progress.bar.clone()).print(client.logs(job.id, options)).await {
             Err(error) if matches!(error.downcast_ref(), Some(Error::LogsMissing(_))) => Ok(Some(error)),
-            printed => printed.map(|()| None),
+            printed => printed.map(|dropped| (dropped > 0).then(|| Error::dropped_output(dropped).into())),
         }
     };
     let (ended, missing) =

@@ -1,45 +1,120 @@
 //! Containers' logs. A container appends straight to its files, so no daemon can block or break it.
+//!
+//! The `registry` knows who writes and who reads. The `watcher` tells it which files have grown, and the
+//! `janitor` cuts them back by the rules of the `ledger`.
 
+mod deletions;
+mod holes;
+mod janitor;
+mod ledger;
+mod name;
 mod reader;
+mod registry;
+mod subscription;
 mod watcher;
 
-use std::{fmt, str::FromStr};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    thread,
+};
 
-use heddle_protocol::{ContainerId, wire::Output};
+use anyhow::Context;
+use heddle_protocol::{
+    ContainerId, JobId,
+    units::Size,
+    wire::{LogBatch, NodeLogRequest},
+};
+use tokio::sync::mpsc;
+use tonic::Status;
 
-pub use self::{reader::stream_logs, watcher::Watcher};
+use self::{janitor::Janitor, ledger::Caps, name::LogName, registry::Registry};
 
-/// The name of a log in its job's folder, such as `3.c1-17.stdout` or `master.c1-2.stderr`.
-///
-/// Names sort by task, and then by age.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct LogName {
-    pub task: Option<u32>,
-    pub container: ContainerId,
-    pub output: Output,
+/// How much disk logs may take.
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct LogLimits {
+    /// How much of each log is kept. Its oldest output is dropped
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = parse_limit)]
+    pub log_limit: Size,
+
+    /// How much is kept of all logs together [default: 4GiB, or a tenth of their disk if that is less]
+    #[arg(long, value_name = "SIZE", value_parser = parse_limit)]
+    pub log_total_limit: Option<Size>,
 }
 
-impl fmt::Display for LogName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let output = if self.output == Output::Stdout { "stdout" } else { "stderr" };
-        match self.task {
-            Some(task) => write!(f, "{task}.{}.{output}", self.container),
-            None => write!(f, "master.{}.{output}", self.container),
+/// Where a container's output goes.
+#[derive(Debug)]
+pub struct LogPaths {
+    pub stdout: PathBuf,
+    pub stderr: PathBuf,
+}
+
+/// All of a node's logs. A master is a container with no task.
+#[derive(Clone)]
+pub struct Logs(Arc<Registry>);
+
+impl Logs {
+    /// Takes charge of `folder`. Each of the `live` containers counts as begun.
+    pub fn start(
+        folder: &Path,
+        limits: LogLimits,
+        live: impl IntoIterator<Item = (JobId, Option<u32>, ContainerId)>,
+    ) -> anyhow::Result<Self> {
+        let block =
+            holes::probe(folder).with_context(|| format!("cannot keep logs in {}", folder.display()))?;
+        let disk = rustix::fs::statvfs(folder).context("cannot find the size of the logs' disk")?;
+        let total =
+            limits.log_total_limit.unwrap_or(Size::mib(4096).min(Size(disk.f_blocks * disk.f_frsize / 10)));
+        let registry = Arc::new(Registry::open(folder)?);
+        for (job, task, container) in live {
+            registry.await_reader(job);
+            // A full disk must not keep the node from taking back its containers.
+            if let Err(error) = registry.begin(job, task, container) {
+                tracing::warn!(%container, %error, "cannot watch a container's logs");
+            }
         }
+        let janitor = Janitor::new(registry.clone(), Caps::new(limits.log_limit.0, total.0, block));
+        let watched = registry.clone();
+        thread::Builder::new().name("log-janitor".into()).spawn(move || janitor.run())?;
+        thread::Builder::new().name("log-watcher".into()).spawn(move || watcher::run(&watched))?;
+        Ok(Self(registry))
+    }
+
+    /// Comes before each launch of a container, whose logs then stay until its `end`. It blocks.
+    pub fn begin(&self, job: JobId, task: Option<u32>, container: ContainerId) -> io::Result<LogPaths> {
+        self.0.begin(job, task, container)?;
+        let [stdout, stderr] = LogName::both(task, container).map(|name| self.0.path((job, name)));
+        Ok(LogPaths { stdout, stderr })
+    }
+
+    /// Deletes a container's logs if they are empty, and otherwise lets them be evicted. It blocks.
+    pub fn end(&self, job: JobId, task: Option<u32>, container: ContainerId) {
+        let (job, task) = self.0.begun_as(container).unwrap_or((job, task));
+        let written = LogName::both(task, container).into_iter().filter(|&name| {
+            let path = self.0.path((job, name));
+            path.metadata().is_ok_and(|log| log.len() > 0 || fs::remove_file(&path).is_err())
+        });
+        self.0.end(job, container, written.collect());
+    }
+
+    /// Sends the logs that `request` names, following them until `finish` completes.
+    pub async fn stream(
+        &self,
+        request: NodeLogRequest,
+        finish: impl Future<Output = ()>,
+        sink: &mpsc::Sender<Result<LogBatch, Status>>,
+    ) -> io::Result<()> {
+        reader::stream(self.0.clone(), request, finish, sink).await
     }
 }
 
-impl FromStr for LogName {
-    type Err = ();
+fn parse_limit(text: &str) -> anyhow::Result<Size> {
+    let limit = text.parse()?;
+    anyhow::ensure!(limit >= Size::mib(1), "it must be at least 1MiB");
+    Ok(limit)
+}
 
-    fn from_str(name: &str) -> Result<Self, ()> {
-        let (task, rest) = name.split_once('.').ok_or(())?;
-        let (container, output) = match rest.split_once('.') {
-            Some((container, "stdout")) => (container, Output::Stdout),
-            Some((container, "stderr")) => (container, Output::Stderr),
-            _ => return Err(()),
-        };
-        let task = (task != "master").then(|| task.parse()).transpose().map_err(drop)?;
-        Ok(Self { task, container: container.parse().map_err(drop)?, output })
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

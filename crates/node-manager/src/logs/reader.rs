@@ -1,147 +1,153 @@
 //! Reads a job's logs, in batches, from wherever the caller had got to.
+//!
+//! What has been dropped is skipped, so the caller sees a gap as a jump in the offsets.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     fs::{self, File},
     io::{self, ErrorKind, Read, Seek, SeekFrom},
-    path::PathBuf,
     pin::pin,
-    sync::Arc,
+    sync::{Arc, PoisonError},
 };
 
 use heddle_protocol::{
-    files::create_private_dir,
-    wire::{LogBatch, LogChunk, LogPosition, NodeLogRequest, PAGE, node_log_request::Source},
+    JobId,
+    wire::{LogBatch, LogChunk, LogPosition, NodeLogRequest, PAGE},
 };
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, task::spawn_blocking};
 use tonic::Status;
 
-use super::{LogName, Watcher, watcher::Changes};
+use super::{
+    LogName, Registry, holes,
+    subscription::{News, Subscription},
+};
 
 const BATCH_BYTES: u64 = 256 * 1024;
 
-/// Sends the logs that `request` names from `folder`, following them until `finish` completes.
-pub async fn stream_logs(
-    watcher: Arc<Watcher>,
-    folder: PathBuf,
+pub async fn stream(
+    registry: Arc<Registry>,
     request: NodeLogRequest,
     finish: impl Future<Output = ()>,
     sink: &mpsc::Sender<Result<LogBatch, Status>>,
 ) -> io::Result<()> {
-    create_private_dir(&folder)?;
-    let subscription = watcher.subscribe(&folder)?;
-    let offsets = request
-        .resume
-        .iter()
-        .map(|position| ((position.container, position.output), position.offset))
-        .collect();
-    let mut reader =
-        Reader { folder, request, offsets, unlisted: true, unread: BTreeSet::new(), current: None };
+    let (job, subscription) = (JobId(request.job), registry.subscribe(request)?);
+    let mut reader = Reader {
+        registry,
+        job,
+        subscription: subscription.clone(),
+        news: subscription.take_news(),
+        current: None,
+        complete: false,
+    };
     let (mut finish, mut finished) = (pin!(finish), false);
     loop {
         while reader.has_work() {
             let batch;
             (reader, batch) =
-                tokio::task::spawn_blocking(move || reader.read_batch().map(|batch| (reader, batch)))
-                    .await??;
-            if !batch.chunks.is_empty() && sink.send(Ok(batch)).await.is_err() {
+                spawn_blocking(move || reader.read_batch().map(|batch| (reader, batch))).await??;
+            if batch != LogBatch::default() && sink.send(Ok(batch)).await.is_err() {
                 return Ok(());
             }
         }
         if finished {
-            return Ok(());
+            // Logs may have been deleted during the last pass.
+            reader.news = News { grown: BTreeSet::new(), unlisted: false, ..subscription.take_news() };
+            reader.complete = !reader.has_work();
+            if reader.complete {
+                return Ok(());
+            }
+            continue;
         }
         tokio::select! {
             biased;
             () = sink.closed() => return Ok(()),
-            // Events may still be on their way, so the last pass looks at every file.
-            () = &mut finish => (finished, reader.unlisted) = (true, true),
-            changes = subscription.changes() => match changes {
-                Changes::These(names) => names.into_iter().for_each(|name| reader.consider(name)),
-                Changes::Any => reader.unlisted = true,
-            },
+            () = &mut finish => finished = true,
+            () = subscription.has_news.notified() => {}
         }
+        reader.news = subscription.take_news();
+        // Events may still be on their way, so the last pass looks at every file.
+        reader.news.unlisted |= finished;
     }
 }
 
 struct Reader {
-    folder: PathBuf,
-    request: NodeLogRequest,
-    /// How much has been sent, by container and output.
-    offsets: BTreeMap<(u64, i32), u64>,
-    /// The folder may hold logs that `unread` lacks.
-    unlisted: bool,
-    unread: BTreeSet<LogName>,
+    registry: Arc<Registry>,
+    job: JobId,
+    subscription: Arc<Subscription>,
+    /// What is left of this pass.
+    news: News,
     /// The log being sent, up to its length when it was opened. So a busy log cannot starve the rest.
-    current: Option<(LogName, io::Take<File>)>,
+    current: Option<(LogName, File, u64)>,
+    complete: bool,
 }
 
 impl Reader {
     fn has_work(&self) -> bool {
-        self.unlisted || self.current.is_some() || !self.unread.is_empty()
-    }
-
-    fn consider(&mut self, name: LogName) {
-        let request = &self.request;
-        let from_source = match request.source {
-            None => name.task.is_some(),
-            Some(Source::Task(task)) => name.task == Some(task),
-            Some(Source::Master(_)) => name.task.is_none(),
-        };
-        let in_range = (request.first_container..=request.last_container).contains(&name.container.0);
-        if from_source && in_range && request.outputs.contains(&name.output.into()) {
-            self.unread.insert(name);
-        }
+        let News { grown, unlisted, deleted, some_deleted } = &self.news;
+        self.current.is_some() || !grown.is_empty() || *unlisted || !deleted.is_empty() || *some_deleted
     }
 
     fn read_batch(&mut self) -> io::Result<LogBatch> {
-        if std::mem::take(&mut self.unlisted) {
-            for entry in fs::read_dir(&self.folder)? {
-                entry?
-                    .file_name()
-                    .to_str()
-                    .and_then(|name| name.parse().ok())
-                    .into_iter()
-                    .for_each(|name| self.consider(name));
+        if std::mem::take(&mut self.news.unlisted) {
+            for entry in fs::read_dir(self.registry.folder_of(self.job))? {
+                let name = entry?.file_name().to_str().and_then(|name| name.parse().ok());
+                self.news.grown.extend(name.filter(|&name| self.subscription.wants(name)));
             }
         }
         let (mut chunks, mut room) = (Vec::new(), BATCH_BYTES);
         while room > 0 && chunks.len() < PAGE {
-            let Some((name, content)) = &mut self.current else {
-                let Some(name) = self.unread.pop_first() else { break };
+            if let Some((name, file, length)) = self.current.take() {
+                let (offset, data) = self.read(&file, self.subscription.offset(name), length, room)?;
+                let end = offset + data.len() as u64;
+                self.subscription.set_offset(name, end);
+                self.current = (!data.is_empty() && end < length).then_some((name, file, length));
+                room -= data.len() as u64;
+                chunks.push(LogChunk { data: data.into(), ..chunk_at(name, offset) });
+            } else if let Some((name, length)) = self.news.deleted.pop() {
+                chunks.push(chunk_at(name, length));
+            } else if let Some(name) = self.news.grown.pop_first() {
                 self.open(name, &mut chunks)?;
-                continue;
-            };
-            let mut data = Vec::with_capacity(room.min(content.limit()) as usize);
-            let length = content.take(room).read_to_end(&mut data)? as u64;
-            if length > 0 {
-                let offset = self.offsets.entry((name.container.0, name.output.into())).or_default();
-                chunks.push(LogChunk { data: data.into(), ..chunk_at(*name, *offset) });
-                *offset += length;
-                room -= length;
+            } else {
+                break;
             }
-            self.current.take_if(|(_, content)| length == 0 || content.limit() == 0);
         }
-        Ok(LogBatch { chunks })
+        self.registry.note_read();
+        Ok(LogBatch { chunks, some_deleted: std::mem::take(&mut self.news.some_deleted) })
     }
 
     fn open(&mut self, name: LogName, chunks: &mut Vec<LogChunk>) -> io::Result<()> {
-        let mut file = match File::open(self.folder.join(name.to_string())) {
-            // An empty log is deleted when its container ends.
+        let file = match File::open(self.registry.path((self.job, name))) {
+            // Either it was empty, or its deletion is in the next news.
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             file => file?,
         };
-        let (key, length) = ((name.container.0, name.output.into()), file.metadata()?.len());
-        if self.offsets.get(&key).is_some_and(|&offset| offset > length) {
-            self.offsets.remove(&key);
+        let length = file.metadata()?.len();
+        if self.subscription.offset(name) > length {
+            self.subscription.set_offset(name, 0);
             chunks.push(LogChunk { rewound: true, ..chunk_at(name, 0) });
         }
-        let offset = self.offsets.get(&key).copied().unwrap_or(0);
-        if length > offset {
-            file.seek(SeekFrom::Start(offset))?;
-            self.current = Some((name, file.take(length - offset)));
-        }
+        self.current = (length > self.subscription.offset(name)).then_some((name, file, length));
         Ok(())
+    }
+
+    /// The first bytes that are kept between two offsets, at most `room` of them, and where they start.
+    fn read(&self, mut file: &File, from: u64, to: u64, room: u64) -> io::Result<(u64, Vec<u8>)> {
+        let _no_punches = self.registry.punching.read().unwrap_or_else(PoisonError::into_inner);
+        let offset = from.max(holes::first_kept(file)?);
+        let wanted = to.saturating_sub(offset).min(room);
+        let mut data = Vec::with_capacity(wanted as usize);
+        file.seek(SeekFrom::Start(offset))?;
+        file.take(wanted).read_to_end(&mut data)?;
+        Ok((offset, data))
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        if !self.complete {
+            self.registry.await_reader(self.job);
+        }
+        self.registry.unsubscribe(self.job, &self.subscription);
     }
 }
 
