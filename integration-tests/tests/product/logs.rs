@@ -8,7 +8,7 @@ use std::{
 };
 
 use heddle_client::{Client, LogOptions};
-use integration_tests::{Cluster, Outcome, Run, signal, until};
+use integration_tests::{Cluster, Outcome, Run, host_has, programs, signal, until};
 use nix::sys::signal::Signal;
 
 use crate::{AWAIT_GO, sorted};
@@ -283,6 +283,27 @@ fn old_logs_and_empty_folders_go_and_the_deletion_is_remembered() {
     cluster.heddle(["logs", "j1", "--task", "0"]).fails(1, &["have been deleted", "seven days"]);
     assert_eq!(cluster.heddle(["logs", "j2"]).ok(), "0: recent");
     assert_eq!(cluster.heddle(["logs", "j3"]).ok(), "");
+}
+
+#[test]
+fn a_node_refuses_logs_that_it_could_not_cap() {
+    let cluster = Cluster::start(0);
+    let node = ["--join", "rm/join.toml", "--data-dir", "n1", "--log-dir", "ram"];
+    let tiny = Outcome::of(cluster.command("heddle-nm").args(node).args(["--log-limit", "1KiB"]));
+    tiny.fails(2, &["--log-limit", "at least 1MiB"]);
+
+    let on_ramfs = || {
+        let mut command = Command::new("unshare");
+        let script = "mkdir -p ram && mount -t ramfs none ram && exec \"$@\"";
+        command.current_dir(cluster.path("")).args(["--mount", "sh", "-c", script, "sh"]);
+        command
+    };
+    if host_has("a mount namespace", Outcome::of(on_ramfs().arg("true")).code == 0) {
+        let refused = Outcome::of(on_ramfs().arg(programs("debug").join("heddle-nm")).args(node));
+        refused.fails(1, &["cannot punch holes", "hint: give a --log-dir"]);
+        // It got as far as starting a keeper, which has nothing to stay for.
+        until("the keeper to leave", || cluster.keeper("n1").is_none());
+    }
 }
 
 /// A `heddle run` that was stopped after the line `0`, and whose job has since run `command` and ended.
