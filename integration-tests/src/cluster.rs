@@ -10,13 +10,16 @@ use std::{
     thread,
 };
 
-use nix::sys::signal::Signal;
+use nix::{
+    mount::{MntFlags, umount2},
+    sys::signal::Signal,
+};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{Outcome, Run, eventually, is_alive, programs, scratch, signal, until};
 
-/// Dropping it leaves no process behind.
+/// Dropping it leaves no process or mount behind.
 pub struct Cluster {
     folder: TempDir,
     programs: PathBuf,
@@ -85,6 +88,11 @@ impl Cluster {
         let daemon = self.daemons.get_mut(name).unwrap().1.take().unwrap();
         signal(daemon.pid(), how);
         daemon.finish()
+    }
+
+    /// How a daemon will next be started.
+    pub fn daemon_command(&mut self, name: &str) -> &mut Command {
+        &mut self.daemons.get_mut(name).unwrap().0
     }
 
     pub fn daemon(&self, name: &str) -> &Run {
@@ -165,6 +173,13 @@ impl Cluster {
         })
     }
 
+    /// The tasks' folders that have something mounted on them.
+    pub fn mounts(&self) -> Vec<PathBuf> {
+        let table = String::from_utf8_lossy(&fs::read("/proc/self/mounts").unwrap()).into_owned();
+        let points = table.lines().filter_map(|line| line.split(' ').nth(1)).map(PathBuf::from);
+        points.filter(|point| point.starts_with(&self.folder)).collect()
+    }
+
     /// A node's entry in `heddle nodes`, or null.
     pub fn node(&self, name: &str) -> Value {
         let nodes = self.heddle(["nodes", "--json"]).json();
@@ -183,6 +198,9 @@ impl Drop for Cluster {
             signal(keeper, Signal::SIGTERM);
             signal(keeper, Signal::SIGCONT);
             until("a keeper to stop", || !is_alive(keeper));
+        }
+        for mount in self.mounts() {
+            let _ = umount2(&mount, MntFlags::MNT_DETACH);
         }
     }
 }

@@ -79,7 +79,7 @@ impl Client {
 
     /// Submits a job with its files. When this returns, the job is on the resource manager's disk.
     pub async fn submit(&self, job: &Job) -> Result<JobStatus, Error> {
-        let prepared = if job.files.is_empty() && job.each_line.is_none() {
+        let prepared = if !job.ships_anything() && job.each_line.is_none() {
             PreparedJob::new(job)?
         } else {
             let job = job.clone();

@@ -1,6 +1,11 @@
 //! A job as its author describes it.
 
-use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use heddle_protocol::units::{Cpus, Size};
 
@@ -24,8 +29,12 @@ pub struct Job {
     pub cpus: Cpus,
     /// What each task reserves. Without it, 256 MiB.
     pub memory: Option<Size>,
-    /// Files to copy into each task's folder.
-    pub files: Vec<PathBuf>,
+    /// A folder or an archive, whose contents each task's folder starts with.
+    pub package: Option<Source>,
+    /// Files and folders to put in each task's folder, under their own names.
+    pub files: Vec<Source>,
+    /// Who shares the nodes' cached copies of `package` and `files`.
+    pub cache: Cache,
     /// A folder on the nodes to run in, instead of a fresh one.
     pub workdir: Option<PathBuf>,
     /// Environment variables.
@@ -58,6 +67,27 @@ pub enum Command {
     Shell(OsString),
 }
 
+/// Where something that a job ships comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// A file or a folder on this machine, which is uploaded.
+    Path(PathBuf),
+    /// An http, https or s3 URL, which each node downloads. It may end in `#sha256=HEX`.
+    Url(String),
+}
+
+/// Who shares a node's cached copy of what a job ships.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cache {
+    /// The jobs of the same user.
+    User,
+    /// Only this job's tasks.
+    Job,
+    /// Anyone who knows its checksum.
+    Public,
+}
+
 /// What to do when a task fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -86,6 +116,17 @@ pub struct Master {
     pub attempts: u32,
 }
 
+impl Source {
+    /// A URL if it starts like one, and otherwise a path from `folder`.
+    pub(crate) fn parse(text: impl AsRef<OsStr>, folder: &Path) -> Self {
+        let is_url = |text: &&str| text.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/'));
+        match text.as_ref().to_str().filter(is_url) {
+            Some(url) => Self::Url(url.to_owned()),
+            None => Self::Path(folder.join(text.as_ref())),
+        }
+    }
+}
+
 impl Job {
     /// A batch job of one task, which runs a program with arguments.
     pub fn new(argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
@@ -95,6 +136,10 @@ impl Job {
     /// A batch job of one task, which runs a script under `/bin/sh -c`.
     pub fn shell(script: impl Into<OsString>) -> Self {
         Self::running(Command::Shell(script.into()))
+    }
+
+    pub(crate) fn ships_anything(&self) -> bool {
+        self.package.is_some() || !self.files.is_empty()
     }
 
     fn running(command: Command) -> Self {
@@ -107,7 +152,9 @@ impl Job {
             parallel: None,
             cpus: Cpus(1000),
             memory: None,
+            package: None,
             files: Vec::new(),
+            cache: Cache::User,
             workdir: None,
             env: BTreeMap::new(),
             stop_grace: Duration::from_secs(10),

@@ -7,7 +7,7 @@ use heddle_protocol::{
     units::parse_duration,
 };
 
-use crate::{Command, Error, Job, Kind, PreparedJob};
+use crate::{Cache, Command, Error, Job, Kind, PreparedJob, Source};
 
 /// Sets one key of a job. Relative paths are relative to the folder.
 type Setter = fn(&mut Job, &Value, &Path) -> Result<(), String>;
@@ -21,9 +21,11 @@ const KEYS: &[(&str, Setter)] = &[
     ("parallel", |job, value, _| set(&mut job.parallel, Some(count(value)?))),
     ("cpus", |job, value, _| set(&mut job.cpus, quantity(value, str::parse)?)),
     ("memory", |job, value, _| set(&mut job.memory, Some(quantity(value, str::parse)?))),
+    ("package", |job, value, folder| set(&mut job.package, Some(source(value.text()?, folder)?))),
     ("files", |job, value, folder| {
-        set(&mut job.files, value.list()?.iter().map(|file| folder.join(file)).collect())
+        set(&mut job.files, value.list()?.iter().map(|file| source(file, folder)).collect::<Result<_, _>>()?)
     }),
+    ("cache", |job, value, _| set(&mut job.cache, cache(value)?)),
     ("workdir", |job, value, folder| set(&mut job.workdir, Some(folder.join(value.text()?)))),
     ("env", table),
     ("stop_grace", |job, value, _| set(&mut job.stop_grace, quantity(value, parse_duration)?)),
@@ -46,7 +48,6 @@ const UNSUPPORTED: &[&str] = &[
     "gpus",
     "queue",
     "priority",
-    "package",
     "secrets",
     "secret_env",
     "ports",
@@ -156,6 +157,20 @@ fn kind(value: &Value) -> Result<Kind, String> {
     }
 }
 
+fn source(text: &str, folder: &Path) -> Result<Source, String> {
+    // It would otherwise mean the whole of the job file's folder.
+    if text.is_empty() { Err("has an empty path".into()) } else { Ok(Source::parse(text, folder)) }
+}
+
+fn cache(value: &Value) -> Result<Cache, String> {
+    match &*value.text()?.trim().to_ascii_lowercase() {
+        "user" => Ok(Cache::User),
+        "job" => Ok(Cache::Job),
+        "public" => Ok(Cache::Public),
+        other => Err(format!("must be \"user\", \"job\" or \"public\", not `{}`", other.escape_debug())),
+    }
+}
+
 fn command(value: &Value) -> Result<Command, String> {
     Ok(match value {
         // A file saved on Windows would otherwise end each line of a script with a stray CR.
@@ -213,6 +228,17 @@ mod tests {
             ("env = { A = \"a\\u0000b\" }", "FILE:3: `env.A` holds a NUL byte"),
             ("env = { HEDDLE_TASK = \"1\" }", "FILE:3: `env.HEDDLE_TASK` is set by Heddle"),
             ("files = [\"absent\"]", "FILE:3: `files` names"),
+            ("files = ['http://h/']", "`files` names http://h/, which does not end in a name"),
+            ("files = ['http://h/a', 's3://b/a']", "`files` has two files named `a`"),
+            ("package = ''", "FILE:3: `package` has an empty path"),
+            ("package = 'job.toml'", "which is not a folder, or a tar, tar.gz, zip or jar archive"),
+            ("package = 'ftp://h/a'", "FILE:3: `package` has a URL of the kind `ftp`"),
+            ("package = 's3://bucket'", "FILE:3: `package` has an S3 URL that names no object"),
+            ("package = 'http://h/a#md5=0'", "FILE:3: `package` has a URL with no checksum after"),
+            ("package = 'http://u:pw@h/a?k#sha256=0'", "names http://h/a, whose checksum is not 64 hex"),
+            ("package = 'http://h/a'\ncache = 'public'", "which cannot be public without a checksum"),
+            ("package = 'http://h/a'\nworkdir = '.'", "FILE:4: `workdir` cannot be combined with `package`"),
+            ("cache = 'all'", "FILE:3: `cache` must be \"user\", \"job\" or \"public\""),
             ("each_line = \"absent\"", "FILE:3: `each_line` names"),
             ("tasks = 2\neach_line = \"job.toml\"", "`tasks` cannot be combined with `each_line`"),
             ("tasks = ", "FILE:3: this is not TOML"),

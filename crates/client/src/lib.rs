@@ -30,10 +30,12 @@
 pub mod cli;
 mod client;
 mod error;
+mod folder_archive;
 mod job;
 mod job_file;
 mod logs;
 mod prepared;
+mod resources;
 mod status;
 mod upload;
 
@@ -46,7 +48,7 @@ pub use heddle_protocol::{
 pub use crate::{
     client::{Client, Rerun},
     error::Error,
-    job::{Command, Job, Kind, Master, Retry},
+    job::{Cache, Command, Job, Kind, Master, Retry, Source},
     logs::{LogOptions, LogPiece, LogSource, Logs, Output},
     prepared::PreparedJob,
     status::{

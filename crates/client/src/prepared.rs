@@ -5,21 +5,21 @@ use std::{
     ffi::OsStr,
     fs::File,
     io::{self, Read},
-    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use heddle_protocol::{
     Resources,
-    packages::{self, Hasher},
+    packages::Hasher,
     spec::{self, Invalid},
     units::Size,
-    wire::{self, JobKind, JobSpec, Launch, MasterSpec, ShippedFile, Variable},
+    wire::{self, JobKind, JobSpec, Launch, MasterSpec, Variable},
 };
 use prost::bytes::Bytes;
 
-use crate::{Command, Error, Job, Kind};
+use crate::{Command, Error, Job, Kind, resources};
 
 const DEFAULT_MEMORY: Size = Size::mib(256);
 
@@ -33,14 +33,22 @@ pub struct PreparedJob {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Package {
-    File { path: PathBuf, size: u64 },
+    File {
+        path: PathBuf,
+        size: u64,
+    },
+    /// Packed again as it is sent.
+    Folder {
+        path: PathBuf,
+        size: u64,
+    },
     Inputs(Bytes),
 }
 
 impl Package {
     pub fn size(&self) -> u64 {
         match self {
-            Self::File { size, .. } => *size,
+            Self::File { size, .. } | Self::Folder { size, .. } => *size,
             Self::Inputs(lines) => lines.len() as u64,
         }
     }
@@ -62,7 +70,7 @@ impl PreparedJob {
             inputs = Hasher::digest_of(&lines[..]).map_err(|cause| unreadable("each_line", path, &cause))?;
             packages.insert(inputs.clone(), Package::Inputs(lines.into()));
         }
-        let files = job.files.iter().map(|path| ship(path, &mut packages)).collect::<Result<_, _>>()?;
+        let resources = resources::of(job, &mut packages)?;
         let workdir = job
             .workdir
             .as_ref()
@@ -83,7 +91,7 @@ impl PreparedJob {
                     .map(|(name, value)| Variable { name: bytes(name), value: bytes(value) })
                     .collect(),
                 workdir: workdir.transpose()?.map(bytes).unwrap_or_default(),
-                files,
+                resources,
                 stop_grace_ms: millis(job.stop_grace),
             }),
             size: Some(Resources::new(job.cpus, job.memory.unwrap_or(DEFAULT_MEMORY))),
@@ -124,23 +132,6 @@ fn check_settings(job: &Job) -> Result<(), Invalid> {
         .into_iter()
         .find(|(broken, ..)| *broken)
         .map_or(Ok(()), |(_, key, problem)| Err(Invalid::new(key, problem)))
-}
-
-fn ship(path: &Path, packages: &mut BTreeMap<String, Package>) -> Result<ShippedFile, Invalid> {
-    let unreadable = |cause| unreadable("files", path, &cause);
-    let metadata = path.metadata().map_err(unreadable)?;
-    if !metadata.is_file() {
-        return Err(Invalid::new("files", format!("names {}, which is not a plain file", path.display())));
-    }
-    if metadata.len() > packages::SIZE_LIMIT.0 {
-        let problem =
-            format!("names {}, which is larger than the limit of {}", path.display(), packages::SIZE_LIMIT);
-        return Err(Invalid::new("files", problem));
-    }
-    let digest = File::open(path).and_then(Hasher::digest_of).map_err(unreadable)?;
-    packages.insert(digest.clone(), Package::File { path: path.to_owned(), size: metadata.len() });
-    let name = bytes(path.file_name().unwrap_or_default());
-    Ok(ShippedFile { name, digest, executable: metadata.permissions().mode() & 0o111 != 0 })
 }
 
 /// The lines that are not blank, each without the spaces around it and ending in a newline; and their count.

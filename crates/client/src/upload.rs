@@ -1,17 +1,22 @@
 //! Sends a job's files to the cluster.
 
-use std::{future::ready, io::Cursor};
-
-use futures_util::{StreamExt, TryStreamExt, stream};
-use heddle_protocol::{
-    packages::chunks,
-    transport::Authorized,
-    wire::{Digests, packages_client::PackagesClient},
+use std::{
+    future::ready,
+    io::{self, BufWriter, Cursor, Write},
+    path::PathBuf,
 };
-use tokio::fs::File;
+
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use heddle_protocol::{
+    packages::{CHUNK, chunks},
+    transport::Authorized,
+    wire::{Digests, PackageChunk, packages_client::PackagesClient},
+};
+use tokio::{fs::File, sync::mpsc, task::spawn_blocking};
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Response, Status};
 
-use crate::{Client, Error, PreparedJob, prepared::Package};
+use crate::{Client, Error, PreparedJob, folder_archive, prepared::Package};
 
 const UPLOADS_AT_ONCE: usize = 8;
 
@@ -46,10 +51,12 @@ impl Client {
     async fn upload_one(&self, digest: &str, package: &Package, on_sent: &impl OnSent) -> Result<(), Error> {
         let stored = self.retry(|channel| send(channel, package, on_sent.clone())).await?;
         match package {
-            Package::File { path, .. } if stored.digests != [digest] => Err(Error::Refused(format!(
-                "{} changed while it was being sent\nhint: try again",
-                path.display()
-            ))),
+            Package::File { path, .. } | Package::Folder { path, .. } if stored.digests != [digest] => {
+                Err(Error::Refused(format!(
+                    "{} changed while it was being sent\nhint: try again",
+                    path.display()
+                )))
+            }
             _ => Ok(()),
         }
     }
@@ -61,9 +68,10 @@ async fn send(
     on_sent: impl OnSent,
 ) -> Result<Response<Digests>, Status> {
     let pieces = match package {
-        Package::Inputs(lines) => chunks(Cursor::new(lines.clone())).left_stream(),
+        Package::Inputs(lines) => chunks(Cursor::new(lines.clone())).left_stream().left_stream(),
+        Package::Folder { path, .. } => packed(path.clone()).map(Ok).right_stream(),
         Package::File { path, .. } => match File::open(path).await {
-            Ok(file) => chunks(file).right_stream(),
+            Ok(file) => chunks(file).right_stream().left_stream(),
             Err(cause) => {
                 return Err(Status::failed_precondition(format!("cannot read {}: {cause}", path.display())));
             }
@@ -73,4 +81,25 @@ async fn send(
     let pieces =
         pieces.filter_map(move |piece| ready(piece.ok().inspect(|piece| on_sent(piece.data.len() as u64))));
     PackagesClient::new(channel).upload(pieces).await
+}
+
+/// Packs a folder only as fast as it is sent.
+fn packed(folder: PathBuf) -> impl Stream<Item = PackageChunk> {
+    let (sender, pieces) = mpsc::channel(2);
+    spawn_blocking(move || folder_archive::pack(&folder, BufWriter::with_capacity(CHUNK, Pieces(sender))));
+    ReceiverStream::new(pieces)
+}
+
+struct Pieces(mpsc::Sender<PackageChunk>);
+
+impl Write for Pieces {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        let piece = &data[..data.len().min(CHUNK)];
+        self.0.blocking_send(PackageChunk { data: piece.to_vec().into() }).map_err(io::Error::other)?;
+        Ok(piece.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

@@ -105,7 +105,6 @@ impl Driver {
                 Effect::Keeper(command) => self.keeper.send(command),
                 Effect::KeepSpare => self.keeper.send(Command::KeepSpare(self.localizer.spare.clone())),
                 Effect::Free(status) => ended.push(status),
-                Effect::DropCache(job) => drop(spawn_blocking(self.localizer.drop_cache(job))),
                 // If the queue is full, dropping it ends the stream, and the next starts with a snapshot.
                 Effect::Report(pages) => {
                     drop(self.reports.take_if(|reports| reports.try_send(pages).is_err()))
@@ -130,9 +129,9 @@ impl Driver {
         if !plans.is_empty() {
             let (localizer, sender) = (self.localizer.clone(), self.sender.clone());
             spawn_blocking(move || {
-                plans
-                    .iter()
-                    .try_for_each(|plan| sender.blocking_send(localized(plan, localizer.prepare(plan))).ok())
+                plans.iter().try_for_each(|plan| {
+                    sender.blocking_send(localized(plan, localizer.prepare(plan, Vec::new()))).ok()
+                })
             });
         }
     }
@@ -140,10 +139,14 @@ impl Driver {
     fn fetch_and_prepare(&self, plan: Plan) {
         let (localizer, sender) = (self.localizer.clone(), self.sender.clone());
         tokio::spawn(async move {
-            let Work::Task { job, .. } = &plan.work else { return };
-            let fetched = localizer.fetch(plan.job(), &job.launch.files).await;
+            let fetched = localizer.fetch(&plan).await;
             spawn_blocking(move || {
-                sender.blocking_send(localized(&plan, fetched.and_then(|()| localizer.prepare(&plan)))).ok()
+                sender
+                    .blocking_send(localized(
+                        &plan,
+                        fetched.and_then(|pinned| localizer.prepare(&plan, pinned)),
+                    ))
+                    .ok()
             });
         });
     }
@@ -176,7 +179,7 @@ impl Driver {
 }
 
 fn needs_downloads(plan: &Plan) -> bool {
-    matches!(&plan.work, Work::Task { job, .. } if !job.launch.files.is_empty())
+    matches!(&plan.work, Work::Task { job, .. } if !job.launch.resources.is_empty())
 }
 
 fn localized(plan: &Plan, recipe: Result<Recipe, Exit>) -> Message {

@@ -8,10 +8,8 @@ use std::{
 };
 
 use anyhow::Context;
-use heddle_protocol::{ContainerId, JobId, files::create_private_dir};
+use heddle_protocol::{ContainerId, files::create_private_dir};
 use nix::unistd::Uid;
-
-use crate::removal::remove_tree;
 
 /// Holds work folders when the data folder is out of other accounts' reach.
 const PUBLIC_PARENT: &str = "/var/lib/heddle-work";
@@ -22,7 +20,7 @@ const PASSAGE: u32 = 0o711;
 pub struct Folders {
     work: PathBuf,
     pub logs: PathBuf,
-    cache: PathBuf,
+    pub cache: PathBuf,
 }
 
 impl Folders {
@@ -47,8 +45,6 @@ impl Folders {
             logs: std::path::absolute(logs)?,
             cache: data_dir.join("cache"),
         };
-        // What was downloaded before a restart is not known to be whole.
-        remove_tree(&folders.cache)?;
         let cannot = |folder: &Path| format!("cannot make the folder {}", folder.display());
         create_passage(&folders.work).with_context(|| cannot(&folders.work))?;
         for folder in [&folders.logs, &folders.cache] {
@@ -62,10 +58,6 @@ impl Folders {
 
     pub fn of_container(&self, id: ContainerId) -> PathBuf {
         self.work.join(id.to_string())
-    }
-
-    pub fn cache_of(&self, job: JobId) -> PathBuf {
-        self.cache.join(job.to_string())
     }
 
     /// The containers that have a folder.

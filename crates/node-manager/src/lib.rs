@@ -4,6 +4,7 @@
 //! (`manager`), the masters (`service`), the `localizer` and the `keeper`.
 
 mod accounts;
+mod cache;
 mod core;
 mod driver;
 mod folders;
@@ -37,6 +38,7 @@ use tonic::{service::Routes, transport::Identity};
 
 use crate::{
     accounts::Accounts,
+    cache::Cache,
     core::{Core, Event},
     driver::Driver,
     folders::Folders,
@@ -110,6 +112,10 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
     core.handle(Event::KeeperGreeted(held), clock.now());
     let known = known.iter().map(|status| (JobId(status.job), status.task, ContainerId(status.container)));
     let logs = Logs::start(&folders.logs, options.log_limits, known.filter(|&(.., id)| core.is_live(id)))?;
+    // A connection of its own, so that no download delays a heartbeat.
+    let downloads = Bearer::new(&joined.token)?.on(credentials.endpoint()?.connect_lazy());
+    let cache =
+        Cache::open(&folders.cache, options.cache_limit, downloads).context("cannot open the cache")?;
     let localizer = Localizer {
         node: node.name,
         host: split_address(&address)?.0.trim_matches(['[', ']']).to_owned(),
@@ -117,9 +123,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
         folders,
         logs: logs.clone(),
         accounts,
-        // A connection of its own, so that no download delays a heartbeat.
-        manager: Bearer::new(&joined.token)?.on(credentials.endpoint()?.connect_lazy()),
-        downloads: Default::default(),
+        cache,
     };
 
     let (sender, inbox) = mpsc::channel(driver::INBOX);

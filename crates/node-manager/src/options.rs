@@ -48,6 +48,10 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     pub work_dir: Option<PathBuf>,
 
+    /// The disk for cached packages. Those not in use are evicted to fit, and a larger one is refused
+    #[arg(long, value_name = "SIZE", default_value = "20GiB")]
+    pub cache_limit: Size,
+
     /// CPUs to offer [default: all that the machine or its cgroup has]
     #[arg(long, value_name = "N")]
     pub cpus: Option<Cpus>,

@@ -12,6 +12,7 @@ pub mod machine;
 pub mod packages;
 mod resources;
 pub mod settings;
+pub mod shipping;
 pub mod spec;
 mod time;
 pub mod token;

@@ -17,7 +17,8 @@ use crate::{
 
 /// The largest package.
 pub const SIZE_LIMIT: Size = Size::mib(16 * 1024);
-const CHUNK: usize = 256 * 1024;
+/// The most content in one message.
+pub const CHUNK: usize = 256 * 1024;
 
 /// Works out a package's name: the SHA-256 of its content, in hex, as `sha256sum` prints it.
 #[derive(Clone)]

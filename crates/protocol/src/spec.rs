@@ -7,7 +7,7 @@ use prost::Message;
 use rangemap::RangeSet;
 
 use crate::{
-    JobId, Resources, packages,
+    JobId, Resources, packages, shipping,
     units::Size,
     wire::{JobKind, JobSpec, JobState, Launch, TaskRange, TaskState},
 };
@@ -145,10 +145,11 @@ impl JobSpec {
         skipped.gaps(&(0..self.tasks)).collect()
     }
 
-    /// The packages that the job needs.
+    /// The uploaded packages that the job needs.
     pub fn packages(&self) -> impl Iterator<Item = &str> {
-        let files = self.launch.iter().flat_map(|launch| &launch.files).map(|file| &*file.digest);
-        files.chain((!self.inputs.is_empty()).then_some(&*self.inputs))
+        let resources = self.launch.iter().flat_map(|launch| &launch.resources);
+        let uploaded = resources.filter(|resource| resource.url.is_empty()).map(|resource| &*resource.digest);
+        uploaded.chain((!self.inputs.is_empty()).then_some(&*self.inputs))
     }
 }
 
@@ -178,17 +179,9 @@ impl Launch {
             "workdir",
             "must be an absolute path",
         )?;
-        let problem = "cannot be combined with `files`, which are copied into a fresh folder";
-        require(self.workdir.is_empty() || self.files.is_empty(), "workdir", problem)?;
-        let mut names = BTreeSet::new();
-        for file in &self.files {
-            let name = String::from_utf8_lossy(&file.name);
-            let plain = !matches!(&*name, "" | "." | "..") && !name.contains(['/', '\0']);
-            let problem = |problem| format!("{problem} `{}`", name.escape_debug());
-            require(plain && packages::is_digest(&file.digest), "files", problem("cannot ship"))?;
-            require(names.insert(&file.name), "files", problem("has two files named"))?;
-        }
-        Ok(())
+        let problem = "cannot be combined with `package` or `files`, which go into a fresh folder";
+        require(self.workdir.is_empty() || self.resources.is_empty(), "workdir", problem)?;
+        shipping::validate(&self.resources)
     }
 
     /// A misspelt `${HEDDLE_…}` would otherwise reach the program unnoticed.

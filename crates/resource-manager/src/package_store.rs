@@ -61,6 +61,9 @@ impl PackageStore {
     }
 
     pub async fn read(&self, user: &str, digest: &str) -> io::Result<File> {
+        if !is_digest(digest) {
+            return Err(io::ErrorKind::NotFound.into());
+        }
         File::open(self.folder.join(user).join(digest)).await
     }
 

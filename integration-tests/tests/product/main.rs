@@ -11,6 +11,7 @@ mod examples;
 mod jobs;
 mod local_cluster;
 mod logs;
+mod packages;
 mod recovery;
 mod run;
 mod security;

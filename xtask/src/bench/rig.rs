@@ -25,7 +25,7 @@ pub struct Tools {
 /// A fresh cluster of two nodes that has run one job.
 pub struct Rig {
     pub cluster: Cluster,
-    probe: String,
+    pub probe: String,
 }
 
 /// A line that a probe wrote as its first act.

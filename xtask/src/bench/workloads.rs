@@ -24,6 +24,7 @@ pub const ALL: &[(&str, Workload)] = &[
     ("restart", restart),
     ("idle", idle),
     ("logs", super::logs::logs),
+    ("packages", super::packages::cached_package),
 ];
 
 pub fn figure(

@@ -171,9 +171,12 @@ pub struct Run {
     /// Set an environment variable. May be repeated
     #[arg(long, value_name = "K=V")]
     pub env: Vec<OsString>,
-    /// Copy a file into each task's folder. May be repeated; implies --isolated
-    #[arg(long, value_name = "FILE")]
+    /// Put a file, a folder or a URL in each task's folder. May be repeated; implies --isolated
+    #[arg(long, value_name = "PATH|URL")]
     pub file: Vec<PathBuf>,
+    /// A folder, an archive or a URL whose contents each task's folder starts with; implies --isolated
+    #[arg(long, value_name = "PATH|URL")]
+    pub package: Option<PathBuf>,
     /// Set any key of a job file, such as retry.count=3. May be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,

@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use heddle_protocol::{
     units::{Size, format_duration},
-    wire::{JobKind, JobSpec},
+    wire::{JobKind, JobSpec, Resource, Visibility},
 };
 use serde_json::{Map, Value, json};
 
@@ -25,6 +25,19 @@ pub fn check(file: &Path, json: bool) -> anyhow::Result<()> {
     ))?)
 }
 
+fn describe_resource(resource: &Resource) -> Value {
+    json!({
+        "name": (!resource.is_package()).then(|| String::from_utf8_lossy(&resource.name)),
+        "url": resource.shown_url(),
+        "sha256": (!resource.digest.is_empty()).then_some(&resource.digest),
+        "cache": match resource.visibility() {
+            Visibility::Public => "public",
+            Visibility::User if !resource.digest.is_empty() => "user",
+            Visibility::User | Visibility::Job => "job",
+        },
+    })
+}
+
 /// The job under the keys of a job file, with every default filled in.
 fn describe(spec: &JobSpec) -> Value {
     let (launch, retry, master) =
@@ -41,7 +54,8 @@ fn describe(spec: &JobSpec) -> Value {
         "parallel": (spec.parallel > 0).then_some(spec.parallel),
         "cpus": cpus(spec.task_size().millicpus),
         "memory": Size(spec.task_size().memory_bytes).to_string(),
-        "files": launch.files.iter().map(|file| json!({ "name": text(&file.name), "sha256": file.digest })).collect::<Value>(),
+        "package": launch.resources.iter().find(|resource| resource.is_package()).map(describe_resource),
+        "files": launch.resources.iter().filter(|resource| !resource.is_package()).map(describe_resource).collect::<Value>(),
         "workdir": (!launch.workdir.is_empty()).then(|| text(&launch.workdir)),
         "env": launch.env.iter().map(|variable| (text(&variable.name), text(&variable.value).into())).collect::<Map<_, _>>(),
         "stop_grace": duration(launch.stop_grace_ms),

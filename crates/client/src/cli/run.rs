@@ -22,14 +22,14 @@ use super::{
     progress::{self, Progress},
     terminal::tell,
 };
-use crate::{Client, Error, Job, JobState, JobStatus, LogOptions, LogSource, Output, PreparedJob};
+use crate::{Client, Error, Job, JobState, JobStatus, LogOptions, LogSource, Output, PreparedJob, Source};
 
 pub async fn run(
     flags: Run,
     connect: impl Future<Output = Result<Client, Error>>,
 ) -> anyhow::Result<ExitCode> {
     let (mut job, client) = (job_from(&flags).map_err(Error::InvalidJob)?, connect.await?);
-    if !(flags.isolated || client.credentials().isolated || !job.files.is_empty()) {
+    if !(flags.isolated || client.credentials().isolated || job.ships_anything()) {
         inherit_surroundings(&mut job)?;
     }
     let job = PreparedJob::new(&job)?;
@@ -85,7 +85,9 @@ fn job_from(flags: &Run) -> Result<Job, String> {
             if key.starts_with("env.") { Value::Text(value.to_owned()) } else { Value::from_argument(value) };
         job.set(key.trim(), &value, Path::new(""))?;
     }
-    job.files.extend_from_slice(&flags.file);
+    let source = |text| Source::parse(text, Path::new(""));
+    job.package = flags.package.as_ref().map(source).or(job.package);
+    job.files.extend(flags.file.iter().map(source));
     for variable in &flags.env {
         let mut parts = variable
             .as_bytes()

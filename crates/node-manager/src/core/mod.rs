@@ -12,7 +12,7 @@ use std::{
 };
 
 use heddle_protocol::{
-    ContainerId, JobId, Time, Timers,
+    ContainerId, Time, Timers,
     wire::{ContainerStatus, Exit, ExitReason, NodeOrders, NodeReport, PAGE, Welcome},
 };
 use heddle_store::Batch;
@@ -30,8 +30,6 @@ use crate::{
 const STORE_DELAY: Duration = Duration::from_millis(200);
 /// Starting the next spare master at once would compete for CPU with the job that took the last.
 const SPARE_DELAY: Duration = Duration::from_millis(20);
-/// How long a job's files are kept after its last container here.
-const CACHE_LIFE: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub enum Event {
@@ -51,7 +49,6 @@ pub enum Effect {
     KeepSpare,
     /// Delete what a container had that is no longer needed.
     Free(ContainerStatus),
-    DropCache(JobId),
     Report(Vec<NodeReport>),
     Store(Batch),
     /// The resource manager has this epoch, and we have obeyed a later one.
@@ -64,7 +61,6 @@ enum Timer {
     Store,
     Spare,
     Grace(ContainerId),
-    Cache(JobId),
 }
 
 struct Container {
@@ -94,8 +90,6 @@ pub struct Core {
     fence: Fence,
     /// Each stays until the resource manager has stored its exit.
     containers: BTreeMap<ContainerId, Container>,
-    /// How many containers each job with shipped files has here.
-    cache_users: BTreeMap<JobId, BTreeSet<ContainerId>>,
     session: Option<Session>,
     unsaved: BTreeSet<ContainerId>,
     batch: Batch,
@@ -120,15 +114,11 @@ impl Core {
     /// Starts a container whose grant is genuine. Starting one that is already here does nothing.
     pub fn start(&mut self, plan: Plan, now: Time) -> Result<(), Stale> {
         self.now = now;
-        let (id, job) = (plan.container(), plan.job());
+        let id = plan.container();
         if self.containers.contains_key(&id) {
             return Ok(());
         }
         self.fence.admit(&plan.grant, now)?;
-        if matches!(&plan.work, Work::Task { job, .. } if !job.launch.files.is_empty()) {
-            self.cache_users.entry(job).or_default().insert(id);
-            self.timers.cancel(Timer::Cache(job));
-        }
         self.containers.insert(
             id,
             Container { state: State::New, record: plan.record(), plan: Some(plan), stored: false },
@@ -166,7 +156,6 @@ impl Core {
                 Timer::Store => self.save(),
                 Timer::Spare => self.effects.push(Effect::KeepSpare),
                 Timer::Grace(id) => self.step(id, container::Event::GraceOver),
-                Timer::Cache(job) => self.effects.push(Effect::DropCache(job)),
             }
         }
         self.report();
@@ -317,7 +306,7 @@ impl Core {
 
     fn carry_out(&mut self, id: ContainerId, effect: container::Effect) {
         let Some(Container { record, plan, .. }) = self.containers.get_mut(&id) else { return };
-        let (job, is_master) = (JobId(record.status.job), record.status.task.is_none());
+        let is_master = record.status.task.is_none();
         match effect {
             container::Effect::Localize => self.effects.extend(plan.take().map(Effect::Localize)),
             container::Effect::Launch(recipe) => {
@@ -339,10 +328,6 @@ impl Core {
                 self.note_change(id);
                 if is_master && self.timers.is_set(Timer::Spare) {
                     self.timers.set(Timer::Spare, self.now);
-                }
-                if self.cache_users.get_mut(&job).is_some_and(|users| users.remove(&id) && users.is_empty()) {
-                    self.cache_users.remove(&job);
-                    self.timers.set(Timer::Cache(job), self.now + CACHE_LIFE);
                 }
             }
         }

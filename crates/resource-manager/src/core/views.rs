@@ -174,8 +174,9 @@ impl Core {
                 job.ran_on.contains(node) && self.nodes[node.0].record.info.identity == claims.identity
             })
         });
-        let named = job.spec().packages().any(|package| package == digest);
-        if placed && named && !job.announced { Ok(job.user().to_owned()) } else { Err(job.not_yours()) }
+        // A master may give a node a package that the job did not start with.
+        let allowed = node.is_some() || job.spec().packages().any(|package| package == digest);
+        if placed && allowed && !job.announced { Ok(job.user().to_owned()) } else { Err(job.not_yours()) }
     }
 
     /// The packages, by user, of every job that is active or finished after `cutoff`.

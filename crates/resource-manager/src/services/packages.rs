@@ -49,7 +49,13 @@ impl Packages for Services {
             let job = master.map_or(Ok(JobId(job)), |master| core.job_of_master(&master))?;
             core.package_owner(job, &wanted, node.as_ref())
         });
-        let content = self.packages.read(&owner.await?, &digest).await.map_err(disk_error)?;
+        let content =
+            self.packages.read(&owner.await?, &digest).await.map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound => {
+                    Status::not_found("the resource manager does not have it\nhint: submit the job again")
+                }
+                _ => disk_error(error),
+            })?;
         Ok(Response::new(chunks(content).map_err(disk_error).boxed()))
     }
 }

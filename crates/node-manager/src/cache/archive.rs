@@ -1,0 +1,116 @@
+//! Reads the entries of a tar, a tar.gz or a zip into a tree.
+
+use std::{
+    cell::Cell,
+    ffi::OsStr,
+    fs::File,
+    io::{self, BufReader, Read},
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use flate2::read::MultiGzDecoder;
+use heddle_protocol::shipping::ArchiveFormat;
+use rustix::fs::FileType;
+use tar::EntryType;
+use zip::ZipArchive;
+
+use super::{
+    failure::Failure,
+    tree::{PATH_LIMIT, Tree, damaged, refuse},
+};
+
+/// What may lie between two files of a tar. The tar crate holds long names and attributes in memory.
+const HEADER_LIMIT: u64 = 1 << 20;
+const SPECIAL: &str = "is a device, a pipe or a socket";
+
+pub fn unpack(archive: File, tree: &mut Tree<'_>) -> Result<(), Failure> {
+    match ArchiveFormat::of(&archive)? {
+        Some(ArchiveFormat::Tar) => unpack_tar(BufReader::new(archive), tree),
+        Some(ArchiveFormat::TarGz) => unpack_tar(MultiGzDecoder::new(archive), tree),
+        Some(ArchiveFormat::Zip) => unpack_zip(archive, tree),
+        None => Err(Failure::Resource(
+            "it is not a tar, tar.gz, zip or jar archive\nhint: ship a single file with `files`".into(),
+        )),
+    }
+}
+
+fn unpack_tar(source: impl Read, tree: &mut Tree<'_>) -> Result<(), Failure> {
+    let allowance = Cell::new(HEADER_LIMIT);
+    let mut archive = tar::Archive::new(Rationed { source, allowance: &allowance });
+    for entry in archive.entries().map_err(corrupt)? {
+        let mut entry = entry.map_err(corrupt)?;
+        let (name, target) = (entry.path_bytes().into_owned(), entry.link_name_bytes().unwrap_or_default());
+        let (name, header) = (path(&name), entry.header());
+        let mode = || header.mode().map_err(|cause| damaged(name, cause));
+        match header.entry_type() {
+            EntryType::Directory => tree.add_folder(name, mode()?)?,
+            EntryType::Symlink => tree.add_symlink(name, path(&target))?,
+            EntryType::Link => tree.add_hard_link(name, path(&target))?,
+            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                let modified =
+                    header.mtime().ok().and_then(|at| UNIX_EPOCH.checked_add(Duration::from_secs(at)));
+                let (mode, size) = (mode()?, entry.size());
+                allowance.set(size);
+                if tree.add_file(name, mode, modified, &mut entry)? != size {
+                    return Err(refuse(name, "is cut short"));
+                }
+            }
+            EntryType::XGlobalHeader => continue,
+            _ => return Err(refuse(name, SPECIAL)),
+        }
+        allowance.set(HEADER_LIMIT);
+    }
+    // gzip's own checksum comes after the end of the tar.
+    io::copy(&mut archive.into_inner().source.take(HEADER_LIMIT), &mut io::sink()).map(drop).map_err(corrupt)
+}
+
+fn unpack_zip(source: File, tree: &mut Tree<'_>) -> Result<(), Failure> {
+    let mut archive = ZipArchive::new(BufReader::new(source)).map_err(|cause| corrupt(cause.into()))?;
+    for index in 0..archive.len() {
+        let mut entry = archive.by_index(index).map_err(|cause| corrupt(cause.into()))?;
+        let (name, mode) = (entry.name_raw().to_vec(), entry.unix_mode().filter(|&mode| mode != 0));
+        let name = path(&name);
+        match FileType::from_raw_mode(mode.unwrap_or_default()) {
+            _ if entry.is_dir() => tree.add_folder(name, mode.unwrap_or(0o755))?,
+            FileType::Directory => tree.add_folder(name, mode.unwrap_or(0o755))?,
+            FileType::Symlink => {
+                let mut target = Vec::new();
+                let mut content = entry.by_ref().take(PATH_LIMIT as u64 + 1);
+                content.read_to_end(&mut target).map_err(|cause| damaged(name, cause))?;
+                tree.add_symlink(name, path(&target))?;
+            }
+            FileType::RegularFile | FileType::Unknown => {
+                tree.add_file(name, mode.unwrap_or(0o644), None, &mut entry)?;
+            }
+            _ => return Err(refuse(name, SPECIAL)),
+        }
+    }
+    Ok(())
+}
+
+fn path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+fn corrupt(cause: io::Error) -> Failure {
+    match cause.raw_os_error() {
+        Some(libc::EIO) => cause.into(),
+        _ => Failure::Resource(format!("the archive cannot be read: {}", cause.to_string().escape_debug())),
+    }
+}
+
+struct Rationed<'a, R> {
+    source: R,
+    allowance: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.source.read(buffer)?;
+        let left = self.allowance.get().checked_sub(length as u64);
+        self.allowance.set(left.ok_or_else(|| io::Error::other("a header is too long"))?);
+        Ok(length)
+    }
+}

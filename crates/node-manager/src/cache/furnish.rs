@@ -1,0 +1,86 @@
+//! Makes a container's folder from cached resources, and clears it away.
+
+use std::{
+    fs::{self, DirBuilder},
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+};
+
+use heddle_protocol::wire::Account;
+use nix::unistd::Uid;
+
+use super::{Cache, Furnished, Pinned, copy::copy_contents, hand_over, lock};
+use crate::removal::remove_tree;
+
+/// Up to this size, copying a tree is no slower than mounting it.
+const SMALL: u64 = 128 * 1024;
+
+impl Cache {
+    /// Makes `folder`, fills it, and hands it to `account`. Even if that fails, it needs a `clear`. It blocks.
+    pub fn furnish(
+        &self,
+        folder: &Path,
+        resources: Vec<Pinned>,
+        account: Option<&Account>,
+    ) -> io::Result<()> {
+        create(folder)?;
+        if !resources.is_empty() {
+            self.fill(folder, resources, account)?;
+        }
+        // Last, so that no task can plant a link for us to follow.
+        hand_over(folder, account)
+    }
+
+    /// Deletes a folder, and lets go of its resources. The folder need not exist. It blocks.
+    pub fn clear(&self, folder: &Path) -> io::Result<()> {
+        let Some(mounted) = lock(&self.furnished).get(folder).map(|furnished| furnished.mounted) else {
+            return remove_tree(folder);
+        };
+        if mounted {
+            self.mounts.unmount(folder)?;
+        }
+        lock(&self.furnished).remove(folder);
+        self.shelf.trim();
+        remove_tree(folder)
+    }
+
+    fn fill(&self, folder: &Path, mut resources: Vec<Pinned>, account: Option<&Account>) -> io::Result<()> {
+        // The package comes first, since a named resource replaces what the package has by that name.
+        resources.sort_by(|a, b| a.name.cmp(&b.name));
+        resources.iter().try_for_each(|resource| resource.entry.note_use())?;
+        let package = resources.first().filter(|first| first.name.is_empty()).map(|it| it.entry.content());
+        let replaces = |resource: &Pinned| {
+            let in_package = |package: &Path| package.join(&resource.name).symlink_metadata().is_ok();
+            !resource.name.is_empty() && package.as_deref().is_some_and(in_package)
+        };
+        let root = Uid::effective().is_root();
+        let is_layer = |resource: &Pinned| root && resource.entry.size > SMALL && !replaces(resource);
+        let layers: Vec<_> = resources.iter().filter(|it| is_layer(it)).map(|it| &*it.entry).collect();
+
+        let entries = resources.iter().map(|resource| resource.entry.clone()).collect();
+        let mut mounted = !layers.is_empty();
+        lock(&self.furnished).insert(folder.to_owned(), Furnished { entries, mounted });
+        // Root in a container may not be allowed to.
+        if mounted && let Err(error) = self.mounts.mount(folder, &layers) {
+            tracing::warn!(%error, "cannot mount an overlay, so a large package is being copied");
+            mounted = false;
+            remove_tree(folder).and_then(|()| create(folder))?;
+        }
+        for resource in resources.iter().filter(|resource| !(mounted && is_layer(resource))) {
+            if replaces(resource) {
+                remove(&folder.join(&resource.name))?;
+            }
+            copy_contents(&resource.entry.content(), folder, account)?;
+        }
+        Ok(())
+    }
+}
+
+fn create(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).create(folder)
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    if path.symlink_metadata()?.is_dir() { remove_tree(path) } else { fs::remove_file(path) }
+}
