@@ -21,7 +21,7 @@ use integration_tests::{Cluster, Outcome, Run, as_root, programs, until};
 use nix::sys::signal::Signal;
 
 use self::{
-    archives::{Item, gzip, tar, zip},
+    archives::{Item, gzip, long_name_header, tar, zip},
     server::{Request, Server, reply, sha256},
 };
 
@@ -171,6 +171,7 @@ fn a_corrupt_oversized_or_missing_package_fails_only_its_own_task() {
         (flipped(gzip(&tar(&small)), |length| length - 6), "the archive cannot be read"),
         (zip(&small)[..60].to_vec(), "the archive cannot be read"),
         (flipped(zip(&small), |_| 40), "`small` is damaged"),
+        (gzip(&[&long_name_header()[..], &BULK, &BULK].concat()), "a header is too long"),
         (gzip(&tar(&large)), "`large` takes it past the limit of 512KiB"),
         (zip(&large), "`large` takes it past the limit of 512KiB"),
     ] {
@@ -292,6 +293,20 @@ fn no_task_can_alter_what_another_sees() {
         cluster.heddle(["kill", "held"]).ok();
         until_empty(&cluster, "n1/work");
     }
+}
+
+#[test]
+fn what_cannot_be_mounted_is_copied() {
+    if !as_root() {
+        return;
+    }
+    // More layers than the options of one mount can name.
+    let (cluster, names) = (Cluster::start(1), Vec::from_iter((0..50).map(|number| number.to_string())));
+    names.iter().for_each(|name| drop(cluster.write(name, &BULK[..200_000])));
+    let flags = Vec::from_iter(names.iter().flat_map(|name| ["--file", name]));
+    assert_eq!(run(&cluster, &flags, "cat * | wc -c").ok(), "10000000");
+    assert!(cluster.daemon("n1").stderr().contains("cannot mount an overlay"));
+    until_empty(&cluster, "n1/work");
 }
 
 #[test]

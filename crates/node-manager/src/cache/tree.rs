@@ -66,8 +66,10 @@ impl<'a> Tree<'a> {
             Ok(_) => return Err(refuse(name, "is both a folder and something else")),
             Err(_) => self.make_folder(&path)?,
         }
-        fs::set_permissions(&path, Permissions::from_mode(mode | 0o200))?;
-        if mode & 0o200 == 0 {
+        // With an owner we are root, and can fill a read-only folder.
+        let for_now = if self.owner.is_some() { mode } else { mode | 0o200 };
+        fs::set_permissions(&path, Permissions::from_mode(for_now))?;
+        if for_now != mode {
             self.read_only.insert(path, mode);
         }
         Ok(())

@@ -54,6 +54,15 @@ pub fn zip(entries: &[(&str, Item<'_>)]) -> Vec<u8> {
     archive.finish().unwrap().into_inner()
 }
 
+/// Says that the next gigabyte is the name of an entry.
+pub fn long_name_header() -> Vec<u8> {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(EntryType::GNULongName);
+    header.set_size(1 << 30);
+    header.set_cksum();
+    header.as_bytes().to_vec()
+}
+
 pub fn gzip(content: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(content).unwrap();
