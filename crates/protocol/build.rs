@@ -17,6 +17,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(".")
         .bytes(".heddle.v1.LogChunk.data")
         .bytes(".heddle.v1.PackageChunk.data")
+        .boxed(".heddle.v1.ContainerStatus.details")
+        .boxed(".heddle.v1.TaskStatus.details")
+        .skip_debug([".heddle.v1.Secrets", ".heddle.v1.PutSecretRequest"])
         .extern_path(".heddle.v1.Resources", "crate::Resources")
         .compile_fds(descriptors)?;
     Ok(())

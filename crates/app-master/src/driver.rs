@@ -1,6 +1,6 @@
 //! Runs the core over one stream after another, until the job is over.
 
-use std::time::Duration;
+use std::{rc::Rc, time::Duration};
 
 use futures_util::FutureExt;
 use heddle_protocol::{
@@ -26,7 +26,7 @@ pub struct Driver {
     pub home: String,
     pub manager: Authorized,
     pub launcher: Launcher,
-    pub inputs: Option<Inputs>,
+    pub inputs: Option<Rc<Inputs>>,
     pub clock: Clock,
 }
 
@@ -67,17 +67,22 @@ impl Driver {
                 };
                 backoff.reset();
                 update.nodes.drain(..).try_for_each(|node| self.launcher.introduce(node))?;
+                if let Some(spec) = &update.spec {
+                    core.inputs = match &self.inputs {
+                        Some(inputs) => inputs.clone(),
+                        None => self
+                            .inputs
+                            .insert(Rc::new(Inputs::fetch(&self.manager, self.job, spec).await?))
+                            .clone(),
+                    };
+                }
                 core.handle(Event::Update(Box::new(update)), self.clock.now());
                 next = updates.message().now_or_never();
             }
 
             let effects = core.finish_turn(self.clock.now());
             let Some(spec) = core.spec() else { continue };
-            let inputs = match &self.inputs {
-                Some(inputs) => inputs,
-                None => self.inputs.insert(Inputs::fetch(&self.manager, self.job, spec).await?),
-            };
-            self.launcher.launch(effects.starts, spec, inputs);
+            self.launcher.launch(effects.starts, spec, &core.inputs);
             finishing |= effects.requests.iter().any(|request| request.finish.is_some());
             if !effects.requests.is_empty() && requests.try_send(effects.requests).is_err() {
                 return Err(Status::unavailable("the resource manager is not reading").into());

@@ -176,6 +176,16 @@ impl Client {
             .into())
     }
 
+    /// Freezes a job's tasks, and returns when all that are running have been. They keep what they reserve.
+    pub async fn pause(&self, job: JobId) -> Result<JobStatus, Error> {
+        self.request_pause(wire::PauseRequest { job: job.0, paused: true }).await
+    }
+
+    /// Lets a paused job's tasks carry on.
+    pub async fn resume(&self, job: JobId) -> Result<JobStatus, Error> {
+        self.request_pause(wire::PauseRequest { job: job.0, paused: false }).await
+    }
+
     /// The jobs in any of `states`, newest first. With no states, all jobs.
     pub async fn list(&self, states: &[JobState]) -> Result<Vec<JobStatus>, Error> {
         let states: Vec<_> = states.iter().map(|&state| wire::JobState::from(state).into()).collect();
@@ -196,16 +206,16 @@ impl Client {
         job: JobId,
         states: &[TaskState],
     ) -> impl Stream<Item = Result<TaskStatus, Error>> + use<'_> {
-        let states: Vec<_> = states.iter().map(|&state| wire::TaskState::from(state).into()).collect();
-        paged(0, move |start| {
-            let request = wire::ListTasksRequest { job: job.0, start, states: states.clone() };
-            async move {
-                let page = self
-                    .call(request, async |mut cluster, request| cluster.list_tasks(request).await)
-                    .await?;
-                Ok((page.tasks, page.next))
-            }
-        })
+        self.list_tasks(tasks_request(job, states))
+    }
+
+    /// As [`Self::tasks`], and asks the nodes what each running task uses.
+    pub fn tasks_with_usage(
+        &self,
+        job: JobId,
+        states: &[TaskState],
+    ) -> impl Stream<Item = Result<TaskStatus, Error>> + use<'_> {
+        self.list_tasks(wire::ListTasksRequest { with_usage: true, ..tasks_request(job, states) })
     }
 
     /// Reads a job's logs.
@@ -235,11 +245,30 @@ impl Client {
         Ok(Credentials { token: reply.token, ..Credentials::clone(&self.credentials) })
     }
 
+    async fn request_pause(&self, request: wire::PauseRequest) -> Result<JobStatus, Error> {
+        Ok(self.call(request, async |mut cluster, request| cluster.pause_job(request).await).await?.into())
+    }
+
+    fn list_tasks(
+        &self,
+        first: wire::ListTasksRequest,
+    ) -> impl Stream<Item = Result<TaskStatus, Error>> + use<'_> {
+        paged(0, move |start| {
+            let request = wire::ListTasksRequest { start, ..first.clone() };
+            async move {
+                let page = self
+                    .call(request, async |mut cluster, request| cluster.list_tasks(request).await)
+                    .await?;
+                Ok((page.tasks, page.next))
+            }
+        })
+    }
+
     pub(crate) fn cluster(&self) -> ClusterClient<Authorized> {
         ClusterClient::new(self.channel.clone())
     }
 
-    async fn call<Q: Clone, R, F: Future<Output = Result<Response<R>, Status>>>(
+    pub(crate) async fn call<Q: Clone, R, F: Future<Output = Result<Response<R>, Status>>>(
         &self,
         request: Q,
         method: impl Fn(ClusterClient<Authorized>, Q) -> F,
@@ -288,6 +317,11 @@ fn paged<S, W, T: From<W>, F: Future<Output = Result<(Vec<W>, Option<S>), Error>
         async { if let Some(page) = page { page.await.map(Some) } else { Ok(None) } }
     });
     pages.map_ok(|page| stream::iter(page).map(|item| Ok(item.into()))).try_flatten()
+}
+
+fn tasks_request(job: JobId, states: &[TaskState]) -> wire::ListTasksRequest {
+    let states = states.iter().map(|&state| wire::TaskState::from(state).into()).collect();
+    wire::ListTasksRequest { job: job.0, states, ..Default::default() }
 }
 
 /// Makes a submit safe to repeat when its reply is lost.

@@ -33,7 +33,7 @@ pub enum Error {
         /// What the network said.
         cause: String,
     },
-    /// There is no such job, task or run.
+    /// There is no such job, task, run or secret.
     #[error("{0}")]
     NotFound(String),
     /// The user already has an active job of that name.

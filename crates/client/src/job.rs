@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     ffi::{OsStr, OsString},
+    num::NonZeroU16,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -27,8 +28,11 @@ pub struct Job {
     pub parallel: Option<u32>,
     /// What each task reserves.
     pub cpus: Cpus,
-    /// What each task reserves. Without it, 256 MiB.
+    /// What each task reserves, and the most that it may use. Without it, a task reserves 256 MiB, has no
+    /// limit, and is the first to be killed when its node runs short.
     pub memory: Option<Size>,
+    /// How many GPUs each task has to itself. It sees no others.
+    pub gpus: u32,
     /// A folder or an archive, whose contents each task's folder starts with.
     pub package: Option<Source>,
     /// Files and folders to put in each task's folder, under their own names.
@@ -39,6 +43,14 @@ pub struct Job {
     pub workdir: Option<PathBuf>,
     /// Environment variables.
     pub env: BTreeMap<OsString, OsString>,
+    /// Your secrets to give each task, as files in `HEDDLE_SECRETS_DIR`.
+    pub secrets: Vec<String>,
+    /// Environment variables that hold your secrets, each with the name of its secret.
+    pub secret_env: BTreeMap<String, String>,
+    /// Ports to keep for each task, which gets their numbers as `HEDDLE_PORT_<NAME>`.
+    pub ports: BTreeMap<String, Port>,
+    /// How long each run of a task may take, not counting pauses.
+    pub time_limit: Option<Duration>,
     /// The time between SIGTERM and SIGKILL.
     pub stop_grace: Duration,
     /// What to do when a task fails.
@@ -65,6 +77,15 @@ pub enum Command {
     Argv(Vec<OsString>),
     /// A script for `/bin/sh -c`.
     Shell(OsString),
+}
+
+/// A port that a task listens on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Port {
+    /// Any that is free on its node.
+    Auto,
+    /// This one, which no two tasks on a node have at once.
+    Fixed(NonZeroU16),
 }
 
 /// Where something that a job ships comes from.
@@ -152,11 +173,16 @@ impl Job {
             parallel: None,
             cpus: Cpus(1000),
             memory: None,
+            gpus: 0,
             package: None,
             files: Vec::new(),
             cache: Cache::User,
             workdir: None,
             env: BTreeMap::new(),
+            secrets: Vec::new(),
+            secret_env: BTreeMap::new(),
+            ports: BTreeMap::new(),
+            time_limit: None,
             stop_grace: Duration::from_secs(10),
             retry: Retry {
                 count: None,

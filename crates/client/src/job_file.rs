@@ -7,7 +7,7 @@ use heddle_protocol::{
     units::parse_duration,
 };
 
-use crate::{Cache, Command, Error, Job, Kind, PreparedJob, Source};
+use crate::{Cache, Command, Error, Job, Kind, Port, PreparedJob, Source};
 
 /// Sets one key of a job. Relative paths are relative to the folder.
 type Setter = fn(&mut Job, &Value, &Path) -> Result<(), String>;
@@ -21,6 +21,7 @@ const KEYS: &[(&str, Setter)] = &[
     ("parallel", |job, value, _| set(&mut job.parallel, Some(count(value)?))),
     ("cpus", |job, value, _| set(&mut job.cpus, quantity(value, str::parse)?)),
     ("memory", |job, value, _| set(&mut job.memory, Some(quantity(value, str::parse)?))),
+    ("gpus", |job, value, _| set(&mut job.gpus, plain(value, "a whole number")?)),
     ("package", |job, value, folder| set(&mut job.package, Some(source(value.text()?, folder)?))),
     ("files", |job, value, folder| {
         set(&mut job.files, value.list()?.iter().map(|file| source(file, folder)).collect::<Result<_, _>>()?)
@@ -28,6 +29,10 @@ const KEYS: &[(&str, Setter)] = &[
     ("cache", |job, value, _| set(&mut job.cache, cache(value)?)),
     ("workdir", |job, value, folder| set(&mut job.workdir, Some(folder.join(value.text()?)))),
     ("env", table),
+    ("secrets", |job, value, _| set(&mut job.secrets, value.list()?.to_vec())),
+    ("secret_env", table),
+    ("ports", table),
+    ("time_limit", |job, value, _| set(&mut job.time_limit, Some(quantity(value, parse_duration)?))),
     ("stop_grace", |job, value, _| set(&mut job.stop_grace, quantity(value, parse_duration)?)),
     ("retry", table),
     ("retry.count", |job, value, _| {
@@ -45,12 +50,8 @@ const KEYS: &[(&str, Setter)] = &[
 
 /// Keys whose features this version lacks. Ignoring one would run a job other than the one described.
 const UNSUPPORTED: &[&str] = &[
-    "gpus",
     "queue",
     "priority",
-    "secrets",
-    "secret_env",
-    "ports",
     "labels",
     "nodes",
     "max_per_node",
@@ -62,7 +63,6 @@ const UNSUPPORTED: &[&str] = &[
     "opportunistic",
     "after",
     "schedule",
-    "time_limit",
     "keep_nodes",
     "health",
     "role",
@@ -83,6 +83,13 @@ impl Job {
             |name: &&str| key.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
         let result = if let Some(name) = key.strip_prefix("env.") {
             value.text().map(|text| _ = self.env.insert(name.into(), text.into())).map_err(String::from)
+        } else if let Some(name) = key.strip_prefix("secret_env.") {
+            value
+                .text()
+                .map(|text| _ = self.secret_env.insert(name.into(), text.into()))
+                .map_err(String::from)
+        } else if let Some(name) = key.strip_prefix("ports.") {
+            port(value).map(|port| _ = self.ports.insert(name.into(), port))
         } else if let Some((_, setter)) = KEYS.iter().find(|(name, _)| *name == key) {
             setter(self, value, folder)
         } else if UNSUPPORTED.iter().any(unsupported) {
@@ -171,6 +178,13 @@ fn cache(value: &Value) -> Result<Cache, String> {
     }
 }
 
+fn port(value: &Value) -> Result<Port, String> {
+    if value.text()?.trim().eq_ignore_ascii_case("auto") {
+        return Ok(Port::Auto);
+    }
+    plain(value, "\"auto\", or from 1 to 65535").map(Port::Fixed)
+}
+
 fn command(value: &Value) -> Result<Command, String> {
     Ok(match value {
         // A file saved on Windows would otherwise end each line of a script with a stray CR.
@@ -221,6 +235,14 @@ mod tests {
             ("tasks = 4294967296", "FILE:3: `tasks` must be a whole number from 1 to 10000000"),
             ("tasks = [1]", "FILE:3: `tasks` takes one value, not a list"),
             ("cpus = 0", "FILE:3: `cpus` must be more than 0"),
+            ("gpus = 0.5", "FILE:3: `gpus` must be a whole number, not `0.5`"),
+            ("time_limit = '0s'", "FILE:3: `time_limit` must be at least 1ms"),
+            ("ports = ['http']", "FILE:3: `ports` must be a table"),
+            ("ports = { http = 0 }", "FILE:3: `ports.http` must be \"auto\", or from 1 to 65535"),
+            ("ports = { http = 65536 }", "FILE:3: `ports.http` must be \"auto\", or from 1 to 65535"),
+            ("[ports]\na = 80\nb = 80", "FILE:5: `ports.b` has the same number as another"),
+            ("secrets = ['../key']", "FILE:3: `secrets` takes a secret's name"),
+            ("env.A = 'a'\nsecret_env.A = 'key'", "FILE:4: `secret_env.A` is also in `env`"),
             ("parallel = 0", "FILE:3: `parallel` must be at least 1"),
             ("kind = \"service\"\nparallel = 2", "FILE:4: `parallel` is only for batch jobs"),
             ("kind = \"daemon\"", "FILE:3: `kind` must be \"batch\" or \"service\""),

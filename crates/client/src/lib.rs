@@ -34,8 +34,10 @@ mod folder_archive;
 mod job;
 mod job_file;
 mod logs;
+mod node_status;
 mod prepared;
 mod resources;
+mod secrets;
 mod status;
 mod upload;
 
@@ -48,10 +50,9 @@ pub use heddle_protocol::{
 pub use crate::{
     client::{Client, Rerun},
     error::Error,
-    job::{Cache, Command, Job, Kind, Master, Retry, Source},
+    job::{Cache, Command, Job, Kind, Master, Port, Retry, Source},
     logs::{LogOptions, LogPiece, LogSource, Logs, Output},
+    node_status::{Enforcement, NodeState, NodeStatus},
     prepared::PreparedJob,
-    status::{
-        Counts, ExitReason, JobState, JobStatus, MasterStatus, NodeState, NodeStatus, TaskState, TaskStatus,
-    },
+    status::{Counts, ExitReason, JobState, JobStatus, MasterStatus, TaskState, TaskStatus, Usage},
 };

@@ -19,7 +19,7 @@ use heddle_protocol::{
 };
 use prost::bytes::Bytes;
 
-use crate::{Command, Error, Job, Kind, resources};
+use crate::{Command, Error, Job, Kind, Port, resources};
 
 const DEFAULT_MEMORY: Size = Size::mib(256);
 
@@ -93,8 +93,17 @@ impl PreparedJob {
                 workdir: workdir.transpose()?.map(bytes).unwrap_or_default(),
                 resources,
                 stop_grace_ms: millis(job.stop_grace),
+                limit_memory: job.memory.is_some(),
+                time_limit_ms: job.time_limit.map_or(0, millis),
+                ports: job.ports.iter().map(|(name, &port)| (name.clone(), port_number(port))).collect(),
+                secrets: job.secrets.clone(),
+                secret_env: job.secret_env.clone().into_iter().collect(),
+                ..Launch::default()
             }),
-            size: Some(Resources::new(job.cpus, job.memory.unwrap_or(DEFAULT_MEMORY))),
+            size: Some(Resources {
+                gpus: job.gpus.into(),
+                ..Resources::new(job.cpus, job.memory.unwrap_or(DEFAULT_MEMORY))
+            }),
             tasks,
             inputs,
             parallel: job.parallel.unwrap_or(0),
@@ -118,6 +127,9 @@ impl PreparedJob {
 
 /// The rules that cannot be seen once defaults are filled in.
 fn check_settings(job: &Job) -> Result<(), Invalid> {
+    if let Some(name) = job.secret_env.keys().find(|name| job.env.contains_key(OsStr::new(name))) {
+        return Err(Invalid::new(&format!("secret_env.{}", name.escape_debug()), "is also in `env`"));
+    }
     let broken = [
         (job.name.as_ref().is_some_and(String::is_empty), "name", "must not be empty"),
         (
@@ -125,6 +137,7 @@ fn check_settings(job: &Job) -> Result<(), Invalid> {
             "tasks",
             "cannot be combined with `each_line`, which makes a task for each line",
         ),
+        (job.time_limit.map(millis) == Some(0), "time_limit", "must be at least 1ms"),
         (job.parallel == Some(0), "parallel", "must be at least 1"),
         (job.retry.count.is_some_and(|count| count < -1), "retry.count", "must be 0 or more, or -1 for ever"),
     ];
@@ -174,6 +187,13 @@ fn unreadable(key: &str, path: &Path, cause: &io::Error) -> Invalid {
 
 fn bytes(text: impl AsRef<OsStr>) -> Vec<u8> {
     text.as_ref().as_bytes().to_vec()
+}
+
+fn port_number(port: Port) -> u32 {
+    match port {
+        Port::Auto => 0,
+        Port::Fixed(number) => number.get().into(),
+    }
 }
 
 fn millis(duration: Duration) -> u64 {

@@ -1,12 +1,12 @@
-//! What the cluster says of jobs, tasks and nodes. These serialise to what `--json` prints.
+//! What the cluster says of jobs and tasks. These serialise to what `--json` prints.
 
 use std::{collections::BTreeMap, fmt};
 
-use heddle_protocol::{JobId, spec::MAIN_ROLE, wire};
+use heddle_protocol::{ContainerId, JobId, spec::MAIN_ROLE, wire};
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use crate::Kind;
+use crate::{Enforcement, Kind, NodeState};
 
 /// A job at one moment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -23,6 +23,8 @@ pub struct JobStatus {
     pub kind: Kind,
     /// Where it is in its life.
     pub state: JobState,
+    /// Whether its tasks are to be frozen.
+    pub paused: bool,
     /// Why it waits, or why it ended. Empty for other users' jobs.
     pub diagnostics: String,
     /// Absent until its first master has a node.
@@ -78,7 +80,7 @@ pub struct Counts {
 }
 
 /// A task at one moment.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct TaskStatus {
     /// `main`, for a job that names no roles.
@@ -87,6 +89,12 @@ pub struct TaskStatus {
     pub index: u32,
     /// Where it is in its life.
     pub state: TaskState,
+    /// Whether its processes are frozen.
+    pub paused: bool,
+    /// What it is queued for on its node, such as a port.
+    pub waiting: Option<String>,
+    /// The container that it has now, as in `HEDDLE_CONTAINER_ID`.
+    pub container: Option<String>,
     /// Where it runs, or last ran.
     pub node: Option<String>,
     /// While it runs.
@@ -99,10 +107,28 @@ pub struct TaskStatus {
     pub reason: Option<ExitReason>,
     /// More about why, where there is more to say.
     pub message: String,
+    /// The start of its input line, if it has one and has failed.
+    pub input: Option<String>,
     /// Its ports, by name.
     pub ports: BTreeMap<String, u16>,
+    /// Its GPUs, by their indices on its node.
+    pub gpus: Vec<u32>,
+    /// Only from [`Client::tasks_with_usage`](crate::Client::tasks_with_usage), and if its node answered in time.
+    pub usage: Option<Usage>,
     /// The nodes of its standbys.
     pub standbys: Vec<String>,
+}
+
+/// What a running task's processes use together.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Now.
+    pub memory_bytes: u64,
+    /// Since this run started.
+    pub cpu_seconds: f64,
+    /// Threads count too.
+    pub processes: u32,
 }
 
 /// Where a task is in its life.
@@ -141,45 +167,10 @@ pub enum ExitReason {
     NodeLost,
     /// It ended, and the exit code was lost.
     ExitUnknown,
-}
-
-/// A node at one moment.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct NodeStatus {
-    /// Unique in the cluster.
-    pub name: String,
-    /// Where it is in its life.
-    pub state: NodeState,
-    /// False while its node manager is away.
-    pub connected: bool,
-    /// Its `HOST:PORT`.
-    pub address: String,
-    /// Tasks and masters.
-    pub containers: u32,
-    /// What it offers.
-    pub cpus: f64,
-    /// What its containers reserve.
-    pub cpus_used: f64,
-    /// What it offers.
-    pub memory_bytes: u64,
-    /// What its containers reserve.
-    pub memory_bytes_used: u64,
-    /// The one user whose jobs it runs, if its node manager is not root.
-    pub only_user: Option<String>,
-    /// This version drains no nodes.
-    drain: Option<()>,
-}
-
-/// Where a node is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum NodeState {
-    /// A member of the cluster.
-    Running,
-    /// Silent for longer than the node timeout. Its tasks have been replaced.
-    Lost,
+    /// It used more memory than its limit, or than its node had.
+    OutOfMemory,
+    /// It ran for longer than its limit.
+    TimeLimit,
 }
 
 impl JobState {
@@ -211,7 +202,7 @@ macro_rules! display_as_serialized {
         }
     )*};
 }
-display_as_serialized!(Kind, JobState, TaskState, ExitReason, NodeState);
+display_as_serialized!(Kind, JobState, TaskState, ExitReason, NodeState, Enforcement);
 
 impl From<wire::JobStatus> for JobStatus {
     fn from(status: wire::JobStatus) -> Self {
@@ -228,6 +219,7 @@ impl From<wire::JobStatus> for JobStatus {
                 wire::JobState::Failed => JobState::Failed,
                 wire::JobState::Killed => JobState::Killed,
             },
+            paused: status.paused,
             name: status.name,
             user: status.user,
             diagnostics: status.diagnostics,
@@ -255,10 +247,14 @@ impl From<wire::TaskStatus> for TaskStatus {
         };
         // A large job keeps no details of most tasks, but success can mean only one thing.
         let exit = status.exit.or_else(|| (state == TaskState::Succeeded).then(|| wire::Exit::with_code(0)));
+        let details = status.details.unwrap_or_default();
         Self {
             role: MAIN_ROLE.to_owned(),
             index: status.task,
             state,
+            paused: details.paused,
+            waiting: unless_unset(details.waiting),
+            container: unless_unset(status.container).map(|number| ContainerId(number).to_string()),
             node: unless_unset(status.node),
             pid: unless_unset(status.pid),
             restarts: status.restarts,
@@ -269,31 +265,25 @@ impl From<wire::TaskStatus> for TaskStatus {
                 wire::ExitReason::Killed | wire::ExitReason::Unused => ExitReason::Killed,
                 wire::ExitReason::LaunchFailed => ExitReason::LaunchFailed,
                 wire::ExitReason::NodeFault => ExitReason::NodeFault,
+                wire::ExitReason::OutOfMemory => ExitReason::OutOfMemory,
+                wire::ExitReason::TimeLimit => ExitReason::TimeLimit,
                 wire::ExitReason::NodeLost => ExitReason::NodeLost,
                 wire::ExitReason::ExitUnknown | wire::ExitReason::Unspecified => ExitReason::ExitUnknown,
             }),
             message: exit.map(|exit| exit.message).unwrap_or_default(),
-            ports: BTreeMap::new(),
+            input: unless_unset(status.input),
+            ports: details
+                .ports
+                .into_iter()
+                .filter_map(|(name, port)| Some((name, port.try_into().ok()?)))
+                .collect(),
+            gpus: details.gpus,
+            usage: status.usage.map(|usage| Usage {
+                memory_bytes: usage.memory_bytes,
+                cpu_seconds: usage.cpu_micros as f64 / 1e6,
+                processes: usage.processes,
+            }),
             standbys: Vec::new(),
-        }
-    }
-}
-
-impl From<wire::NodeStatus> for NodeStatus {
-    fn from(status: wire::NodeStatus) -> Self {
-        let (capacity, used) = (status.capacity.unwrap_or_default(), status.used.unwrap_or_default());
-        Self {
-            state: if status.state() == wire::NodeState::Lost { NodeState::Lost } else { NodeState::Running },
-            name: status.name,
-            connected: status.connected,
-            address: status.address,
-            containers: status.containers,
-            cpus: capacity.millicpus as f64 / 1000.0,
-            cpus_used: used.millicpus as f64 / 1000.0,
-            memory_bytes: capacity.memory_bytes,
-            memory_bytes_used: used.memory_bytes,
-            only_user: unless_unset(status.only_user),
-            drain: None,
         }
     }
 }
@@ -323,7 +313,7 @@ impl From<TaskState> for wire::TaskState {
 }
 
 /// Protocol buffers send "none" as zero or as empty text.
-fn unless_unset<T: Default + PartialEq>(value: T) -> Option<T> {
+pub(crate) fn unless_unset<T: Default + PartialEq>(value: T) -> Option<T> {
     (value != T::default()).then_some(value)
 }
 

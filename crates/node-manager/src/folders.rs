@@ -15,9 +15,11 @@ use nix::unistd::Uid;
 const PUBLIC_PARENT: &str = "/var/lib/heddle-work";
 /// Anyone may pass through, and no one else may look.
 const PASSAGE: u32 = 0o711;
+const SECRETS: &str = ".secrets";
 
 #[derive(Clone, Debug)]
 pub struct Folders {
+    data: PathBuf,
     work: PathBuf,
     pub logs: PathBuf,
     pub cache: PathBuf,
@@ -28,43 +30,65 @@ impl Folders {
         data_dir: &Path,
         work: Option<&Path>,
         logs: Option<&Path>,
-        identity: &[u8],
+        own: &str,
     ) -> anyhow::Result<Self> {
         // Our own subfolder, since what is unknown in it gets deleted and its mode is ours to set.
-        let own = hex::encode(ring::digest::digest(&ring::digest::SHA256, identity))[..12].to_owned();
         let work = match work {
-            Some(parent) => parent.join(&own),
+            Some(parent) => parent.join(own),
             None if Uid::effective().is_root() && !is_open_to_all(data_dir) => {
-                Path::new(PUBLIC_PARENT).join(&own)
+                Path::new(PUBLIC_PARENT).join(own)
             }
             None => data_dir.join("work"),
         };
-        let logs = logs.map_or_else(|| data_dir.join("logs"), |parent| parent.join(&own));
+        let logs = logs.map_or_else(|| data_dir.join("logs"), |parent| parent.join(own));
         let folders = Self {
+            data: data_dir.to_owned(),
             work: std::path::absolute(work)?,
             logs: std::path::absolute(logs)?,
             cache: data_dir.join("cache"),
         };
+        folders.make().map(|()| folders)
+    }
+
+    /// Fails if a container could not be started for want of a folder or of room. It blocks.
+    pub fn check(&self) -> anyhow::Result<()> {
+        self.make()?;
+        for folder in [&self.data, &self.work, &self.logs] {
+            anyhow::ensure!(heddle_store::has_room(folder), "the disk of {} is full", folder.display());
+            tempfile::tempfile_in(folder).with_context(|| format!("cannot write in {}", folder.display()))?;
+        }
+        Ok(())
+    }
+
+    fn make(&self) -> anyhow::Result<()> {
         let cannot = |folder: &Path| format!("cannot make the folder {}", folder.display());
-        create_passage(&folders.work).with_context(|| cannot(&folders.work))?;
-        for folder in [&folders.logs, &folders.cache] {
+        create_passage(&self.work).with_context(|| cannot(&self.work))?;
+        for folder in [&self.logs, &self.cache] {
             create_private_dir(folder).with_context(|| cannot(folder))?;
         }
-        [&folders.work, &folders.logs, &folders.cache]
+        [&self.work, &self.logs, &self.cache].into_iter().try_for_each(|folder| require_ours(folder))
+    }
+
+    /// A container has a folder for each thing that it has been given to run: `c1-17`, `c1-17.1`…
+    pub fn of_container(&self, id: ContainerId, folder: u32) -> PathBuf {
+        self.work.join(if folder == 0 { id.to_string() } else { format!("{id}.{folder}") })
+    }
+
+    pub fn of_secrets(&self, id: ContainerId, folder: u32) -> PathBuf {
+        self.work.join(format!("{id}.{folder}{SECRETS}"))
+    }
+
+    /// The folders that containers have, by container and number.
+    pub fn in_use(&self) -> Vec<(ContainerId, u32)> {
+        let parse = |name: &str| {
+            let (id, folder) = name.trim_end_matches(SECRETS).split_once('.').unwrap_or((name, "0"));
+            Some((id.parse().ok()?, folder.parse().ok()?))
+        };
+        fs::read_dir(&self.work)
             .into_iter()
-            .try_for_each(|folder| require_ours(folder))?;
-        Ok(folders)
-    }
-
-    pub fn of_container(&self, id: ContainerId) -> PathBuf {
-        self.work.join(id.to_string())
-    }
-
-    /// The containers that have a folder.
-    pub fn containers(&self) -> io::Result<Vec<ContainerId>> {
-        Ok(fs::read_dir(&self.work)?
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-            .collect())
+            .flatten()
+            .filter_map(|entry| parse(entry.ok()?.file_name().to_str()?))
+            .collect()
     }
 
     /// Leaves nothing outside the data folder, if no container is using it.

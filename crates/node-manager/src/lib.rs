@@ -1,54 +1,63 @@
 //! The node manager: it runs the containers of one machine.
 //!
 //! The rules are in `core`, which does no I/O. `driver` runs it, between the resource manager
-//! (`manager`), the masters (`service`), the `localizer` and the `keeper`.
+//! (`manager`), masters and clients (`service`), the `localizer` and the `keeper`.
 
 mod accounts;
+mod audit;
 mod cache;
 mod core;
+mod devices;
 mod driver;
 mod folders;
+mod hooks;
 mod identity;
+mod joining;
 mod keeper;
 mod localizer;
 mod logs;
 mod manager;
 mod options;
 mod plan;
+mod probe;
 mod records;
 mod removal;
+mod scripts;
+mod secrets;
 mod service;
+mod session;
 
-use std::{env, net::SocketAddr, path::Path, pin::pin, sync::Arc};
+use std::{env, path::Path, pin::pin, sync::Arc};
 
 use anyhow::{Context, ensure};
 use heddle_protocol::{
-    Clock, ContainerId, JobId, Resources,
+    Clock, ContainerId, JobId,
     credentials::Credentials,
     files::{DAEMON_LOCK, PidLock},
-    machine,
-    token::Key,
-    transport::{Bearer, Listener, split_address},
-    wire::{Bootstrap, JoinRequest, NodeInfo, containers_server::ContainersServer},
+    transport::split_address,
+    wire::{Bootstrap, NodeInfo, containers_server::ContainersServer},
 };
 use heddle_store::Store;
 use prost::Message;
-use tokio::sync::mpsc;
-use tonic::{service::Routes, transport::Identity};
+use tokio::sync::Notify;
+use tonic::service::Routes;
 
 use crate::{
     accounts::Accounts,
     cache::Cache,
     core::{Core, Event},
-    driver::Driver,
+    devices::Devices,
+    driver::{Driver, Handle, Parts},
     folders::Folders,
+    hooks::Hooks,
     keeper::{
-        link::KeeperLink,
+        link::{KeeperLink, KeeperSetup},
         protocol::{Process, Spare},
     },
-    localizer::{Localizer, bytes},
+    localizer::Localizer,
     logs::Logs,
-    records::{ContainerRecord, Stored},
+    plan::{Surroundings, bytes},
+    records::Stored,
     service::Service,
 };
 pub use crate::{
@@ -68,105 +77,74 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
         identity::establish(&store, &mut stored, &data_dir, options.name.clone(), &credentials.authority)
             .await?;
     let folders =
-        Folders::create(&data_dir, options.work_dir.as_deref(), options.log_dir.as_deref(), &node.identity)?;
+        Folders::create(&data_dir, options.work_dir.as_deref(), options.log_dir.as_deref(), &node.tag())?;
     let accounts = Accounts::new(options.user.clone(), options.first_uid, options.allow_account.clone());
+    let cgroups = (!options.watch_limits).then(|| format!("heddle-{}", node.tag()));
+    let keeper_setup = KeeperSetup { data_dir, program, cgroups };
+    let (keeper, greeting) = KeeperLink::open(&keeper_setup).await?;
 
-    let channel = credentials.endpoint()?.connect_lazy();
-    let key_pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-    let join = async {
-        let (listener, address) = listen(&options, &credentials.address).await?;
-        let only_user = if let Accounts::Shared { user } = &accounts { user.clone() } else { String::new() };
-        let info = NodeInfo {
-            name: node.name.clone(),
-            identity: node.identity,
-            address: address.clone(),
-            capacity: Some(capacity(&options)?),
-            only_user,
-        };
-        let request = JoinRequest { node: Some(info), public_key: key_pair.public_key_raw().into() };
-        let joined = manager::join(
-            Bearer::new(&credentials.token)?.on(channel.clone()),
-            &credentials.address,
-            request,
-        )
-        .await?;
-        anyhow::Ok((listener, address, joined))
+    let only_user = if let Accounts::Shared { user } = &accounts { user.clone() } else { String::new() };
+    let info = NodeInfo {
+        name: node.name.clone(),
+        identity: node.identity,
+        only_user,
+        enforcement: greeting.enforcement,
+        ..NodeInfo::default()
     };
-    let (listener, address, joined) = tokio::select! {
-        joined = join => joined?,
+    let (member, problem) = tokio::select! {
+        // The node is given no work before its health has been looked at.
+        joined = async { tokio::try_join!(joining::join(&options, &credentials, info), async { Ok(options.health.look(&folders).await) }) } => joined?,
         () = &mut stop => return Ok(()),
     };
-    tracing::info!(name = node.name, address, "node manager has joined");
+    tracing::info!(name = node.name, address = member.address, limits = ?greeting.enforcement(), "node manager has joined");
 
-    let manager = Bearer::new(&joined.token)?.on(channel);
+    let gpus = options.offered_gpus();
+    let around = Surroundings {
+        node: node.name.clone(),
+        host: split_address(&member.address)?.0.trim_matches(['[', ']']).to_owned(),
+        has_gpus: !gpus.is_empty() || devices::count_gpus() > 0,
+        process_limit: options.process_limit,
+    };
+    let mut core = Core::recover(stored, greeting, around, clock.booted(), clock.now());
+    core.handle(Event::Probed(problem), clock.now());
+    let live = core
+        .live()
+        .map(|record| (JobId(record.status.job), record.status.task, ContainerId(record.status.container)));
     let bootstrap = Bootstrap {
         manager_address: credentials.address.clone(),
-        authority: credentials.authority.clone(),
+        authority: credentials.authority,
         node_name: node.name.clone(),
-        node_address: address.clone(),
+        node_address: member.address,
     };
-    let (keeper, held) = KeeperLink::open(&data_dir, &program).await?;
-    let labels = held.iter().filter_map(|held| ContainerRecord::decode(&*held.label).ok());
-    let known: Vec<_> = labels.chain(stored.containers.clone()).map(|record| record.status).collect();
-    let mut core = Core::recover(stored.epoch, stored.containers);
-    core.handle(Event::KeeperGreeted(held), clock.now());
-    let known = known.iter().map(|status| (JobId(status.job), status.task, ContainerId(status.container)));
-    let logs = Logs::start(&folders.logs, options.log_limits, known.filter(|&(.., id)| core.is_live(id)))?;
-    // A connection of its own, so that no download delays a heartbeat.
-    let downloads = Bearer::new(&joined.token)?.on(credentials.endpoint()?.connect_lazy());
-    let cache =
-        Cache::open(&folders.cache, options.cache_limit, downloads).context("cannot open the cache")?;
-    let localizer = Localizer {
-        node: node.name,
-        host: split_address(&address)?.0.trim_matches(['[', ']']).to_owned(),
-        spare: spare_master(&program, &folders, &bootstrap)?,
-        folders,
-        logs: logs.clone(),
+    let localizer = Arc::new(Localizer {
+        spare: spare_master(&keeper_setup.program, &folders, &bootstrap)?,
+        logs: Logs::start(&folders.logs, options.log_limits, live)?,
+        cache: Cache::open(&folders.cache, options.cache_limit, member.downloads.clone())
+            .context("cannot open the cache")?,
+        hooks: Arc::new(Hooks::new(options.hooks, node.name, core.jobs())),
+        manager: member.downloads,
+        folders: folders.clone(),
         accounts,
-        cache,
-    };
+    });
 
-    let (sender, inbox) = mpsc::channel(driver::INBOX);
-    let key = Key::new(&joined.key);
-    let service = Service { key: key.clone(), driver: sender.clone(), logs };
-    let identity = Identity::from_pem(joined.certificate, key_pair.serialize_pem());
-    let (keeper_start, localizer) = ((data_dir, program), Arc::new(localizer));
-    let driver = Driver {
+    let ((handle, inbox), probe) = (Handle::new(), Arc::new(Notify::new()));
+    tokio::spawn(options.health.keep_looking(folders, probe.clone(), handle.clone()));
+    let service = Service { key: member.key.clone(), driver: handle.clone(), localizer: localizer.clone() };
+    let parts = Parts {
         core,
         clock,
         store,
-        batches: 1,
         keeper,
-        keeper_start,
+        keeper_setup,
         localizer,
-        reports: None,
-        sender: sender.clone(),
+        devices: Devices::new(options.ports, gpus),
+        probe,
     };
     tokio::select! {
-        stopped = driver.run(inbox, stop) => stopped,
-        refusal = manager::stay_attached(manager, &credentials.address, sender) => Err(refusal),
-        served = listener.serve(Routes::new(ContainersServer::new(service)), identity, key) => Ok(served?),
+        stopped = Driver::new(parts, handle.clone()).run(inbox, stop) => stopped,
+        refusal = manager::stay_attached(member.manager, &credentials.address, handle.clone()) => Err(refusal),
+        served = member.listener.serve(Routes::new(ContainersServer::new(service)), member.identity, member.key) => Ok(served?),
     }
-}
-
-/// Opens the node's port, and gives the address to tell others.
-async fn listen(options: &Options, manager: &str) -> anyhow::Result<(Listener, String)> {
-    let address = match (&options.listen, &options.advertise) {
-        (Some(listen), _) => listen.clone(),
-        (None, Some(advertise)) => format!("0.0.0.0:{}", split_address(advertise)?.1),
-        (None, None) => SocketAddr::new(manager::local_address_towards(manager).await, 0).to_string(),
-    };
-    let listener = Listener::bind(&address).await?;
-    let advertised = options.advertise.clone().unwrap_or_else(|| listener.reachable_address().to_string());
-    Ok((listener, advertised))
-}
-
-fn capacity(options: &Options) -> anyhow::Result<Resources> {
-    let machine = machine::capacity().context("cannot find the machine's size")?;
-    Ok(Resources {
-        millicpus: options.cpus.map_or(machine.millicpus, |cpus| cpus.0),
-        memory_bytes: options.memory.map_or(machine.memory_bytes, |memory| memory.0),
-    })
 }
 
 /// The built-in master starts as we are, since its user's account may be unable to read its file.
@@ -176,11 +154,10 @@ fn spare_master(our_program: &Path, folders: &Folders, bootstrap: &Bootstrap) ->
     let log = bytes(folders.logs.join("spare-master"));
     let process = Process {
         argv: vec![bytes(program)],
-        env: Vec::new(),
         folder: b"/".into(),
-        account: None,
         stdout: log.clone(),
         stderr: log,
+        ..Process::default()
     };
     Ok(Spare { process, input: bootstrap.encode_length_delimited_to_vec() })
 }

@@ -1,20 +1,20 @@
 //! Makes ready all that a container needs before its process starts, and clears it away afterwards.
+//!
+//! Most containers need nothing fetched, and only `furnish` is on their path.
 
 use std::{
-    fs::DirBuilder,
+    fs::{self, DirBuilder},
     io,
-    os::unix::{
-        ffi::OsStringExt,
-        fs::{DirBuilderExt, fchown},
-    },
-    path::{Path, PathBuf},
+    os::unix::fs::{DirBuilderExt, fchown},
+    path::Path,
     sync::Arc,
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use heddle_protocol::{
     ContainerId, JobId,
-    wire::{Account, Assignment, ContainerStatus, Exit, ExitReason},
+    transport::Authorized,
+    wire::{Account, Assignment, ContainerStatus, Exit, ExitReason, Launch, Secrets},
 };
 use prost::Message;
 use rustix::fs::{Mode, OFlags};
@@ -24,89 +24,150 @@ use crate::{
     accounts::Accounts,
     cache::{Cache, Pinned},
     folders::Folders,
-    keeper::protocol::{Handover, Process, Recipe, Spare},
+    hooks::Hooks,
+    keeper::protocol::{Handover, Spare},
     logs::Logs,
-    plan::{Plan, Surroundings, Work},
+    plan::{Plan, Prepared, Site, Work, bytes},
+    removal::remove_tree,
+    secrets,
 };
 
 /// Inside a task's fresh folder.
 const TEMPORARY: &str = ".tmp";
 const FETCHES_AT_ONCE: usize = 4;
+const PLAIN_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 pub struct Localizer {
-    pub node: String,
-    pub host: String,
     pub folders: Folders,
     pub logs: Logs,
     pub accounts: Accounts,
     /// How to start the built-in master.
     pub spare: Spare,
     pub cache: Arc<Cache>,
+    pub hooks: Arc<Hooks>,
+    pub manager: Authorized,
+}
+
+/// What had to be waited for.
+#[derive(Default)]
+pub struct Fetched {
+    resources: Vec<Pinned>,
+    secrets: Secrets,
 }
 
 impl Localizer {
-    /// Brings a task's resources into the cache.
-    pub async fn fetch(self: &Arc<Self>, plan: &Plan) -> Result<Vec<Pinned>, Exit> {
-        let Work::Task { job, .. } = &plan.work else { return Ok(Vec::new()) };
-        let (localizer, user) = (self.clone(), plan.grant.user.clone().unwrap_or_default());
-        let name = user.name.clone();
-        let account = spawn_blocking(move || localizer.accounts.resolve(&user))
-            .await
-            .map_err(|stopped| Exit::because(ExitReason::NodeFault, stopped.to_string()))??;
-        let fetch =
-            |resource| self.cache.fetch(plan.job(), &name, account.as_ref(), resource, &job.launch.env);
-        let fetches: Vec<_> = job.launch.resources.iter().map(fetch).collect();
-        stream::iter(fetches).buffer_unordered(FETCHES_AT_ONCE).try_collect().await
+    pub fn needs_fetch(&self, plan: &Plan) -> bool {
+        let needs = |launch: &Launch| !launch.resources.is_empty() || launch.secret_names().next().is_some();
+        self.hooks.are_set() || plan.launch().is_some_and(needs)
     }
 
-    /// Makes a container's folders and says how to start it. It blocks.
-    pub fn prepare(&self, plan: &Plan, resources: Vec<Pinned>) -> Result<Recipe, Exit> {
-        let account = self.accounts.resolve(&plan.grant.user.clone().unwrap_or_default())?;
-        let task = if let Work::Task { task, .. } = plan.work { Some(task) } else { None };
+    /// Waits for the job's hook, its secrets and, for a new folder, its resources. It is safe to cancel.
+    pub async fn fetch(self: &Arc<Self>, plan: &Plan) -> Result<Fetched, Exit> {
+        self.hooks.enter(plan.job(), plan.user.name.clone()).await?;
+        let Some(launch) = plan.launch() else { return Ok(Fetched::default()) };
+        let secrets = secrets::fetch(&self.manager, plan.job(), launch).await?;
+        let user = plan.user.clone();
+        let account = self.blocking(move |localizer| localizer.accounts.resolve(&user)).await?;
+        let variables = [launch.env.clone(), secrets::variables(launch, &secrets)].concat();
+        let fetch =
+            |resource| self.cache.fetch(plan.job(), &plan.user.name, account.as_ref(), resource, &variables);
+        let fetches: Vec<_> = launch.resources.iter().filter(|_| plan.is_new).map(fetch).collect();
+        let resources = stream::iter(fetches).buffer_unordered(FETCHES_AT_ONCE).try_collect().await?;
+        Ok(Fetched { resources, secrets })
+    }
+
+    /// Runs a step that blocks, off the runtime's thread.
+    pub async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        step: impl FnOnce(&Self) -> Result<T, Exit> + Send + 'static,
+    ) -> Result<T, Exit> {
+        let localizer = self.clone();
+        spawn_blocking(move || step(&localizer))
+            .await
+            .map_err(|stopped| Exit::because(ExitReason::NodeFault, stopped.to_string()))?
+    }
+
+    /// Makes a version's folder, unless it has one, and says where its process is to run. It blocks.
+    pub fn furnish(&self, plan: &Plan, Fetched { resources, secrets }: Fetched) -> Result<Prepared, Exit> {
+        let account = self.accounts.resolve(&plan.user)?;
         let logs = self
             .logs
-            .begin(plan.job(), task, plan.container())
-            .map_err(|error| cannot_make(&self.folders.logs, &error))?;
-        match &plan.work {
+            .begin(plan.job(), plan.status.task, plan.container())
+            .map_err(cannot_make(&self.folders.logs))?;
+        let launch = match &plan.work {
+            Work::Task(context) => &context.launch,
             Work::Master { token } => {
-                let assignment = Assignment { job: plan.grant.job, token: token.clone(), account };
-                let input = assignment.encode_length_delimited_to_vec();
-                Ok(Recipe::UseSpare(Handover { spare: self.spare.clone(), input, log: bytes(logs.stderr) }))
+                let input = Assignment { job: plan.status.job, token: token.clone(), account }
+                    .encode_length_delimited_to_vec();
+                return Ok(Prepared::Master(Handover {
+                    spare: self.spare.clone(),
+                    input,
+                    log: bytes(logs.stderr),
+                }));
             }
-            Work::Task { job, task, input } => {
-                let home = self.folders.of_container(plan.container());
-                let fresh = job.launch.workdir.is_empty();
-                let temporary = if fresh { home.join(TEMPORARY) } else { home.clone() };
-                self.cache
-                    .furnish(&home, resources, account.as_ref())
-                    .and_then(
-                        |()| if fresh { create_temporary(&temporary, account.as_ref()) } else { Ok(()) },
-                    )
-                    .map_err(|error| cannot_make(&home, &error))?;
-                let around =
-                    Surroundings { node: &self.node, host: &self.host, home: &home, temporary: &temporary };
-                let (argv, env) = job.command(&plan.grant, *task, input.as_deref(), &around);
-                let folder = if fresh { bytes(home) } else { job.launch.workdir.clone() };
-                let (stdout, stderr) = (bytes(logs.stdout), bytes(logs.stderr));
-                Ok(Recipe::Spawn(Process { argv, env, folder, account, stdout, stderr }))
+        };
+        let home = self.folders.of_container(plan.container(), plan.folder);
+        let temporary = if launch.workdir.is_empty() { home.join(TEMPORARY) } else { home.clone() };
+        let secrets_folder =
+            (!launch.secrets.is_empty()).then(|| self.folders.of_secrets(plan.container(), plan.folder));
+        if plan.is_new {
+            self.cache.furnish(&home, resources, account.as_ref()).map_err(cannot_make(&home))?;
+            if temporary != home {
+                create_temporary(&temporary, account.as_ref()).map_err(cannot_make(&temporary))?;
             }
+            if let Some(folder) = &secrets_folder {
+                secrets::write(folder, launch, &secrets, account.as_ref()).map_err(cannot_make(folder))?;
+            }
+        }
+        let secret_env = secrets::variables(launch, &secrets);
+        Ok(Prepared::Task(Site {
+            account,
+            home,
+            temporary,
+            secrets: secrets_folder,
+            secret_env,
+            stdout: logs.stdout,
+            stderr: logs.stderr,
+        }))
+    }
+
+    /// Puts resources in a folder of their own, and links to them from a running container's. It blocks.
+    pub fn link(&self, plan: &Plan, fetched: Fetched, into: u32) -> Result<(), Exit> {
+        let account = self.accounts.resolve(&plan.user)?;
+        let [aside, home] =
+            [plan.folder, into].map(|folder| self.folders.of_container(plan.container(), folder));
+        let link = || {
+            self.cache.furnish(&aside, fetched.resources, account.as_ref())?;
+            let home = rustix::fs::open(&home, PLAIN_FOLDER, Mode::empty())?;
+            for entry in fs::read_dir(&aside)? {
+                let entry = entry?;
+                // Making a link follows none, and replaces nothing.
+                match rustix::fs::symlinkat(entry.path(), &home, entry.file_name()) {
+                    Ok(()) | Err(rustix::io::Errno::EXIST) => {}
+                    Err(other) => return Err(other.into()),
+                }
+            }
+            Ok(())
+        };
+        link().map_err(cannot_make(&aside))
+    }
+
+    /// Deletes an ended container's folders, and its logs if they are empty. It blocks.
+    pub fn free(&self, status: &ContainerStatus, last_folder: u32) {
+        let container = ContainerId(status.container);
+        self.logs.end(JobId(status.job), status.task, container);
+        if status.task.is_some() {
+            (0..=last_folder).for_each(|folder| self.free_folder(container, folder));
         }
     }
 
-    /// Deletes an ended container's folder, and its logs if they are empty. It blocks.
-    pub fn free(&self, status: &ContainerStatus) {
-        let container = ContainerId(status.container);
-        if let Err(error) =
-            status.task.map_or(Ok(()), |_| self.cache.clear(&self.folders.of_container(container)))
-        {
+    /// It blocks.
+    pub fn free_folder(&self, container: ContainerId, folder: u32) {
+        let secrets = remove_tree(&self.folders.of_secrets(container, folder));
+        if let Err(error) = self.cache.clear(&self.folders.of_container(container, folder)).and(secrets) {
             tracing::warn!(%container, %error, "cannot delete a container's folder");
         }
-        self.logs.end(JobId(status.job), status.task, container);
     }
-}
-
-pub fn bytes(path: PathBuf) -> Vec<u8> {
-    path.into_os_string().into_vec()
 }
 
 /// Its parent is already the account's, whose other tasks could swap it for a link.
@@ -115,13 +176,12 @@ fn create_temporary(path: &Path, account: Option<&Account>) -> io::Result<()> {
         // The package has one.
         (Err(error), _) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         (Ok(()), Some(account)) => {
-            let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-            fchown(rustix::fs::open(path, flags, Mode::empty())?, Some(account.uid), Some(account.gid))
+            fchown(rustix::fs::open(path, PLAIN_FOLDER, Mode::empty())?, Some(account.uid), Some(account.gid))
         }
         (made, _) => made,
     }
 }
 
-fn cannot_make(folder: &Path, error: &io::Error) -> Exit {
-    Exit::because(ExitReason::NodeFault, format!("cannot make {}: {error}", folder.display()))
+fn cannot_make(folder: &Path) -> impl Fn(io::Error) -> Exit {
+    move |error| Exit::because(ExitReason::NodeFault, format!("cannot make {}: {error}", folder.display()))
 }

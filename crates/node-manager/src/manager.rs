@@ -11,7 +11,7 @@ use heddle_protocol::{
 use tokio::{net::UdpSocket, sync::mpsc};
 use tonic::Status;
 
-use crate::{core::Event, driver::Message};
+use crate::{core::Event, driver::Handle};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// Turns that the resource manager may leave unread before we connect again and send a snapshot.
@@ -57,15 +57,11 @@ pub async fn join(manager: Authorized, address: &str, request: JoinRequest) -> a
 }
 
 /// Keeps the stream open for as long as the resource manager will have us.
-pub async fn stay_attached(
-    manager: Authorized,
-    address: &str,
-    driver: mpsc::Sender<Message>,
-) -> anyhow::Error {
+pub async fn stay_attached(manager: Authorized, address: &str, driver: Handle) -> anyhow::Error {
     let mut outage = Outage::new(address);
     loop {
         let (reports, queue) = mpsc::channel(REPORT_QUEUE);
-        let _ = driver.send(Message::Connected(reports)).await;
+        driver.report_to(reports).await;
         let session = async {
             let mut stream = NodesClient::new(manager.clone()).attach(ungroup(queue)).await?.into_inner();
             while let Some(orders) = stream.message().await? {
@@ -73,12 +69,12 @@ pub async fn stay_attached(
                     tracing::info!(address, epoch = welcome.epoch, "connected to the resource manager");
                     outage.end(Duration::from_millis(welcome.heartbeat_ms));
                 }
-                let _ = driver.send(Message::Event(Event::Orders(orders))).await;
+                driver.send(Event::Orders(orders.into())).await;
             }
             Err::<(), _>(Status::unavailable("it closed the stream"))
         };
         let broken = session.await;
-        let _ = driver.send(Message::Event(Event::Disconnected)).await;
+        driver.send(Event::Disconnected).await;
         match broken {
             Err(status) if !transport::is_transient(&status) => return refused(&status),
             broken => {

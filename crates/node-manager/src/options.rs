@@ -1,6 +1,6 @@
 //! What an operator can set.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, ops::RangeInclusive, path::PathBuf};
 
 use heddle_protocol::{
     ADMIN,
@@ -8,7 +8,7 @@ use heddle_protocol::{
     units::{Cpus, Size},
 };
 
-use crate::logs::LogLimits;
+use crate::{devices::count_gpus, hooks::HookScripts, logs::LogLimits, probe::HealthChecks};
 
 /// Heddle's node manager: runs containers on this machine.
 ///
@@ -60,6 +60,32 @@ pub struct Options {
     #[arg(long, value_name = "SIZE")]
     pub memory: Option<Size>,
 
+    /// GPUs to offer [default: the machine's NVIDIA GPUs]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=1024))]
+    pub gpus: Option<u32>,
+
+    /// Offer just the GPUs with these CUDA indices, such as 0,2
+    #[arg(long, value_name = "INDEX", value_delimiter = ',', conflicts_with = "gpus")]
+    pub gpu_indices: Vec<u32>,
+
+    /// The ports that are handed to tasks that ask for "auto"
+    #[arg(long, value_name = "FIRST-LAST", default_value = "20000-29999", value_parser = port_range)]
+    pub ports: RangeInclusive<u16>,
+
+    /// The most processes and threads in one container
+    #[arg(long, value_name = "N", default_value_t = 8192, value_parser = clap::value_parser!(u32).range(1..=4_194_304))]
+    pub process_limit: u32,
+
+    /// Use no cgroups, and hold tasks to their memory by watching them. It takes effect when the keeper next starts
+    #[arg(long, num_args = 0..=1, default_value_t = false, default_missing_value = "true", action = clap::ArgAction::Set, value_name = "BOOL", require_equals = true)]
+    pub watch_limits: bool,
+
+    #[command(flatten)]
+    pub health: HealthChecks,
+
+    #[command(flatten)]
+    pub hooks: HookScripts,
+
     /// When not root: the one cluster user whose jobs this node runs
     #[arg(long, value_name = "NAME", default_value = ADMIN)]
     pub user: String,
@@ -71,4 +97,21 @@ pub struct Options {
     /// When root: the start of the uids given to users who have no account
     #[arg(long, value_name = "UID", default_value_t = 2_000_000_000, value_parser = clap::value_parser!(u32).range(1000..))]
     pub first_uid: u32,
+}
+
+impl Options {
+    /// By index.
+    pub(crate) fn offered_gpus(&self) -> Vec<u32> {
+        match &*self.gpu_indices {
+            [] => (0..self.gpus.unwrap_or_else(count_gpus)).collect(),
+            indices => BTreeSet::from_iter(indices.iter().copied()).into_iter().collect(),
+        }
+    }
+}
+
+fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+    let ends = text
+        .split_once('-')
+        .and_then(|(first, last)| Some(first.trim().parse().ok()?..=last.trim().parse().ok()?));
+    ends.filter(|range| !range.is_empty() && *range.start() > 0).ok_or("write it like 20000-29999")
 }

@@ -1,8 +1,13 @@
 //! What the node manager stores. Values are protocol buffers: add fields freely, and never renumber one.
 
-use heddle_protocol::{ContainerId, wire::ContainerStatus};
+use heddle_protocol::{
+    ContainerId,
+    wire::{ContainerStatus, User},
+};
 use heddle_store::Contents;
 use prost::{DecodeError, Message};
+
+use crate::core::Lifecycle;
 
 /// Raise the number, and migrate, when old records would be misread.
 pub const FORMAT: &str = "heddle-nm 1";
@@ -24,21 +29,51 @@ pub struct NodeRecord {
     pub boot: String,
 }
 
+impl NodeRecord {
+    /// Names what is this node's own in places that it may share with others.
+    pub fn tag(&self) -> String {
+        hex::encode(&ring::digest::digest(&ring::digest::SHA256, &self.identity).as_ref()[..6])
+    }
+}
+
 /// What must be known of a container after a restart. The keeper has a copy from the launch on, so
-/// no launch waits for the store.
+/// nothing waits for the store.
 #[derive(Clone, PartialEq, Message)]
 pub struct ContainerRecord {
     #[prost(message, required, tag = "1")]
     pub status: ContainerStatus,
-    #[prost(uint64, tag = "2")]
-    pub stop_grace_ms: u64,
-    /// With the pid, it identifies the process.
-    #[prost(uint64, tag = "3")]
+    #[prost(message, required, tag = "2")]
+    pub lifecycle: Lifecycle,
+    /// Of the store's copy and the keeper's, the one with the higher is the newer.
+    #[prost(uint32, tag = "3")]
+    pub revision: u32,
+    #[prost(message, required, tag = "4")]
+    pub user: User,
+    #[prost(bytes, optional, tag = "5")]
+    pub input: Option<Vec<u8>>,
+    /// Its folders are numbered from 0 to this.
+    #[prost(uint32, tag = "6")]
+    pub last_folder: u32,
+    /// When its latest process started, in microseconds after boot.
+    #[prost(uint64, tag = "7")]
     pub born: u64,
+    /// For how many microseconds that process had been paused when it last resumed.
+    #[prost(uint64, tag = "8")]
+    pub paused_for: u64,
+    /// In microseconds after boot.
+    #[prost(uint64, optional, tag = "9")]
+    pub paused_at: Option<u64>,
+    #[prost(string, tag = "10")]
+    pub diagnostics: String,
 }
 
 pub fn container_key(id: ContainerId) -> Vec<u8> {
     [&b"c"[..], &id.0.to_be_bytes()].concat()
+}
+
+/// Where the encoded context with this key is kept.
+pub fn context_key(key: &[u8]) -> Vec<u8> {
+    [b"x", key].concat()
 }
 
 /// All that a store holds.
@@ -48,6 +83,7 @@ pub struct Stored {
     /// The highest epoch of a resource manager that the node has obeyed.
     pub epoch: u32,
     pub containers: Vec<ContainerRecord>,
+    pub contexts: Vec<Vec<u8>>,
 }
 
 impl Stored {
@@ -57,6 +93,7 @@ impl Stored {
             match &*key {
                 NODE_KEY => stored.node = Some(Message::decode(&*value)?),
                 EPOCH_KEY => stored.epoch = Message::decode(&*value)?,
+                [b'x', ..] => stored.contexts.push(value),
                 _ => stored.containers.push(Message::decode(&*value)?),
             }
         }

@@ -1,54 +1,65 @@
 //! The node's gRPC service.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use heddle_protocol::{
+    ContainerId,
     auth::caller,
     spec::{check_name, check_string},
     token::Key,
-    wire::{
-        LogBatch, NodeLogRequest, PAGE, StartReply, StartRequest, claims, containers_server::Containers,
-        start_reply::Refusal,
-    },
+    wire::{containers_server::Containers, start_reply::Refusal, *},
 };
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{
-    driver::Message,
-    logs::Logs,
-    plan::{JobLaunch, Plan, Work},
-};
+use crate::{core::NewTask, driver::Handle, localizer::Localizer, plan::Context, session};
+
+type Reply<T> = Result<Response<T>, Status>;
 
 pub struct Service {
     pub key: Key,
-    pub driver: mpsc::Sender<Message>,
-    pub logs: Logs,
+    pub driver: Handle,
+    pub localizer: Arc<Localizer>,
 }
 
 #[tonic::async_trait]
 impl Containers for Service {
     type ReadLogsStream = ReceiverStream<Result<LogBatch, Status>>;
+    type OpenSessionStream = ReceiverStream<Result<SessionOutput, Status>>;
 
-    async fn start(&self, request: Request<StartRequest>) -> Result<Response<StartReply>, Status> {
-        let plans = self.check(&caller(&request)?, request.into_inner())?;
-        let (reply, refusals) = oneshot::channel();
-        let _ = self.driver.send(Message::Start(plans, reply)).await;
-        let refusals = refusals.await.map_err(|_| Status::unavailable("the node manager is stopping"))?;
+    async fn start(&self, request: Request<StartRequest>) -> Reply<StartReply> {
+        let (context, tasks) = self.check(&caller(&request)?, request.into_inner())?;
+        let refusals = self.driver.ask(|core, now| Ok(core.start_tasks(context, tasks, now))).await?;
         let refused =
             refusals.into_iter().map(|(id, stale)| Refusal { container: id.0, reason: stale.to_string() });
         Ok(Response::new(StartReply { refused: refused.collect() }))
     }
 
-    async fn read_logs(
+    async fn control(&self, request: Request<ControlRequest>) -> Reply<ContainerReport> {
+        let (master, ControlRequest { container, action }) = (caller(&request)?, request.into_inner());
+        self.driver
+            .ask(move |core, now| core.control(&master, ContainerId(container), action, now))
+            .await
+            .map(Response::new)
+    }
+
+    async fn measure(&self, request: Request<MeasureRequest>) -> Reply<MeasureReply> {
+        Ok(Response::new(MeasureReply { usage: self.driver.measure(request.into_inner().containers).await? }))
+    }
+
+    async fn open_session(
         &self,
-        request: Request<Streaming<NodeLogRequest>>,
-    ) -> Result<Response<Self::ReadLogsStream>, Status> {
+        request: Request<Streaming<SessionInput>>,
+    ) -> Reply<Self::OpenSessionStream> {
+        let output = session::open(self.driver.clone(), &self.localizer, request.into_inner()).await?;
+        Ok(Response::new(ReceiverStream::new(output)))
+    }
+
+    async fn read_logs(&self, request: Request<Streaming<NodeLogRequest>>) -> Reply<Self::ReadLogsStream> {
         let mut requests = request.into_inner();
-        let request =
-            requests.message().await?.ok_or_else(|| Status::invalid_argument("no logs were named"))?;
-        let logs = self.logs.clone();
+        let request = requests.message().await?.ok_or_else(|| invalid("no logs were named"))?;
+        let logs = self.localizer.logs.clone();
         let (sink, batches) = mpsc::channel(2);
         tokio::spawn(async move {
             let finish = async move { while let Ok(Some(_)) = requests.message().await {} };
@@ -62,26 +73,30 @@ impl Containers for Service {
 
 impl Service {
     /// A master is its user's program, so nothing that it sends is trusted.
-    fn check(&self, master: &claims::Master, request: StartRequest) -> Result<Vec<Plan>, Status> {
-        let invalid = |problem: &dyn std::fmt::Display| Status::invalid_argument(problem.to_string());
-        if request.tasks.len() > PAGE {
-            return Err(invalid(&format_args!("one call may start at most {PAGE} containers")));
+    fn check(
+        &self,
+        master: &claims::Master,
+        request: StartRequest,
+    ) -> Result<(Context, Vec<NewTask>), Status> {
+        let StartRequest { job_name, task_count, launch, tasks } = request;
+        if tasks.len() > PAGE {
+            return Err(invalid(format_args!("one call may start at most {PAGE} containers")));
         }
-        let launch = request.launch.unwrap_or_default();
-        launch
-            .validate(request.tasks.iter().all(|task| task.input.is_some()))
-            .map_err(|error| invalid(&error))?;
-        check_name(&request.job_name)
-            .map_err(|problem| invalid(&format_args!("the job's name {problem}")))?;
-        let job = Arc::new(JobLaunch { name: request.job_name, task_count: request.task_count, launch });
-        let plans = request.tasks.into_iter().map(|task| {
-            check_string("each_line", task.input()).map_err(|error| invalid(&error))?;
+        let launch = launch.unwrap_or_default();
+        launch.validate(tasks.iter().all(|task| task.input.is_some())).map_err(invalid)?;
+        check_name(&job_name).map_err(|problem| invalid(format_args!("the job's name {problem}")))?;
+        let tasks = tasks.into_iter().map(|task| {
+            check_string("each_line", task.input()).map_err(invalid)?;
             let grant = task.grant.and_then(|signed| self.key.verify_grant(&signed));
             let grant = grant
                 .filter(|grant| (grant.job, grant.attempt) == (master.job, master.attempt))
                 .ok_or_else(|| Status::permission_denied("the grant is not for this master on this node"))?;
-            Ok(Plan { grant, work: Work::Task { job: job.clone(), task: task.task, input: task.input } })
+            Ok(NewTask { grant, task: task.task, input: task.input })
         });
-        plans.collect()
+        Ok((Context { job_name, task_count, launch }, tasks.collect::<Result<_, Status>>()?))
     }
+}
+
+fn invalid(problem: impl Display) -> Status {
+    Status::invalid_argument(problem.to_string())
 }

@@ -52,6 +52,8 @@ impl fmt::Display for Exit {
             ExitReason::Killed => "was killed",
             ExitReason::LaunchFailed | ExitReason::NodeFault => "could not start",
             ExitReason::NodeLost => "was lost with its node",
+            ExitReason::OutOfMemory => "ran out of memory",
+            ExitReason::TimeLimit => "was stopped",
             ExitReason::Unused => "never started",
             ExitReason::ExitUnknown | ExitReason::Unspecified => "ended in an unknown way",
         };
@@ -77,6 +79,9 @@ impl TaskRecord {
 impl fmt::Display for TaskRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "task {}", self.task)?;
+        if !self.input.is_empty() {
+            write!(f, " ({})", self.input)?;
+        }
         self.last.iter().try_for_each(|last| write!(f, " on {}", last.node))?;
         self.exit.iter().try_for_each(|exit| write!(f, " {exit}"))
     }

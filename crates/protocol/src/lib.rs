@@ -8,6 +8,7 @@ mod exit;
 pub mod files;
 pub mod frames;
 mod ids;
+pub mod launch;
 pub mod machine;
 pub mod packages;
 mod resources;

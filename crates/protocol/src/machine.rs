@@ -11,7 +11,7 @@ pub fn capacity() -> io::Result<Resources> {
     let physical = nix::sys::sysinfo::sysinfo()?.ram_total();
     let cgroups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let limit = memory_limit(Path::new("/sys/fs/cgroup"), &cgroups).unwrap_or(u64::MAX);
-    Ok(Resources { millicpus: cpus * 1000, memory_bytes: physical.min(limit) >> 20 << 20 })
+    Ok(Resources { millicpus: cpus * 1000, memory_bytes: physical.min(limit) >> 20 << 20, gpus: 0 })
 }
 
 /// The tightest memory limit on the groups in `membership` and on their ancestors.

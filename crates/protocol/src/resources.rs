@@ -1,10 +1,10 @@
-//! Amounts of CPU and memory.
+//! Amounts of CPU, memory and GPUs.
 
 use std::{fmt, ops};
 
 use crate::units::{Cpus, Size};
 
-/// An amount of CPU and memory. It is also the wire's `Resources`.
+/// An amount of CPU, memory and GPUs. It is also the wire's `Resources`.
 ///
 /// Sums and differences saturate, since the numbers come from peers. The order is only for use as a
 /// key: ask [`Resources::fits_in`] whether one amount covers another.
@@ -16,17 +16,33 @@ pub struct Resources {
     /// Bytes of memory.
     #[prost(uint64, tag = "2")]
     pub memory_bytes: u64,
+    /// Whole GPUs.
+    #[prost(uint64, tag = "3")]
+    pub gpus: u64,
 }
 
 impl Resources {
     /// So many CPUs and so much memory.
     pub const fn new(cpus: Cpus, memory: Size) -> Self {
-        Self { millicpus: cpus.0, memory_bytes: memory.0 }
+        Self { millicpus: cpus.0, memory_bytes: memory.0, gpus: 0 }
     }
 
     /// Whether `room` has at least this much of everything.
     pub fn fits_in(self, room: Self) -> bool {
-        self.millicpus <= room.millicpus && self.memory_bytes <= room.memory_bytes
+        self.millicpus <= room.millicpus && self.memory_bytes <= room.memory_bytes && self.gpus <= room.gpus
+    }
+
+    /// The larger amount of each.
+    pub fn covering(self, other: Self) -> Self {
+        self.combine(other, u64::max)
+    }
+
+    fn combine(self, other: Self, each: fn(u64, u64) -> u64) -> Self {
+        Self {
+            millicpus: each(self.millicpus, other.millicpus),
+            memory_bytes: each(self.memory_bytes, other.memory_bytes),
+            gpus: each(self.gpus, other.gpus),
+        }
     }
 }
 
@@ -34,10 +50,7 @@ impl ops::Add for Resources {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self {
-            millicpus: self.millicpus.saturating_add(other.millicpus),
-            memory_bytes: self.memory_bytes.saturating_add(other.memory_bytes),
-        }
+        self.combine(other, u64::saturating_add)
     }
 }
 
@@ -45,16 +58,17 @@ impl ops::Sub for Resources {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
-        Self {
-            millicpus: self.millicpus.saturating_sub(other.millicpus),
-            memory_bytes: self.memory_bytes.saturating_sub(other.memory_bytes),
-        }
+        self.combine(other, u64::saturating_sub)
     }
 }
 
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let plural = if self.millicpus == 1000 { "" } else { "s" };
-        write!(f, "{} CPU{plural} and {}", Cpus(self.millicpus), Size(self.memory_bytes))
+        let plural = |one: bool| if one { "" } else { "s" };
+        write!(f, "{} CPU{}", Cpus(self.millicpus), plural(self.millicpus == 1000))?;
+        if self.gpus > 0 {
+            write!(f, ", {} GPU{}", self.gpus, plural(self.gpus == 1))?;
+        }
+        write!(f, " and {}", Size(self.memory_bytes))
     }
 }

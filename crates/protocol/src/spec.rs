@@ -1,15 +1,15 @@
 //! The rules that a job must meet. The client checks them to fail early, and the daemons because
 //! they trust no client.
 
-use std::{collections::BTreeSet, ops::Range};
+use std::ops::Range;
 
 use prost::Message;
 use rangemap::RangeSet;
 
 use crate::{
-    JobId, Resources, packages, shipping,
+    JobId, Resources, packages,
     units::Size,
-    wire::{JobKind, JobSpec, JobState, Launch, TaskRange, TaskState},
+    wire::{JobKind, JobSpec, JobState, TaskRange, TaskState},
 };
 
 /// The most tasks in a job.
@@ -24,23 +24,14 @@ pub const REFERENCE_LIMIT: usize = 100;
 pub const INPUTS_LIMIT: Size = Size::mib(256);
 /// The longest name of a job, a user or a node, in bytes.
 pub const NAME_LIMIT: usize = 128;
+/// The most ports of a task.
+pub const PORT_LIMIT: usize = 64;
+/// The largest secret.
+pub const SECRET_LIMIT: Size = Size(64 * 1024);
+/// The most secrets that a job names. Together they fit in one message.
+pub const SECRETS_PER_JOB: usize = 50;
 /// The least memory that a container reserves, so that a node's containers are bounded.
 pub const LEAST_MEMORY: Size = Size::mib(1);
-
-/// The variables that Heddle sets for a task.
-pub const TASK_VARIABLES: [&str; 11] = [
-    "HEDDLE_JOB_ID",
-    "HEDDLE_JOB_NAME",
-    "HEDDLE_ROLE",
-    "HEDDLE_TASK",
-    "HEDDLE_TASKS",
-    "HEDDLE_INPUT",
-    "HEDDLE_NODE",
-    "HEDDLE_HOST",
-    "HEDDLE_CONTAINER_ID",
-    "HEDDLE_EPOCH",
-    "HEDDLE_STANDBY",
-];
 
 /// The role of every task in a job that names none.
 pub const MAIN_ROLE: &str = "main";
@@ -62,7 +53,7 @@ impl Invalid {
     }
 }
 
-fn require(holds: bool, key: &str, problem: impl Into<String>) -> Result<(), Invalid> {
+pub(crate) fn require(holds: bool, key: &str, problem: impl Into<String>) -> Result<(), Invalid> {
     if holds { Ok(()) } else { Err(Invalid::new(key, problem)) }
 }
 
@@ -78,23 +69,6 @@ pub fn check_name(name: &str) -> Result<(), String> {
     } else {
         Ok(())
     }
-}
-
-/// Replaces each `${HEDDLE_…}` for which `lookup` has a value. Every other byte stays as it is.
-pub fn expand<'a>(argument: &[u8], mut lookup: impl FnMut(&[u8]) -> Option<&'a [u8]>) -> Vec<u8> {
-    let (mut expanded, mut rest) = (Vec::with_capacity(argument.len()), argument);
-    while let Some((&first, after_first)) = rest.split_first() {
-        let mut reference = || {
-            let inside = rest.strip_prefix(b"${").filter(|inside| inside.starts_with(b"HEDDLE_"))?;
-            let length = inside.iter().position(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_')?;
-            let after = inside[length..].strip_prefix(b"}")?;
-            Some((lookup(&inside[..length])?, after))
-        };
-        let (piece, after) = reference().unwrap_or((std::slice::from_ref(&first), after_first));
-        expanded.extend_from_slice(piece);
-        rest = after;
-    }
-    expanded
 }
 
 impl JobSpec {
@@ -125,6 +99,9 @@ impl JobSpec {
         let in_range = self.skip.iter().all(|range| range.start < range.end && range.end <= self.tasks);
         require(in_range && !self.tasks_to_run().is_empty(), "skip", "must name some of the tasks, not all")?;
         require(self.launch.is_some(), "command", "is required")?;
+        let single_run = self.tasks == 1 && self.retry.is_none_or(|retry| retry.count == 0);
+        let interactive = self.launch.as_ref().is_some_and(|launch| launch.interactive);
+        require(single_run || !interactive, "tasks", "must be 1, with no retries, in an interactive job")?;
         self.launch.iter().try_for_each(|launch| launch.validate(!self.inputs.is_empty()))
     }
 
@@ -153,64 +130,8 @@ impl JobSpec {
     }
 }
 
-impl Launch {
-    /// Checks that the process can be started as described.
-    pub fn validate(&self, has_input: bool) -> Result<(), Invalid> {
-        check_size(self)?;
-        let has_program = self.argv.first().is_some_and(|program| !program.is_empty());
-        require(has_program == self.script.trim_ascii().is_empty(), "command", "must name a program")?;
-        for text in self.argv.iter().chain([&self.script]) {
-            check_string("command", text)?;
-        }
-        self.check_references(has_input)?;
-        for variable in &self.env {
-            let key = format!("env.{}", String::from_utf8_lossy(&variable.name).escape_debug());
-            require(
-                !variable.name.is_empty() && !variable.name.contains(&b'='),
-                &key,
-                "is not a variable's name",
-            )?;
-            require(!is_task_variable(&variable.name), &key, "is set by Heddle; choose another name")?;
-            check_string(&key, &[&*variable.name, &variable.value].concat())?;
-        }
-        check_string("workdir", &self.workdir)?;
-        require(
-            self.workdir.first().is_none_or(|&byte| byte == b'/'),
-            "workdir",
-            "must be an absolute path",
-        )?;
-        let problem = "cannot be combined with `package` or `files`, which go into a fresh folder";
-        require(self.workdir.is_empty() || self.resources.is_empty(), "workdir", problem)?;
-        shipping::validate(&self.resources)
-    }
-
-    /// A misspelt `${HEDDLE_…}` would otherwise reach the program unnoticed.
-    fn check_references(&self, has_input: bool) -> Result<(), Invalid> {
-        let own: BTreeSet<_> = self.env.iter().map(|variable| &*variable.name).collect();
-        let (mut unset, mut count) = (None, 0);
-        for argument in &self.argv {
-            expand(argument, |name| {
-                let set_by_heddle = is_task_variable(name) && (has_input || name != b"HEDDLE_INPUT");
-                if unset.is_none() && !set_by_heddle && !own.contains(name) {
-                    unset = Some(String::from_utf8_lossy(name).into_owned());
-                }
-                count += 1;
-                None
-            });
-        }
-        let problem = format!("uses ${{HEDDLE_…}} more than the limit of {REFERENCE_LIMIT} times");
-        require(count <= REFERENCE_LIMIT, "command", problem)?;
-        let Some(name) = unset else { return Ok(()) };
-        let hint = match &*name {
-            "HEDDLE_INPUT" => "it is set only with `each_line`".to_owned(),
-            _ => format!("tasks get {}", TASK_VARIABLES.join(", ")),
-        };
-        require(false, "command", format!("uses ${{{name}}}, which is not set\nhint: {hint}"))
-    }
-}
-
 /// Comes before every other check, and so bounds their work.
-fn check_size(message: &impl Message) -> Result<(), Invalid> {
+pub(crate) fn check_size(message: &impl Message) -> Result<(), Invalid> {
     let size = Size(message.encoded_len() as u64);
     let hint = "hint: pass long lists with `each_line` or `files`";
     require(
@@ -218,11 +139,6 @@ fn check_size(message: &impl Message) -> Result<(), Invalid> {
         "command",
         format!("and the rest of the job take {size}, over the limit of {SIZE_LIMIT}\n{hint}"),
     )
-}
-
-/// Whether Heddle sets the variable with this name.
-pub fn is_task_variable(name: &[u8]) -> bool {
-    TASK_VARIABLES.iter().any(|known| known.as_bytes() == name)
 }
 
 /// Checks bytes that are to be passed to a process.
@@ -264,24 +180,6 @@ impl TaskState {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_heddle_references_are_expanded() {
-        for (argument, expected) in [
-            ("${HEDDLE_TASK}", "7"),
-            ("a${HEDDLE_TASK}b${HEDDLE_TASK}", "a7b7"),
-            ("$${HEDDLE_TASK}}", "$7}"),
-            ("${HEDDLE_INPUT}", "${HEDDLE_TASK}"),
-            ("$HEDDLE_TASK ${HOME} $$ {{x}}", "$HEDDLE_TASK ${HOME} $$ {{x}}"),
-            ("${HEDDLE_TASK:-0} ${HEDDLE_TASK", "${HEDDLE_TASK:-0} ${HEDDLE_TASK"),
-        ] {
-            let expanded = expand(argument.as_bytes(), |name| match name {
-                b"HEDDLE_INPUT" => Some(b"${HEDDLE_TASK}"),
-                _ => Some(b"7"),
-            });
-            assert_eq!(String::from_utf8_lossy(&expanded), expected);
-        }
-    }
 
     #[test]
     fn names_are_safe_in_paths_and_on_terminals() {

@@ -41,9 +41,14 @@ impl Clock {
         Self { booted: wall.saturating_sub(uptime()) }
     }
 
+    /// When the machine booted.
+    pub fn booted(self) -> Time {
+        Time(0) + self.booted
+    }
+
     /// The time now.
     pub fn now(self) -> Time {
-        Time(0) + self.booted + uptime()
+        self.booted() + uptime()
     }
 
     /// Returns at the deadline, or never if there is none.

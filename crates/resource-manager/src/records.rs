@@ -86,6 +86,9 @@ pub struct JobProgress {
     /// Set when its processes are gone.
     #[prost(uint64, optional, tag = "8")]
     pub finished_at: Option<u64>,
+    /// What its user last asked for. Until they do, pausing containers is left to the master.
+    #[prost(bool, optional, tag = "9")]
+    pub paused: Option<bool>,
 }
 
 /// Where a record is kept.
@@ -97,6 +100,8 @@ pub enum RecordKey<'a> {
     LastJob,
     /// The user's number.
     User(&'a str),
+    /// The value of a user's secret of this name.
+    Secret(&'a str, &'a str),
     /// A [`NodeRecord`].
     Node(&'a str),
     /// A [`JobDefinition`].
@@ -119,6 +124,7 @@ impl<'a> RecordKey<'a> {
             Self::Cluster => b"c".into(),
             Self::LastJob => b"l".into(),
             Self::User(name) => [b"u", name.as_bytes()].concat(),
+            Self::Secret(user, name) => format!("s{user}/{name}").into(),
             Self::Node(name) => [b"n", name.as_bytes()].concat(),
             Self::Definition(job) => of_job(job, b"d", b""),
             Self::Progress(job) => of_job(job, b"p", b""),
@@ -135,6 +141,7 @@ impl<'a> RecordKey<'a> {
             b"c" => Self::Cluster,
             b"l" => Self::LastJob,
             [b'u', name @ ..] => Self::User(text(name)?),
+            [b's', path @ ..] => text(path)?.split_once('/').map(|(user, name)| Self::Secret(user, name))?,
             [b'n', name @ ..] => Self::Node(text(name)?),
             [b'j', rest @ ..] => {
                 let (job, part) = rest.split_first_chunk()?;
@@ -159,6 +166,8 @@ pub struct Stored {
     pub cluster: Option<ClusterRecord>,
     pub last_job: u64,
     pub users: BTreeMap<String, u32>,
+    /// By user, and then by name.
+    pub secrets: BTreeMap<String, BTreeMap<String, Vec<u8>>>,
     pub nodes: Vec<NodeRecord>,
     pub jobs: BTreeMap<JobId, StoredJob>,
 }
@@ -190,6 +199,12 @@ impl Stored {
             RecordKey::Cluster => self.cluster = Some(Message::decode(value)?),
             RecordKey::LastJob => self.last_job = Message::decode(value)?,
             RecordKey::User(name) => drop(self.users.insert(name.to_owned(), Message::decode(value)?)),
+            RecordKey::Secret(user, name) => drop(
+                self.secrets
+                    .entry(user.to_owned())
+                    .or_default()
+                    .insert(name.to_owned(), Message::decode(value)?),
+            ),
             RecordKey::Node(_) => self.nodes.push(Message::decode(value)?),
             RecordKey::Definition(job) => self.job(job).definition = Message::decode(value)?,
             RecordKey::Progress(job) => self.job(job).progress = Message::decode(value)?,

@@ -29,6 +29,12 @@ pub enum Refusal {
     NotAdmin,
     #[error("job {0} is still active\nhint: `heddle wait {0}` or `heddle kill {0}` first")]
     StillActive(JobId),
+    #[error("job {0} has ended")]
+    Ended(JobId),
+    #[error("task {task} of job {job} is not running\nhint: `heddle status {job}` shows its state")]
+    NotRunning { job: JobId, task: u32 },
+    #[error("you have no secret `{0}`\nhint: `heddle secret set {0}` reads one from standard input")]
+    NoSuchSecret(String),
     #[error("every task of job {0} succeeded\nhint: leave out --failed to run them all again")]
     NothingFailed(JobId),
     #[error("the files that this job needs are not on the cluster\nhint: submit it again from its files")]
@@ -56,9 +62,14 @@ impl From<Refusal> for Status {
         let code = match refusal {
             InvalidJob(_) | BadRequest { .. } | PackageTooLarge(_) => Code::InvalidArgument,
             NameInUse { .. } | NodeNameInUse(_) => Code::AlreadyExists,
-            NoSuchJob(_) | NoSuchTask { .. } | NoPreviousRun(_) => Code::NotFound,
+            NoSuchJob(_) | NoSuchTask { .. } | NoPreviousRun(_) | NoSuchSecret(_) => Code::NotFound,
             NotYours { .. } | NotAdmin | StaleMaster => Code::PermissionDenied,
-            NeverFits { .. } | StillActive(_) | NothingFailed(_) | PackagesGone => Code::FailedPrecondition,
+            NeverFits { .. }
+            | StillActive(_)
+            | Ended(_)
+            | NotRunning { .. }
+            | NothingFailed(_)
+            | PackagesGone => Code::FailedPrecondition,
             DiskFull => Code::ResourceExhausted,
             Reconnect => Code::Unavailable,
         };

@@ -68,7 +68,8 @@ impl Batch {
         }
     }
 
-    fn absorb(&mut self, later: Self) {
+    /// Adds writes that come after these.
+    pub fn absorb(&mut self, later: Self) {
         self.bytes += later.bytes;
         self.writes.extend(later.writes);
     }

@@ -75,12 +75,14 @@ async fn every_method_admits_only_its_own_kind_of_caller() {
     assert_eq!(
         table,
         [
-            ": Masters.Attach Containers.Start Containers.ReadLogs",
+            ": Masters.Attach Containers.Start Containers.Control Containers.Measure Containers.OpenSession \
+         Containers.ReadLogs",
             "admin: Cluster.CreateToken",
             "joiner: Nodes.Join",
-            "node: Packages.Download Nodes.Attach",
-            "user admin: Cluster.Submit Cluster.Rerun Cluster.GetJob Cluster.WatchJob Cluster.KillJob Cluster.ListJobs \
-         Cluster.ListTasks Cluster.ReadLogs Cluster.ListNodes Packages.FindMissing Packages.Upload",
+            "node: Packages.Download Nodes.Attach Nodes.FetchSecrets",
+            "user admin: Cluster.Submit Cluster.Rerun Cluster.GetJob Cluster.WatchJob Cluster.KillJob Cluster.PauseJob \
+         Cluster.ListJobs Cluster.ListTasks Cluster.ReadLogs Cluster.OpenSession Cluster.PutSecret Cluster.ListSecrets \
+         Cluster.ListNodes Packages.FindMissing Packages.Upload",
         ]
     );
     assert_eq!(cluster.heddle(["run", "echo", "unharmed"]).ok(), "unharmed");

@@ -17,6 +17,7 @@ const ANYWHERE_PRIORITY: i32 = 1;
 #[derive(Debug)]
 pub struct Allocator {
     size: Resources,
+    ports: Vec<u32>,
     /// An ask's id is its place here.
     lines: Vec<Line>,
     by_node: BTreeMap<String, usize>,
@@ -34,8 +35,8 @@ struct Line {
 }
 
 impl Allocator {
-    pub fn new(size: Resources) -> Self {
-        Self { size, lines: Vec::new(), by_node: BTreeMap::new(), grown: BTreeSet::new() }
+    pub fn new(size: Resources, ports: Vec<u32>) -> Self {
+        Self { size, ports, lines: Vec::new(), by_node: BTreeMap::new(), grown: BTreeSet::new() }
     }
 
     /// Asks for a container for each of `tasks`, on `node` if it has room.
@@ -71,6 +72,7 @@ impl Allocator {
                 size: Some(self.size),
                 node: node.clone(),
                 strict: false,
+                ports: self.ports.clone(),
                 count: *count,
                 received: *received,
             }

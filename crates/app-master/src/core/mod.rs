@@ -10,12 +10,15 @@ mod retry;
 #[cfg(test)]
 mod tests;
 
+use std::{mem, rc::Rc};
+
 use heddle_protocol::{
     ContainerId, Time,
     wire::{JobSpec, MasterRequest, MasterUpdate, Signed},
 };
 
 use self::process_manager::ProcessManager;
+use crate::inputs::Inputs;
 
 #[derive(Debug)]
 pub enum Event {
@@ -48,13 +51,15 @@ pub struct Start {
 pub struct Core {
     /// The node that the master itself is on.
     home: String,
+    /// Set before the snapshot is complete, if the job has any.
+    pub inputs: Rc<Inputs>,
     snapshot: Vec<MasterUpdate>,
     manager: Option<ProcessManager>,
 }
 
 impl Core {
     pub fn new(home: String) -> Self {
-        Self { home, snapshot: Vec::new(), manager: None }
+        Self { home, inputs: Rc::default(), snapshot: Vec::new(), manager: None }
     }
 
     pub fn handle(&mut self, event: Event, now: Time) {
@@ -65,7 +70,8 @@ impl Core {
                 self.snapshot.push(*page);
                 if complete {
                     self.manager = Some(ProcessManager::resume(
-                        std::mem::take(&mut self.snapshot),
+                        mem::take(&mut self.snapshot),
+                        self.inputs.clone(),
                         self.home.clone(),
                         now,
                     ));

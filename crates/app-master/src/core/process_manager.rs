@@ -6,22 +6,29 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
+    ops::Range,
+    rc::Rc,
     time::Duration,
 };
 
 use heddle_protocol::{
     ContainerId, Time, Timers,
     wire::{
-        Exit, ExitReason, Granted, JobSpec, JobState, MasterRequest, MasterUpdate, Outcome, PAGE,
+        Exit, ExitReason, Granted, JobSpec, JobState, Launch, MasterRequest, MasterUpdate, Outcome, PAGE,
         PlacedContainer, TaskRecord, TaskState,
     },
 };
 use rangemap::RangeSet;
 
 use super::{Effects, Start, allocator::Allocator, retry};
+use crate::inputs::Inputs;
+
+/// How many characters of a failed task's input are kept, to say which it was.
+const INPUT_SHOWN: usize = 200;
 
 pub struct ProcessManager {
     pub spec: JobSpec,
+    inputs: Rc<Inputs>,
     home: String,
     allocator: Allocator,
     /// Tasks that `parallel` has not yet let in.
@@ -47,12 +54,16 @@ struct Placed {
 
 impl ProcessManager {
     /// Takes charge of a job as a complete snapshot describes it.
-    pub fn resume(mut pages: Vec<MasterUpdate>, home: String, now: Time) -> Self {
+    pub fn resume(mut pages: Vec<MasterUpdate>, inputs: Rc<Inputs>, home: String, now: Time) -> Self {
         let spec = pages.iter_mut().find_map(|page| page.spec.take()).unwrap_or_default();
         let backlog = spec.tasks_to_run();
         let mut manager = Self {
+            inputs,
             home,
-            allocator: Allocator::new(spec.task_size()),
+            allocator: Allocator::new(
+                spec.task_size(),
+                spec.launch.as_ref().map(Launch::fixed_ports).unwrap_or_default(),
+            ),
             total: backlog.iter().map(|range| range.len() as u32).sum(),
             backlog,
             admitted: 0,
@@ -78,11 +89,7 @@ impl ProcessManager {
         manager
     }
 
-    fn restore(
-        &mut self,
-        finished: impl Iterator<Item = (std::ops::Range<u32>, TaskState)>,
-        records: Vec<TaskRecord>,
-    ) {
+    fn restore(&mut self, finished: impl Iterator<Item = (Range<u32>, TaskState)>, records: Vec<TaskRecord>) {
         for (tasks, state) in finished.filter(|(tasks, _)| !tasks.is_empty()) {
             self.failed += if state == TaskState::Succeeded { 0 } else { tasks.len() as u32 };
             self.backlog.remove(tasks);
@@ -213,6 +220,9 @@ impl ProcessManager {
             _ => exit,
         };
         let mut record = self.records.remove(&task).unwrap_or(TaskRecord { task, ..TaskRecord::default() });
+        if let Some(input) = self.inputs.of(task).filter(|_| !exit.is_success()) {
+            record.input = String::from_utf8_lossy(input).chars().take(INPUT_SHOWN).collect();
+        }
         record.note_exit(id, node, exit);
         retry::judge(&mut record, self.spec.kind(), &self.spec.retry.unwrap_or_default(), now);
         match record.state() {

@@ -31,6 +31,8 @@ pub fn judge(record: &mut TaskRecord, kind: JobKind, rule: &Retry, now: Time) {
         }
         ExitReason::Exited
         | ExitReason::Signaled
+        | ExitReason::OutOfMemory
+        | ExitReason::TimeLimit
         | ExitReason::LaunchFailed
         | ExitReason::ExitUnknown
         | ExitReason::Unspecified => {

@@ -111,6 +111,20 @@ Examples:
         #[command(flatten)]
         format: Format,
     },
+    /// Freeze a job's tasks. They keep what they reserve
+    Pause {
+        #[arg(help = JOB_HELP)]
+        job: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Let a paused job's tasks carry on
+    Resume {
+        #[arg(help = JOB_HELP)]
+        job: String,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Show what a job's tasks wrote
     Logs(Logs),
     /// Run one of your finished jobs again, and print the new id
@@ -129,6 +143,9 @@ Examples:
         #[command(flatten)]
         format: Format,
     },
+    /// Manage your secrets
+    #[command(subcommand)]
+    Secret(Secret),
     /// Manage users' credentials
     #[command(subcommand)]
     Token(Token),
@@ -165,9 +182,15 @@ pub struct Run {
     /// CPUs for each task [default: 1]
     #[arg(long, value_name = "N")]
     pub cpus: Option<String>,
-    /// Memory for each task [default: 256MiB]
+    /// The most memory for each task [default: no limit, with 256MiB reserved]
     #[arg(long, value_name = "SIZE")]
     pub memory: Option<String>,
+    /// GPUs for each task [default: 0]
+    #[arg(long, value_name = "N")]
+    pub gpus: Option<String>,
+    /// Stop a task that has run for this long
+    #[arg(long, value_name = "DURATION")]
+    pub time_limit: Option<String>,
     /// Set an environment variable. May be repeated
     #[arg(long, value_name = "K=V")]
     pub env: Vec<OsString>,
@@ -213,6 +236,25 @@ pub struct Logs {
     /// The run before the latest
     #[arg(long, short, conflicts_with = "follow")]
     pub previous: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Secret {
+    /// Store a secret: the exact bytes of standard input or, on a terminal, a line that is not shown
+    Set {
+        /// What jobs call it in `secrets` and `secret_env`
+        name: String,
+    },
+    /// List the names of your secrets
+    List {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Delete a secret
+    Delete {
+        /// As `list` shows it
+        name: String,
+    },
 }
 
 #[derive(Debug, Subcommand)]

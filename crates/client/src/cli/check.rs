@@ -45,6 +45,7 @@ fn describe(spec: &JobSpec) -> Value {
     let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
     let duration = |millis| format_duration(Duration::from_millis(millis));
     let cpus = |millicpus| millicpus as f64 / 1000.0;
+    let port = |number| if number == 0 { json!("auto") } else { json!(number) };
     json!({
         "name": spec.name,
         "kind": if spec.kind() == JobKind::Service { "service" } else { "batch" },
@@ -54,10 +55,16 @@ fn describe(spec: &JobSpec) -> Value {
         "parallel": (spec.parallel > 0).then_some(spec.parallel),
         "cpus": cpus(spec.task_size().millicpus),
         "memory": Size(spec.task_size().memory_bytes).to_string(),
+        "limit_memory": launch.limit_memory,
+        "gpus": spec.task_size().gpus,
         "package": launch.resources.iter().find(|resource| resource.is_package()).map(describe_resource),
         "files": launch.resources.iter().filter(|resource| !resource.is_package()).map(describe_resource).collect::<Value>(),
         "workdir": (!launch.workdir.is_empty()).then(|| text(&launch.workdir)),
         "env": launch.env.iter().map(|variable| (text(&variable.name), text(&variable.value).into())).collect::<Map<_, _>>(),
+        "secrets": launch.secrets,
+        "secret_env": launch.secret_env,
+        "ports": launch.ports.iter().map(|(name, &number)| (name.clone(), port(number))).collect::<Map<_, _>>(),
+        "time_limit": (launch.time_limit_ms > 0).then(|| duration(launch.time_limit_ms)),
         "stop_grace": duration(launch.stop_grace_ms),
         "retry": {
             "count": retry.count,

@@ -1,6 +1,6 @@
 //! The commands that look at a job, wait for it or stop it.
 
-use std::{process::ExitCode, time::Duration};
+use std::{io, process::ExitCode, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
@@ -41,17 +41,20 @@ pub async fn status(client: &Client, job: &str, format: Format) -> anyhow::Resul
 
     let job = client.find(job).await?;
     if format.json {
-        return Ok(print_json(&WithTasks { tasks: client.tasks(job.id, &[]).try_collect().await?, job })?);
+        return Ok(print_json(&WithTasks {
+            tasks: client.tasks_with_usage(job.id, &[]).try_collect().await?,
+            job,
+        })?);
     }
     let (total, mut tasks) = (job.counts.total() as usize, Vec::new());
     // Of a large job, the tasks that someone would be looking for.
     let notable = [(job.counts.failed, TaskState::Failed), (job.counts.running, TaskState::Running)];
     for (count, state) in notable.into_iter().filter(|_| total > TABLE_ROWS) {
         let wanted = (count as usize).min(TABLE_ROWS - tasks.len());
-        tasks.extend(client.tasks(job.id, &[state]).take(wanted).try_collect::<Vec<_>>().await?);
+        tasks.extend(client.tasks_with_usage(job.id, &[state]).take(wanted).try_collect::<Vec<_>>().await?);
     }
     if tasks.is_empty() {
-        tasks = client.tasks(job.id, &[]).take(TABLE_ROWS).try_collect().await?;
+        tasks = client.tasks_with_usage(job.id, &[]).take(TABLE_ROWS).try_collect().await?;
     }
     print(format_args!("{}\n\n{}", tables::job(&job), tables::tasks(&tasks)))?;
     if tasks.len() < total {
@@ -105,11 +108,12 @@ pub async fn kill(client: &Client, job: &str, format: Format) -> anyhow::Result<
     let before = client.find(job).await?;
     let job = client.kill(before.id).await?;
     let already = if before.state.is_final() { "had already ended: " } else { "" };
-    Ok(if format.json {
-        print_json(&job)
-    } else {
-        print(format_args!("{} ({}) {already}{}", job.name, job.id, job.state))
-    }?)
+    Ok(report(&job, &format!("{already}{}", job.state), format)?)
+}
+
+/// Says what a command has made of a job.
+pub fn report(job: &JobStatus, outcome: &str, format: Format) -> io::Result<()> {
+    if format.json { print_json(job) } else { print(format_args!("{} ({}) {outcome}", job.name, job.id)) }
 }
 
 pub async fn logs(client: &Client, arguments: args::Logs) -> anyhow::Result<()> {

@@ -7,8 +7,11 @@ mod local_cluster;
 mod log_printer;
 mod progress;
 mod run;
+mod secrets;
+mod signals;
 mod tables;
 mod terminal;
+mod tty;
 
 use std::{io, path::Path, process::ExitCode};
 
@@ -71,6 +74,15 @@ async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<Ex
             return jobs::wait(&connect().await?, &job, goal, timeout, format).await;
         }
         Command::Kill { job, format } => jobs::kill(&connect().await?, &job, format).await?,
+        Command::Pause { job, format } => {
+            let client = connect().await?;
+            jobs::report(&client.pause(client.find(&job).await?.id).await?, "paused", format)?;
+        }
+        Command::Resume { job, format } => {
+            let client = connect().await?;
+            jobs::report(&client.resume(client.find(&job).await?.id).await?, "resumed", format)?;
+        }
+        Command::Secret(command) => return secrets::secret(&connect().await?, command).await,
         Command::Logs(logs) => jobs::logs(&connect().await?, logs).await?,
         Command::Nodes { format } => {
             let nodes = connect().await?.nodes().await?;

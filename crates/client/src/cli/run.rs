@@ -1,25 +1,16 @@
 //! `heddle run`.
 
-use std::{
-    env,
-    ffi::OsStr,
-    os::unix::ffi::OsStrExt,
-    path::Path,
-    process::{self, ExitCode},
-};
+use std::{env, ffi::OsStr, os::unix::ffi::OsStrExt, path::Path, process::ExitCode};
 
 use anyhow::Context;
-use heddle_protocol::{settings::Value, spec::is_task_variable};
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    sync::oneshot,
-};
+use heddle_protocol::{launch::is_task_variable, settings::Value};
 
 use super::{
     args::Run,
     jobs::{self, Goal},
     log_printer::{LogPrinter, Style},
     progress::{self, Progress},
+    signals::interruption,
     terminal::tell,
 };
 use crate::{Client, Error, Job, JobState, JobStatus, LogOptions, LogSource, Output, PreparedJob, Source};
@@ -73,6 +64,8 @@ fn job_from(flags: &Run) -> Result<Job, String> {
         ("parallel", &flags.parallel),
         ("cpus", &flags.cpus),
         ("memory", &flags.memory),
+        ("gpus", &flags.gpus),
+        ("time_limit", &flags.time_limit),
     ];
     for (key, value) in named {
         value.iter().try_for_each(|value| job.set(key, &Value::Text(value.clone()), Path::new("")))?;
@@ -104,10 +97,14 @@ fn inherit_surroundings(job: &mut Job) -> anyhow::Result<()> {
     if job.workdir.is_none() {
         job.workdir = Some(env::current_dir().context("cannot tell which folder this is")?);
     }
-    // When we are a task ourselves, our own HEDDLE_TASK and its like are not passed on.
-    for (name, value) in env::vars_os()
-        .filter(|(name, _)| !is_task_variable(name.as_bytes()) && !name.as_bytes().contains(&b'='))
-    {
+    // Our own HEDDLE_TASK and GPUs, if we have any, say nothing of the task's.
+    let is_passed_on = |name: &OsStr| {
+        !is_task_variable(name.as_bytes())
+            && name != "CUDA_VISIBLE_DEVICES"
+            && !name.as_bytes().contains(&b'=')
+            && !name.to_str().is_some_and(|name| job.secret_env.contains_key(name))
+    };
+    for (name, value) in env::vars_os().filter(|(name, _)| is_passed_on(name)) {
         job.env.entry(name).or_insert(value);
     }
     Ok(())
@@ -146,24 +143,4 @@ async fn attend(client: &Client, job: &JobStatus, label: bool) -> anyhow::Result
         }
         None => Ok(ended),
     }
-}
-
-/// Completes at the first signal to stop, with the exit code for it. A second one ends the process.
-fn interruption() -> std::io::Result<oneshot::Receiver<u8>> {
-    let (mut interrupt, mut terminate, mut hang_up) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
-    let (first, interrupted) = oneshot::channel();
-    tokio::spawn(async move {
-        let mut next = async || {
-            let kind = tokio::select! {
-                _ = interrupt.recv() => SignalKind::interrupt(),
-                _ = terminate.recv() => SignalKind::terminate(),
-                _ = hang_up.recv() => SignalKind::hangup(),
-            };
-            128 + kind.as_raw_value() as u8
-        };
-        let _ = first.send(next().await);
-        process::exit(next().await.into());
-    });
-    Ok(interrupted)
 }

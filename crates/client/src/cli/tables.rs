@@ -21,7 +21,7 @@ pub fn jobs(jobs: &[JobStatus]) -> String {
             text(job.id),
             text(&job.name),
             text(&job.user),
-            text(job.state),
+            state(job),
             tasks,
             age(job.submitted_at),
             text(&job.diagnostics),
@@ -38,7 +38,7 @@ pub fn job(job: &JobStatus) -> String {
     });
     let facts = [
         ("job", Some(format!("{} ({}), a {} job of {}", job.name, job.id, job.kind, job.user))),
-        ("state", Some(job.state.to_string())),
+        ("state", Some(state(job))),
         ("submitted", Some(format!("{} ago{}", age(job.submitted_at), took.unwrap_or_default()))),
         ("tasks", Some(counts(&job.counts))),
         ("master", master),
@@ -50,39 +50,67 @@ pub fn job(job: &JobStatus) -> String {
 
 pub fn tasks(tasks: &[TaskStatus]) -> String {
     let rows = tasks.iter().map(|task| {
-        let (node, pid, code) = (maybe(task.node.as_ref()), maybe(task.pid), maybe(task.exit_code));
+        let note =
+            task.waiting.as_ref().map_or_else(|| task.message.clone(), |what| format!("waiting for {what}"));
         [
             text(task.index),
-            text(task.state),
-            node,
-            pid,
+            if task.paused { text("paused") } else { text(task.state) },
+            maybe(task.node.as_ref()),
+            maybe(task.container.as_ref()),
+            maybe(task.pid),
             text(task.restarts),
-            code,
+            maybe(
+                task.usage
+                    .map(|usage| format!("{:.1}MiB", usage.memory_bytes as f64 / Size::mib(1).0 as f64)),
+            ),
+            maybe(task.usage.map(|usage| format!("{:.1}s", usage.cpu_seconds))),
+            maybe(task.usage.map(|usage| usage.processes)),
+            list(task.ports.iter().map(|(name, port)| format!("{name}={port}"))),
+            list(task.gpus.iter().map(u32::to_string)),
+            maybe(task.exit_code),
             maybe(task.reason),
-            text(&task.message),
+            maybe(task.input.as_ref()),
+            text(note),
         ]
     });
-    table(["TASK", "STATE", "NODE", "PID", "RESTARTS", "EXIT", "REASON", "NOTE"], rows)
+    let header = [
+        "TASK",
+        "STATE",
+        "NODE",
+        "CONTAINER",
+        "PID",
+        "RESTARTS",
+        "MEMORY",
+        "CPU",
+        "PROCS",
+        "PORTS",
+        "GPUS",
+        "EXIT",
+        "REASON",
+        "INPUT",
+        "NOTE",
+    ];
+    table(header, rows)
 }
 
 pub fn nodes(nodes: &[NodeStatus]) -> String {
     let rows = nodes.iter().map(|node| {
-        let away = (node.state == NodeState::Running && !node.connected).then(|| "not connected".to_owned());
-        let notes: Vec<_> =
-            away.into_iter().chain(node.only_user.iter().map(|user| format!("only for {user}"))).collect();
-        let cpus = format!("{}/{}", node.cpus_used, node.cpus);
-        let memory = format!("{}/{}", Size(node.memory_bytes_used), Size(node.memory_bytes));
+        let away = (node.state != NodeState::Lost && !node.connected).then(|| "not connected".to_owned());
+        let only_user = node.only_user.as_ref().map(|user| format!("only for {user}"));
+        let notes: Vec<_> = [away, only_user, node.problem.clone()].into_iter().flatten().collect();
         [
             text(&node.name),
             text(node.state),
-            cpus,
-            memory,
+            format!("{}/{}", node.cpus_used, node.cpus),
+            format!("{}/{}", Size(node.memory_bytes_used), Size(node.memory_bytes)),
+            maybe((node.gpus > 0).then(|| format!("{}/{}", node.gpus_used, node.gpus))),
             text(node.containers),
+            node.enforcement.map_or_else(|| text("unknown"), text),
             text(&node.address),
             text(notes.join("; ")),
         ]
     });
-    table(["NAME", "STATE", "CPUS", "MEMORY", "CONTAINERS", "ADDRESS", "NOTE"], rows)
+    table(["NAME", "STATE", "CPUS", "MEMORY", "GPUS", "CONTAINERS", "ENFORCEMENT", "ADDRESS", "NOTE"], rows)
 }
 
 /// "3 running, 1 failed".
@@ -100,15 +128,21 @@ pub fn counts(counts: &Counts) -> String {
     present.collect::<Vec<_>>().join(", ")
 }
 
-/// The last column is for notes, and is left out if there are none.
+/// A column that is empty in every row is left out. The last is for notes; in any other, a gap is a dash.
 fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = rows.collect();
-    let columns = if rows.iter().all(|row| row[N - 1].is_empty()) { N - 1 } else { N };
+    let (rows, notes) = (Vec::from_iter(rows), N - 1);
+    let is_shown = |&column: &usize| {
+        rows.iter().any(|row| !row[column].is_empty()) || (rows.is_empty() && column != notes)
+    };
+    let columns: Vec<_> = (0..N).filter(is_shown).collect();
     let mut table = Table::new();
-    table
-        .load_style(presets::NOTHING)
-        .set_header(&header[..columns])
-        .add_rows(rows.iter().map(|row| &row[..columns]));
+    table.load_style(presets::NOTHING).set_header(columns.iter().map(|&column| header[column]));
+    for row in &rows {
+        table.add_row(columns.iter().map(|&column| match &*row[column] {
+            "" if column != notes => "-",
+            cell => cell,
+        }));
+    }
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
 }
@@ -119,7 +153,15 @@ fn text(value: impl Display) -> String {
 }
 
 fn maybe(value: Option<impl Display>) -> String {
-    value.map_or_else(|| "-".to_owned(), text)
+    value.map(text).unwrap_or_default()
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    text(Vec::from_iter(items).join(","))
+}
+
+fn state(job: &JobStatus) -> String {
+    if job.paused && !job.state.is_final() { text("paused") } else { text(job.state) }
 }
 
 fn age(since: Timestamp) -> String {

@@ -1,151 +1,240 @@
-//! The processes in the keeper's care.
+//! All the containers in the keeper's care: starting them, and noticing when they have ended.
 
 use std::{
-    collections::{HashMap, HashSet},
-    ffi::OsStr,
-    fs,
-    io::{self, PipeWriter, Write},
-    mem,
-    os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::ffi::OsStrExt,
-    },
+    collections::{HashMap, HashSet, VecDeque},
+    io, mem,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    path::Path,
+    rc::Rc,
+    time::{Duration, Instant},
 };
 
-use heddle_protocol::wire::{Exit, ExitReason};
+use heddle_protocol::wire::{Enforcement, Exit, ExitReason};
 use rustix::{
-    event::epoll,
-    process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus},
+    event::epoll::{self, EventData, EventFlags},
+    process::{self, Pid, PidfdFlags, Signal, WaitOptions, WaitStatus},
 };
 
 use super::{
+    cgroups::{Cgroups, Group, Lease},
+    container::{Container, exit_of},
+    ledger::{Entry, Ledger, Slot},
     procfs,
-    protocol::{Command, Handover, Held, Launch, Recipe, Spare},
-    spawn::{Spawner, node_fault},
+    protocol::{
+        Command, Exec, Greeting, Held, Label, Launch, Measure, Measurements, News, Process, Recipe, Resize,
+        SessionEnd, Streams, VERSION,
+    },
+    spare::SpareMaster,
+    spawn::{Confinement, Spawner, Stdio, node_fault},
 };
+
+/// How soon something that the kernel has yet to finish is looked at again.
+const RECHECK: Duration = Duration::from_millis(5);
+/// How often memory is watched without cgroups, unless that would take over a hundredth of a CPU.
+const WATCH_INTERVAL: Duration = Duration::from_millis(200);
+/// v1 raises its alarm before it kills, and raises it too when only an outer group is short.
+const OOM_RECHECKS: u32 = 100;
 
 pub struct Containers {
     spawner: Spawner,
+    spare: SpareMaster,
+    ledger: Ledger,
+    cgroups: Option<Cgroups>,
     held: HashMap<u64, Container>,
-    /// The container of each first process that is our child.
-    leaders: HashMap<Pid, u64>,
+    notes: HashSet<Rc<[u8]>>,
+    /// Whose each of our children is.
+    children: HashMap<Pid, Child>,
     /// Processes that outlived their containers' leaders, and have been sent SIGKILL.
     strays: HashSet<Pid>,
     /// Containers whose leaders have ended, each with the strays that may be its own.
     draining: Vec<(u64, Exit, HashSet<Pid>)>,
-    /// A master that waits for a job, and its standard input.
-    spare: Option<(Pid, PipeWriter)>,
-    /// Becomes readable when an adopted container ends.
-    adopted: OwnedFd,
+    awaited: Vec<(u64, Awaited)>,
+    next_recheck: Instant,
+    next_watch: Option<Instant>,
+    /// Becomes readable when an adopted container ends, or a cgroup runs out of memory.
+    alarms: OwnedFd,
+    /// Descriptors that have been passed to us, for commands yet to be obeyed.
+    pub passed: VecDeque<OwnedFd>,
     /// What the node manager has yet to be told.
-    changes: Vec<Held>,
+    news: Vec<News>,
 }
 
-struct Container {
-    held: Held,
-    /// Present while its first process has not been seen to end.
-    leader: Option<Pid>,
-    /// For a leader that is not our child.
-    pidfd: Option<OwnedFd>,
-    stopped: bool,
+#[derive(Clone, Copy)]
+enum Child {
+    Leader(u64),
+    Session { container: u64, session: u64 },
+}
+
+/// Something that the kernel gives no notice of.
+enum Awaited {
+    Frozen,
+    OomKill { rechecks: u32 },
+    Empty(Exit),
 }
 
 impl Containers {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self {
+    /// Takes over whatever an earlier keeper left. With a `tree`, it tries to use cgroups of that name.
+    pub fn open(ledger: &Path, tree: Option<&str>) -> io::Result<Self> {
+        let (ledger, entries) = Ledger::open(ledger)?;
+        let running = entries.iter().filter(|(_, entry)| entry.held.exit.is_none());
+        let in_use: Vec<_> = running.filter_map(|(_, entry)| entry.group).collect();
+        let cgroups = tree.and_then(|name| {
+            Cgroups::open(name, &in_use)
+                .inspect_err(|error| eprintln!("cannot use cgroups, so memory is watched: {error}"))
+                .ok()
+        });
+        let mut containers = Self {
             spawner: Spawner::new()?,
+            spare: SpareMaster::default(),
+            ledger,
+            cgroups,
             held: HashMap::new(),
-            leaders: HashMap::new(),
+            notes: HashSet::new(),
+            children: HashMap::new(),
             strays: HashSet::new(),
             draining: Vec::new(),
-            spare: None,
-            adopted: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-            changes: Vec::new(),
-        })
+            awaited: Vec::new(),
+            next_recheck: Instant::now(),
+            next_watch: None,
+            alarms: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            passed: VecDeque::new(),
+            news: Vec::new(),
+        };
+        entries.into_iter().for_each(|(slot, entry)| containers.adopt(slot, entry));
+        Ok(containers)
     }
 
     pub fn obey(&mut self, command: Command) {
         match command {
             Command::Launch(launch) => self.launch(launch),
-            // If this fails it is tried again, and reported, when a job needs it.
-            Command::KeepSpare(spare) => self.spare = self.take_spare(&spare).ok(),
-            Command::Adopt(held) => self.adopt(held),
-            Command::Terminate(container) => self.signal(container, Signal::TERM),
-            Command::Kill(container) => self.signal(container, Signal::KILL),
-            Command::Release(container) => {
-                if self.held.get(&container).is_some_and(|container| container.held.exit.is_some()) {
-                    self.held.remove(&container);
-                }
+            Command::KeepSpare(spare) => self.spare.keep(&spare, &mut self.spawner),
+            Command::Relabel(label) => self.relabel(label),
+            Command::Terminate(id) => self.stop(id, Container::terminate),
+            Command::Kill(id) => self.stop(id, Container::kill),
+            Command::Release(id) => self.release(id),
+            Command::Pause(id) => self.set_paused(id, true),
+            Command::Resume(id) => self.set_paused(id, false),
+            Command::Resize(Resize { container, limits }) => {
+                self.with_running(container, |container, group| container.resize(limits, group));
+                self.save(container);
+            }
+            Command::Exec(exec) => self.exec(&exec),
+            Command::EndSession(ended) => self.kill_sessions(|session| session == ended),
+            Command::Measure(Measure { request, containers }) => {
+                let usage = containers
+                    .into_iter()
+                    .filter_map(|id| self.with_running(id, |container, group| container.usage(group)));
+                let measured = Measurements { request, usage: usage.collect() };
+                self.news.push(News::Measured(measured));
             }
         }
     }
 
     /// Collects the processes that have ended, and kills any that they left behind.
     pub fn reap(&mut self) {
-        let mut ended = Vec::new();
+        let (mut ended, mut any) = (Vec::new(), false);
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
-            self.spare.take_if(|(spare, _)| *spare == pid);
-            if let Some(container) = self.leaders.remove(&pid) {
-                ended.push((container, self.leader_ended(container, Some(status)), HashSet::new()));
-            } else if self.strays.remove(&pid) {
+            any = true;
+            self.spare.on_reaped(pid);
+            if self.strays.remove(&pid) {
                 ended.extend(self.draining.extract_if(.., |(_, _, strays)| strays.contains(&pid)));
             }
+            match self.children.remove(&pid) {
+                Some(Child::Leader(id)) => ended.extend(self.leader_ended(id, Some(status))),
+                Some(Child::Session { container, session }) => {
+                    self.held
+                        .get_mut(&container)
+                        .into_iter()
+                        .for_each(|container| container.sessions.retain(|&other| other != pid));
+                    self.news.push(News::SessionEnded(SessionEnd { session, exit: exit_of(status) }));
+                }
+                None => {}
+            }
         }
-        if ended.is_empty() {
+        if !any {
             return;
         }
         // A process's children become ours as it dies, so these belong to what has just ended.
-        let is_stray = |pid: &Pid| {
-            !self.leaders.contains_key(pid) && self.spare.as_ref().is_none_or(|spare| spare.0 != *pid)
-        };
-        let mut found: Vec<_> = procfs::own_children().into_iter().filter(is_stray).collect();
+        let mut found = procfs::own_children();
+        found.retain(|pid| !self.children.contains_key(pid) && self.spare.pid() != Some(*pid));
         found.retain(|&pid| process::kill_process(pid, Signal::KILL).is_ok() && self.strays.insert(pid));
-        for (container, exit, mut strays) in ended {
+        for (id, exit, mut strays) in ended {
             strays.retain(|stray| self.strays.contains(stray));
             strays.extend(&found);
             if strays.is_empty() {
-                self.finish(container, exit)
+                self.finish_when_empty(id, exit)
             } else {
-                self.draining.push((container, exit, strays))
+                self.draining.push((id, exit, strays))
             }
         }
     }
 
-    /// Collects the adopted containers that have ended.
-    pub fn reap_adopted(&mut self) -> io::Result<()> {
+    pub fn alarms(&self) -> BorrowedFd<'_> {
+        self.alarms.as_fd()
+    }
+
+    pub fn answer_alarms(&mut self) -> io::Result<()> {
         let mut events = Vec::with_capacity(64);
-        epoll::wait(&self.adopted, rustix::buffer::spare_capacity(&mut events), Some(&Default::default()))?;
-        for container in events.into_iter().map(|event| event.data.u64()) {
-            let exit = self.leader_ended(container, None);
-            self.finish(container, exit);
+        epoll::wait(&self.alarms, rustix::buffer::spare_capacity(&mut events), Some(&Default::default()))?;
+        for id in events.into_iter().map(|event| event.data.u64()) {
+            let alarm = self.held.get(&id).and_then(|container| container.lease.as_ref()?.alarm.as_ref());
+            if alarm.is_some_and(|alarm| rustix::io::read(alarm, &mut [0; 8]).is_ok()) {
+                self.awaited
+                    .retain(|(other, awaited)| *other != id || !matches!(awaited, Awaited::OomKill { .. }));
+                self.awaited.push((id, Awaited::OomKill { rechecks: OOM_RECHECKS }));
+            } else if self.held.get(&id).is_some_and(|container| container.pidfd.is_some()) {
+                self.adoptee_ended(id);
+            }
         }
         Ok(())
     }
 
-    pub fn adopted_exits(&self) -> BorrowedFd<'_> {
-        self.adopted.as_fd()
+    /// When [`Self::tick`] next has something to do.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let recheck = (!self.awaited.is_empty()).then_some(self.next_recheck);
+        [recheck, self.next_watch, self.cgroups.as_ref().and_then(Cgroups::next_deadline)]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    pub fn tick(&mut self) {
+        let now = Instant::now();
+        if self.next_recheck <= now {
+            self.next_recheck = now + RECHECK;
+            mem::take(&mut self.awaited).into_iter().for_each(|(id, awaited)| self.recheck(id, awaited));
+        }
+        if self.next_watch.is_some_and(|due| due <= now) {
+            let watched = self.held.values_mut().filter(|container| container.needs_watching());
+            let any = watched.map(Container::enforce_by_watching).count() > 0;
+            self.next_watch = any.then(|| now + WATCH_INTERVAL.max(100 * now.elapsed()));
+        }
+        self.cgroups.iter_mut().for_each(Cgroups::trim);
     }
 
     pub fn kill_all(&mut self) {
-        Vec::from_iter(self.held.keys().copied())
-            .into_iter()
-            .for_each(|container| self.signal(container, Signal::KILL));
-        self.dismiss_spare();
+        Vec::from_iter(self.held.keys().copied()).into_iter().for_each(|id| self.stop(id, Container::kill));
     }
 
-    pub fn dismiss_spare(&mut self) {
-        if let Some((pid, _)) = self.spare.take() {
-            let _ = process::kill_process(pid, Signal::KILL);
-            let _ = process::waitid(WaitId::Pid(pid), WaitIdOptions::EXITED);
+    /// Drops what was the last node manager's alone. The next may have another address, or a newer master.
+    pub fn hang_up(&mut self) {
+        self.spare.dismiss();
+        self.passed.clear();
+        self.kill_sessions(|_| true);
+    }
+
+    pub fn greeting(&mut self) -> Greeting {
+        self.news.clear();
+        Greeting {
+            version: VERSION,
+            containers: self.held.values().map(|container| container.entry.held.clone()).collect(),
+            notes: self.notes.iter().map(|note| note.to_vec()).collect(),
+            enforcement: self.cgroups.as_ref().map_or(Enforcement::Watch, Cgroups::enforcement).into(),
         }
     }
 
-    pub fn snapshot(&self) -> Vec<Held> {
-        self.held.values().map(|container| container.held.clone()).collect()
-    }
-
-    pub fn take_changes(&mut self) -> Vec<Held> {
-        mem::take(&mut self.changes)
+    pub fn take_news(&mut self) -> Vec<News> {
+        mem::take(&mut self.news)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -153,92 +242,278 @@ impl Containers {
     }
 
     pub fn any_running(&self) -> bool {
-        self.held.values().any(|container| container.held.exit.is_none())
+        self.held.values().any(|container| container.entry.held.exit.is_none())
     }
 
-    fn launch(&mut self, Launch { container, label, recipe }: Launch) {
-        let started = match recipe {
-            Some(Recipe::Spawn(process)) => self.spawner.spawn(&process, None),
-            Some(Recipe::UseSpare(handover)) => self.hand_over(&handover),
-            None => Err(Exit::because(ExitReason::NodeFault, "the keeper is too old for this; restart it")),
-        };
-        let leader = started.as_ref().ok().copied();
-        self.leaders.extend(leader.map(|pid| (pid, container)));
-        let pid = leader.map_or(0, |pid| pid.as_raw_pid().cast_unsigned());
-        let held = Held { container, label, pid, born: procfs::uptime(), exit: started.err() };
-        self.changes.push(Held { label: Vec::new(), ..held.clone() });
-        self.held.insert(container, Container { held, leader, pidfd: None, stopped: false });
-    }
-
-    fn hand_over(&mut self, Handover { spare, input, log }: &Handover) -> Result<Pid, Exit> {
-        let (pid, mut stdin) = self.take_spare(spare)?;
-        // If this fails its input closes, and it exits.
-        fs::rename(OsStr::from_bytes(&spare.process.stderr), OsStr::from_bytes(log))
-            .and_then(|()| stdin.write_all(input))
-            .map_err(|error| node_fault("cannot hand the job to a master", error))?;
-        Ok(pid)
-    }
-
-    fn take_spare(&mut self, spare: &Spare) -> Result<(Pid, PipeWriter), Exit> {
-        if let Some(waiting) = self.spare.take() {
-            return Ok(waiting);
+    fn launch(&mut self, Launch { label, limits, recipe }: Launch) {
+        let id = label.container;
+        self.release(id);
+        let held = Held { container: id, record: label.record, ..Held::default() };
+        let mut container = Container::new(Entry { held, limits, ..Entry::default() }, self.ledger.reserve());
+        container.notes = self.share(label.notes);
+        let started = self.start(&mut container, recipe);
+        container.leader = started.as_ref().ok().copied();
+        container.entry.held.pid = container.leader.map_or(0, |pid| pid.as_raw_pid().cast_unsigned());
+        container.entry.held.born = procfs::uptime();
+        self.children.extend(container.leader.map(|pid| (pid, Child::Leader(id))));
+        self.track(container);
+        match started {
+            Ok(_) => self.announce(id),
+            Err(exit) => self.finish(id, exit),
         }
-        // Both messages together are far smaller than a pipe, so writing them never blocks.
-        let pipe = io::pipe()
-            .and_then(|(reader, mut writer)| writer.write_all(&spare.input).map(|()| (reader, writer)));
-        let (reader, writer) = pipe.map_err(|error| node_fault("cannot make a pipe", error))?;
-        let _ = fs::remove_file(OsStr::from_bytes(&spare.process.stderr));
-        Ok((self.spawner.spawn(&spare.process, Some(reader.as_fd()))?, writer))
     }
 
-    fn adopt(&mut self, held: Held) {
-        let container = held.container;
-        let found = Pid::from_raw(held.pid.cast_signed()).and_then(|pid| {
+    fn start(&mut self, container: &mut Container, recipe: Option<Recipe>) -> Result<Pid, Exit> {
+        let stdio =
+            if let Some(Recipe::Spawn(process)) = &recipe { self.stdio(process)? } else { Stdio::Logs };
+        if let (Some(cgroups), Some(limits)) = (&mut self.cgroups, &container.entry.limits) {
+            let lease = cgroups.take(limits).map_err(|error| node_fault("cannot make a cgroup", error))?;
+            (container.entry.group, container.lease) = (Some(lease.name), Some(lease));
+        }
+        self.ledger
+            .write(container.slot, &container.entry)
+            .map_err(|error| node_fault("cannot write the keeper's ledger", error))?;
+        let stamp = self.ledger.stamp(container.slot);
+        match recipe {
+            Some(Recipe::Spawn(process)) => {
+                let confinement = Confinement::of(container.group(&self.cgroups), container.entry.limits)?;
+                self.spawner.spawn(&process, stdio, Confinement { stamp: Some(stamp), ..confinement })
+            }
+            Some(Recipe::UseSpare(handover)) => self.spare.hand_over(&handover, &mut self.spawner, stamp),
+            None => Err(Exit::because(ExitReason::NodeFault, "the keeper is too old for this; restart it")),
+        }
+    }
+
+    fn exec(&mut self, &Exec { container: id, session, ref process }: &Exec) {
+        let started = self.stdio(process).and_then(|stdio| {
+            let freezing = self
+                .awaited
+                .iter()
+                .any(|(other, awaited)| *other == id && matches!(awaited, Awaited::Frozen));
+            let container = self
+                .held
+                .get_mut(&id)
+                .filter(|container| container.leader.is_some() && !container.entry.held.paused && !freezing);
+            let container = container
+                .ok_or_else(|| Exit::because(ExitReason::LaunchFailed, "the task is not running"))?;
+            let confinement = Confinement::of(container.group(&self.cgroups), container.entry.limits)?;
+            self.spawner.spawn(process, stdio, confinement).inspect(|&pid| container.sessions.push(pid))
+        });
+        match started {
+            Ok(pid) => drop(self.children.insert(pid, Child::Session { container: id, session })),
+            Err(exit) => self.news.push(News::SessionEnded(SessionEnd { session, exit })),
+        }
+    }
+
+    fn stdio(&mut self, process: &Process) -> Result<Stdio, Exit> {
+        if process.streams() == Streams::Logs {
+            return Ok(Stdio::Logs);
+        }
+        let passed = Vec::from_iter(self.passed.drain(..self.passed.len().min(3))).try_into();
+        passed
+            .map(Stdio::Given)
+            .map_err(|_| Exit::because(ExitReason::NodeFault, "the keeper was passed no streams"))
+    }
+
+    fn kill_sessions(&self, chosen: impl Fn(u64) -> bool) {
+        for (&pid, _) in self
+            .children
+            .iter()
+            .filter(|(_, child)| matches!(child, Child::Session { session, .. } if chosen(*session)))
+        {
+            let _ = process::kill_process(pid, Signal::KILL);
+        }
+    }
+
+    fn adopt(&mut self, slot: Slot, entry: Entry) {
+        let (id, mut container) = (entry.held.container, Container::new(entry, slot));
+        if container.entry.held.exit.is_some() {
+            return self.track(container);
+        }
+        let group =
+            self.cgroups.as_ref().zip(container.entry.group).map(|(cgroups, name)| cgroups.group(name));
+        container.lease = group.filter(|group| group.exists()).map(|group| Lease {
+            name: group.name,
+            alarm: group.oom_alarm().ok().flatten(),
+            cpu_base: 0,
+        });
+        let found = Pid::from_raw(container.entry.held.pid.cast_signed()).and_then(|pid| {
             // Opened before the check, so that the check is of the process that is watched.
             let pidfd = process::pidfd_open(pid, PidfdFlags::empty()).ok()?;
-            procfs::start_time(pid).filter(|&started| started <= held.born)?;
-            epoll::add(&self.adopted, &pidfd, epoll::EventData::new_u64(container), epoll::EventFlags::IN)
-                .ok()?;
+            procfs::stat(pid).filter(|stat| stat.started <= container.entry.held.born)?;
+            epoll::add(&self.alarms, &pidfd, EventData::new_u64(id), EventFlags::IN).ok()?;
             Some((pid, pidfd))
         });
-        let (leader, pidfd) = found.unzip();
-        self.held.insert(container, Container { held, leader, pidfd, stopped: false });
-        if leader.is_none() {
-            let exit = self.leader_ended(container, None);
-            self.finish(container, exit);
+        (container.leader, container.pidfd) = found.unzip();
+        let gone = container.leader.is_none();
+        self.track(container);
+        if gone {
+            self.adoptee_ended(id);
         }
     }
 
-    fn signal(&mut self, container: u64, signal: Signal) {
-        if let Some(Container { leader: Some(leader), stopped, .. }) = self.held.get_mut(&container) {
-            *stopped = true;
-            // A session's leader cannot leave its process group.
-            let _ = process::kill_process_group(*leader, signal);
+    fn track(&mut self, container: Container) {
+        let id = container.entry.held.container;
+        if let Some(alarm) = container.lease.as_ref().and_then(|lease| lease.alarm.as_ref()) {
+            // Without it, a container whose child is killed for memory ends only when its first process does.
+            let _ = epoll::add(&self.alarms, alarm, EventData::new_u64(id), EventFlags::IN);
+        }
+        if container.needs_watching() {
+            self.next_watch.get_or_insert_with(|| Instant::now() + WATCH_INTERVAL);
+        }
+        self.held.insert(id, container);
+    }
+
+    fn relabel(&mut self, label: Label) {
+        let mut notes = self.share(label.notes);
+        if let Some(container) = self.held.get_mut(&label.container) {
+            container.entry.held.record = label.record;
+            mem::swap(&mut container.notes, &mut notes);
+        }
+        self.unshare(notes);
+        self.save(label.container);
+    }
+
+    fn release(&mut self, id: u64) {
+        if self.held.get(&id).is_some_and(|container| container.entry.held.exit.is_some())
+            && let Some(container) = self.held.remove(&id)
+        {
+            self.ledger.release(container.slot);
+            self.unshare(container.notes);
         }
     }
 
-    /// Works out how a container ended. Only a parent learns a process's status.
-    fn leader_ended(&mut self, container: u64, status: Option<WaitStatus>) -> Exit {
-        let mut exit = match status.map(|status| (status.exit_status(), status.terminating_signal())) {
-            Some((Some(code), _)) => Exit::with_code(code),
-            Some((_, Some(signal))) => Exit::by_signal(signal),
-            _ => Exit::because(ExitReason::ExitUnknown, "the node's keeper died, and the exit code with it"),
+    fn share(&mut self, notes: Vec<Vec<u8>>) -> Vec<Rc<[u8]>> {
+        let share = |note: Vec<u8>| {
+            self.notes.get(&*note).cloned().unwrap_or_else(|| {
+                let note = Rc::<[u8]>::from(note);
+                self.notes.insert(note.clone());
+                note
+            })
         };
-        let Some(container) = self.held.get_mut(&container) else { return exit };
-        if let (Some(leader), Some(_)) = (container.leader.take(), container.pidfd.take()) {
+        notes.into_iter().map(share).collect()
+    }
+
+    fn unshare(&mut self, notes: Vec<Rc<[u8]>>) {
+        // The set has one, and this is the other.
+        notes
+            .into_iter()
+            .filter(|note| Rc::strong_count(note) == 2)
+            .for_each(|note| _ = self.notes.remove(&note));
+    }
+
+    fn with_running<T>(
+        &mut self,
+        id: u64,
+        act: impl FnOnce(&mut Container, Option<Group<'_>>) -> T,
+    ) -> Option<T> {
+        let container = self.held.get_mut(&id).filter(|container| container.leader.is_some())?;
+        let group = container.group(&self.cgroups);
+        Some(act(container, group))
+    }
+
+    fn stop(&mut self, id: u64, signal: fn(&mut Container, Option<Group<'_>>)) {
+        self.awaited.retain(|(other, awaited)| *other != id || !matches!(awaited, Awaited::Frozen));
+        self.with_running(id, |container, group| {
+            container.entry.stopped = true;
+            signal(container, group);
+        });
+        self.save(id);
+    }
+
+    fn set_paused(&mut self, id: u64, paused: bool) {
+        self.awaited.retain(|(other, awaited)| *other != id || !matches!(awaited, Awaited::Frozen));
+        match self.with_running(id, |container, group| container.set_paused(paused, group)) {
+            Some(false) if paused => self.awaited.push((id, Awaited::Frozen)),
+            Some(_) => {
+                self.save(id);
+                self.announce(id);
+            }
+            None => {}
+        }
+    }
+
+    fn recheck(&mut self, id: u64, awaited: Awaited) {
+        match awaited {
+            Awaited::Frozen => self.set_paused(id, true),
+            Awaited::Empty(exit) => self.finish_when_empty(id, exit),
+            Awaited::OomKill { rechecks } => {
+                let killed = self
+                    .with_running(id, |container, group| group?.oom_peak().map(|_| container.kill(group)));
+                if let (Some(None), Some(rechecks)) = (killed, rechecks.checked_sub(1)) {
+                    self.awaited.push((id, Awaited::OomKill { rechecks }));
+                }
+            }
+        }
+    }
+
+    fn adoptee_ended(&mut self, id: u64) {
+        if let Some(&Container { leader: Some(leader), lease: None, .. }) = self.held.get(&id) {
             // Its orphans do not come to us. Its group's id is not reused while any member lives.
             let _ = process::kill_process_group(leader, Signal::KILL);
         }
-        if container.stopped {
-            exit = Exit { code: exit.code, ..Exit::because(ExitReason::Killed, "") };
-        }
-        exit
+        self.leader_ended(id, None).into_iter().for_each(|(id, exit, _)| self.finish_when_empty(id, exit));
     }
 
-    fn finish(&mut self, container: u64, exit: Exit) {
-        if let Some(Container { held, .. }) = self.held.get_mut(&container) {
-            held.exit = Some(exit);
-            self.changes.push(Held { label: Vec::new(), ..held.clone() });
+    /// Gives how the container ended, and its sessions, which are now strays.
+    fn leader_ended(&mut self, id: u64, status: Option<WaitStatus>) -> Option<(u64, Exit, HashSet<Pid>)> {
+        let container = self.held.get_mut(&id)?;
+        (container.leader, container.pidfd) = (None, None);
+        let group = container.group(&self.cgroups);
+        let exit = container.verdict(status, group);
+        // A frozen process does not die until it is thawed.
+        if container.entry.held.paused || !container.sessions.is_empty() {
+            container.kill(group);
         }
+        self.strays.extend(&container.sessions);
+        Some((id, exit, container.sessions.iter().copied().collect()))
+    }
+
+    fn finish_when_empty(&mut self, id: u64, exit: Exit) {
+        match self
+            .held
+            .get(&id)
+            .and_then(|container| container.group(&self.cgroups))
+            .filter(|group| !group.is_empty())
+        {
+            None => self.finish(id, exit),
+            Some(group) => {
+                group.kill();
+                self.awaited.push((id, Awaited::Empty(exit)));
+            }
+        }
+    }
+
+    fn finish(&mut self, id: u64, exit: Exit) {
+        let Some(container) = self.held.get_mut(&id) else { return };
+        (container.entry.held.exit, container.entry.held.paused) = (Some(exit), false);
+        let freezing = self
+            .awaited
+            .extract_if(.., |(other, _)| *other == id)
+            .any(|(_, awaited)| matches!(awaited, Awaited::Frozen));
+        if let (Some(lease), Some(cgroups)) = (container.lease.take(), &mut self.cgroups) {
+            lease.alarm.iter().for_each(|alarm| _ = epoll::delete(&self.alarms, alarm));
+            // The count of kills for memory cannot be reset.
+            match container.entry.limits.filter(|_| container.overuse.is_none() && !freezing) {
+                Some(limits) => cgroups.give_back(lease, limits),
+                None => cgroups.discard(lease),
+            }
+        }
+        self.save(id);
+        self.announce(id);
+    }
+
+    fn save(&self, id: u64) {
+        // Its slot already has room on the disk. At worst, a keeper that follows us knows less.
+        self.held
+            .get(&id)
+            .into_iter()
+            .for_each(|container| _ = self.ledger.write(container.slot, &container.entry));
+    }
+
+    fn announce(&mut self, id: u64) {
+        let held =
+            self.held.get(&id).map(|container| Held { record: Vec::new(), ..container.entry.held.clone() });
+        self.news.extend(held.map(News::Changed));
     }
 }

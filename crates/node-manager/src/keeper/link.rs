@@ -1,13 +1,15 @@
 //! The node manager's end of the connection to its keeper.
 
 use std::{
+    collections::VecDeque,
     fs::{self, File},
-    io::{self, ErrorKind},
+    io::{self, ErrorKind, IoSlice},
+    mem::MaybeUninit,
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::net::UnixListener,
     },
-    path::Path,
+    path::PathBuf,
     process::Stdio,
     time::Duration,
 };
@@ -22,31 +24,43 @@ use prost::{
     Message,
     bytes::{Buf, BytesMut},
 };
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use tokio::{io::Interest, net::UnixStream};
 
 use super::{
     KEEPER_FLAG,
-    protocol::{Command, Greeting, Held, Request, VERSION},
+    protocol::{Command, Greeting, Request, VERSION},
 };
 
 /// A keeper that is just exiting can take a connection and drop it.
 const ATTEMPTS: usize = 6;
+const BUFFER_BYTES: usize = 16 * 1024;
+
+/// How to find a node's keeper, or start one.
+pub struct KeeperSetup {
+    pub data_dir: PathBuf,
+    pub program: PathBuf,
+    /// The name of its tree of cgroups, unless it is to use none.
+    pub cgroups: Option<String>,
+}
 
 pub struct KeeperLink {
     socket: UnixStream,
     inbox: BytesMut,
     outbox: BytesMut,
+    /// Streams for commands in the outbox. Each set travels with one of its next bytes.
+    streams: VecDeque<[OwnedFd; 3]>,
 }
 
 impl KeeperLink {
-    /// Connects to the node's keeper, starting `program` as one if there is none. Returns what it holds.
-    pub async fn open(data_dir: &Path, program: &Path) -> anyhow::Result<(Self, Vec<Held>)> {
+    /// Connects to the node's keeper, starting one if there is none.
+    pub async fn open(setup: &KeeperSetup) -> anyhow::Result<(Self, Greeting)> {
         let mut backoff = Backoff::up_to(Duration::from_millis(100));
-        let mut opened = Self::greet(data_dir, program).await;
+        let mut opened = Self::greet(setup).await;
         for _ in 1..ATTEMPTS {
             if opened.is_err() {
                 backoff.wait().await;
-                opened = Self::greet(data_dir, program).await;
+                opened = Self::greet(setup).await;
             }
         }
         let hint = "keeper/log in the data folder may say why";
@@ -57,11 +71,11 @@ impl KeeperLink {
              hint: let the node's containers finish under the old heddle-nm, or stop them by sending the keeper SIGTERM",
             greeting.version
         );
-        Ok((link, greeting.containers))
+        Ok((link, greeting))
     }
 
-    async fn greet(data_dir: &Path, program: &Path) -> io::Result<(Self, Greeting)> {
-        let private = data_dir.join("keeper");
+    async fn greet(setup: &KeeperSetup) -> io::Result<(Self, Greeting)> {
+        let private = setup.data_dir.join("keeper");
         create_private_dir(&private)?;
         // A socket's path may be only 107 bytes, and the data folder's may be longer.
         let folder = File::open(&private)?;
@@ -71,9 +85,10 @@ impl KeeperLink {
                 let _ = fs::remove_file(&path);
                 let listener = UnixListener::bind(&path)?;
                 let socket = UnixStream::connect(&path).await?;
-                tokio::process::Command::new(program)
+                tokio::process::Command::new(&setup.program)
                     .arg(KEEPER_FLAG)
-                    .arg(data_dir)
+                    .arg(&setup.data_dir)
+                    .args(&setup.cgroups)
                     .env_clear()
                     .stdin(OwnedFd::from(listener))
                     .stdout(Stdio::null())
@@ -83,7 +98,8 @@ impl KeeperLink {
             }
             connected => connected?,
         };
-        let mut link = Self { socket, inbox: BytesMut::new(), outbox: BytesMut::new() };
+        let mut link =
+            Self { socket, inbox: BytesMut::new(), outbox: BytesMut::new(), streams: VecDeque::new() };
         let greeting = link.receive().await?;
         Ok((link, greeting))
     }
@@ -93,12 +109,28 @@ impl KeeperLink {
         put_frame(&mut self.outbox, &Request { command: Some(command) });
     }
 
+    /// Queues the standard streams of the process in the next command.
+    pub fn pass(&mut self, streams: [OwnedFd; 3]) {
+        self.streams.push_back(streams);
+    }
+
     /// Sends as much as the socket takes without waiting.
     pub fn flush(&mut self) {
-        if !self.outbox.is_empty() {
+        while !self.outbox.is_empty() {
+            let sent = match self.streams.front() {
+                None => self.socket.try_write(&self.outbox),
+                Some(streams) => self
+                    .socket
+                    .try_io(Interest::WRITABLE, || send_with(&self.socket, &self.outbox[..1], streams)),
+            };
             // If the keeper has gone, what it last said must still be read. The end of that reports it.
-            let sent = unless_blocked(self.socket.try_write(&self.outbox)).unwrap_or(Some(self.outbox.len()));
-            self.outbox.advance(sent.unwrap_or(0));
+            let Some(sent) = unless_blocked(sent).unwrap_or(Some(self.outbox.len())) else { return };
+            self.outbox.advance(sent);
+            self.streams.pop_front();
+        }
+        // A burst leaves a large buffer behind.
+        if self.outbox.try_reclaim(BUFFER_BYTES + 1) {
+            self.outbox = BytesMut::new();
         }
     }
 
@@ -115,7 +147,7 @@ impl KeeperLink {
                 Interest::READABLE | Interest::WRITABLE
             };
             self.socket.ready(interest).await?;
-            self.inbox.reserve(16 * 1024);
+            self.inbox.reserve(BUFFER_BYTES);
             if unless_blocked(self.socket.try_read_buf(&mut self.inbox))? == Some(0) {
                 return Err(ErrorKind::UnexpectedEof.into());
             }
@@ -126,6 +158,14 @@ impl KeeperLink {
     pub fn received<M: Message + Default>(&mut self) -> io::Result<Option<M>> {
         Ok(take_frame(&mut self.inbox)?)
     }
+}
+
+fn send_with(socket: &UnixStream, bytes: &[u8], streams: &[OwnedFd; 3]) -> io::Result<usize> {
+    let (streams, mut space) =
+        (streams.each_ref().map(AsFd::as_fd), [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))]);
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&streams));
+    Ok(sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?)
 }
 
 fn unless_blocked(result: io::Result<usize>) -> io::Result<Option<usize>> {

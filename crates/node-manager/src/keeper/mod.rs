@@ -1,22 +1,29 @@
 //! The keeper: one small process for each node, which is the parent of every container.
 //!
 //! It lets the node manager stop, crash or be upgraded without any container noticing, and holds
-//! exit statuses meanwhile. It has one thread and no async runtime, and makes no decisions. It exits
+//! exit statuses meanwhile. It has no async runtime, and decides nothing but what a limit dictates. It exits
 //! when it has no node manager and nothing to hold. SIGTERM makes it kill its containers and exit.
 
+mod cgroups;
+mod container;
 mod containers;
+mod ledger;
 pub mod link;
 mod procfs;
 pub mod protocol;
+mod spare;
 mod spawn;
+mod watchdog;
 
 use std::{
-    io::{self, ErrorKind, Read, Write},
+    io::{self, ErrorKind, IoSliceMut, Write},
+    mem::MaybeUninit,
     os::{
         fd::AsFd,
         unix::net::{UnixListener, UnixStream},
     },
     path::Path,
+    time::Instant,
 };
 
 use heddle_protocol::{
@@ -32,21 +39,23 @@ use prost::bytes::{Buf, BytesMut};
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::retry_on_intr,
+    net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg},
     process,
 };
 
 use self::{
     containers::Containers,
-    protocol::{Greeting, Request, VERSION},
+    protocol::{Notice, Request},
 };
 
-/// The first argument that makes `heddle-nm` a keeper. The second is the node's data folder.
+/// The first argument that makes `heddle-nm` a keeper. The node's data folder follows and then,
+/// unless it is to use none, the name of its tree of cgroups.
 pub const KEEPER_FLAG: &str = "--keeper";
 /// Also bounds how many launches come between two looks at what has ended.
 const READ_BYTES: usize = 16 * 1024;
 
 /// Runs a keeper, whose standard input is the socket to listen on. No thread may have been started.
-pub fn run_keeper(data_dir: &Path) -> anyhow::Result<()> {
+pub fn run_keeper(data_dir: &Path, cgroups: Option<&str>) -> anyhow::Result<()> {
     spawn::disinherit();
     let _lock = PidLock::acquire(data_dir, KEEPER_LOCK)?;
     process::setsid()?;
@@ -59,7 +68,7 @@ pub fn run_keeper(data_dir: &Path) -> anyhow::Result<()> {
     let keeper = Keeper {
         listener: io::stdin().as_fd().try_clone_to_owned()?.into(),
         signals: SignalFd::with_flags(&awaited, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
-        containers: Containers::new()?,
+        containers: Containers::open(&data_dir.join("keeper/ledger"), cgroups)?,
         manager: None,
         stopping: false,
     };
@@ -90,27 +99,28 @@ impl Keeper {
         } else {
             self.manager.is_some() || !self.containers.is_empty()
         } {
-            let [called, signalled, adoptee_ended, has_commands] = self.wait()?;
+            let [called, signalled, alarmed, has_commands] = self.wait()?;
             if signalled {
                 while let Some(signal) = self.signals.read_signal()? {
                     self.stopping |= signal.ssi_signo == Signal::SIGTERM as u32;
                 }
                 self.containers.reap();
             }
-            if adoptee_ended {
-                self.containers.reap_adopted()?;
+            if alarmed {
+                self.containers.answer_alarms()?;
             }
+            self.containers.tick();
             if self.converse(has_commands).is_err() {
                 self.hang_up();
             }
             if called {
                 self.accept()?;
             }
-            if self.stopping {
+            if self.stopping && (signalled || has_commands) {
                 self.containers.kill_all();
             }
         }
-        self.containers.dismiss_spare();
+        self.hang_up();
         Ok(())
     }
 
@@ -120,13 +130,17 @@ impl Keeper {
         let mut sources = vec![
             PollFd::new(&self.listener, accepting),
             PollFd::new(&self.signals, PollFlags::IN),
-            PollFd::from_borrowed_fd(self.containers.adopted_exits(), PollFlags::IN),
+            PollFd::from_borrowed_fd(self.containers.alarms(), PollFlags::IN),
         ];
         sources.extend(self.manager.iter().map(|manager| {
             let sending = if manager.outbox.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
             PollFd::new(&manager.socket, PollFlags::IN | sending)
         }));
-        retry_on_intr(|| poll(&mut sources, None))?;
+        let timeout = self
+            .containers
+            .next_deadline()
+            .map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        retry_on_intr(|| poll(&mut sources, timeout.and_then(|timeout| timeout.try_into().ok()).as_ref()))?;
         Ok([0, 1, 2, 3]
             .map(|at| sources.get(at).is_some_and(|source| !(source.revents() - PollFlags::OUT).is_empty())))
     }
@@ -135,7 +149,7 @@ impl Keeper {
         let (socket, _) = self.listener.accept()?;
         socket.set_nonblocking(true)?;
         let mut outbox = BytesMut::new();
-        put_frame(&mut outbox, &Greeting { version: VERSION, containers: self.containers.snapshot() });
+        put_frame(&mut outbox, &self.containers.greeting());
         self.manager = Some(Manager { socket, inbox: BytesMut::new(), outbox });
         Ok(())
     }
@@ -144,25 +158,43 @@ impl Keeper {
     fn converse(&mut self, has_commands: bool) -> io::Result<()> {
         let Some(manager) = &mut self.manager else {
             // The next greeting has it all.
-            self.containers.take_changes();
+            self.containers.take_news();
             return Ok(());
         };
         if has_commands {
-            let mut bytes = [0; READ_BYTES];
-            match manager.socket.read(&mut bytes)? {
+            let (mut bytes, mut space) =
+                ([0; READ_BYTES], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))]);
+            let mut control = RecvAncillaryBuffer::new(&mut space);
+            match recvmsg(
+                &manager.socket,
+                &mut [IoSliceMut::new(&mut bytes)],
+                &mut control,
+                RecvFlags::CMSG_CLOEXEC,
+            )?
+            .bytes
+            {
                 0 => return Err(ErrorKind::UnexpectedEof.into()),
                 length => manager.inbox.extend_from_slice(&bytes[..length]),
+            }
+            for message in control.drain() {
+                if let RecvAncillaryMessage::ScmRights(descriptors) = message {
+                    self.containers.passed.extend(descriptors);
+                }
             }
             while let Some(Request { command }) = take_frame(&mut manager.inbox)? {
                 command.into_iter().for_each(|command| self.containers.obey(command));
             }
         }
-        self.containers.take_changes().iter().for_each(|change| put_frame(&mut manager.outbox, change));
+        self.containers
+            .take_news()
+            .into_iter()
+            .for_each(|news| put_frame(&mut manager.outbox, &Notice { news: Some(news) }));
         if !manager.outbox.is_empty() {
             match manager.socket.write(&manager.outbox) {
                 Ok(length) => manager.outbox.advance(length),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Err(error) => return Err(error),
+                // It has gone, but its last commands must still be read. The end of those reports it.
+                Err(_) => manager.outbox.clear(),
             }
         }
         Ok(())
@@ -170,8 +202,6 @@ impl Keeper {
 
     fn hang_up(&mut self) {
         self.manager = None;
-        self.containers.take_changes();
-        // The next node manager may have another address, or come with a newer master.
-        self.containers.dismiss_spare();
+        self.containers.hang_up();
     }
 }

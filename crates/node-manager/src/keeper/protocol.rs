@@ -3,29 +3,28 @@
 //! A keeper outlives upgrades of its node manager. Add fields freely; raise [`VERSION`] only for a
 //! change that an older keeper would get wrong.
 
-use heddle_protocol::wire::{Account, Exit};
-use prost::{Message, Oneof};
+use heddle_protocol::wire::{Account, Enforcement, Exit, Usage};
+use prost::{Enumeration, Message, Oneof};
 
 pub const VERSION: u32 = 1;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Request {
-    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6")]
+    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
     pub command: Option<Command>,
 }
 
 #[derive(Clone, PartialEq, Oneof)]
 pub enum Command {
-    /// Starts a container.
+    /// Starts a container, or starts again one that has ended.
     #[prost(message, tag = "1")]
     Launch(Launch),
     /// Starts a master ahead of time, unless one is waiting already.
     #[prost(message, tag = "2")]
     KeepSpare(Spare),
-    /// Takes over a container whose keeper died.
     #[prost(message, tag = "3")]
-    Adopt(Held),
-    /// Sends a container SIGTERM.
+    Relabel(Label),
+    /// Sends a container SIGTERM, and thaws it.
     #[prost(uint64, tag = "4")]
     Terminate(u64),
     /// Sends a container SIGKILL.
@@ -34,17 +33,59 @@ pub enum Command {
     /// Drops a container that has ended.
     #[prost(uint64, tag = "6")]
     Release(u64),
+    #[prost(uint64, tag = "7")]
+    Pause(u64),
+    #[prost(uint64, tag = "8")]
+    Resume(u64),
+    #[prost(message, tag = "9")]
+    Resize(Resize),
+    /// Starts another process in a running container.
+    #[prost(message, tag = "10")]
+    Exec(Exec),
+    /// Kills what an `Exec` started.
+    #[prost(uint64, tag = "11")]
+    EndSession(u64),
+    #[prost(message, tag = "12")]
+    Measure(Measure),
+}
+
+/// What the keeper holds for the next node manager, without reading it.
+#[derive(Clone, PartialEq, Message)]
+pub struct Label {
+    #[prost(uint64, tag = "1")]
+    pub container: u64,
+    #[prost(bytes, tag = "2")]
+    pub record: Vec<u8>,
+    /// Larger things that many containers share. Equal ones are kept once.
+    #[prost(bytes, repeated, tag = "3")]
+    pub notes: Vec<Vec<u8>>,
 }
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Launch {
-    #[prost(uint64, tag = "1")]
-    pub container: u64,
-    /// Kept as it is, and given back to the next node manager.
-    #[prost(bytes, tag = "2")]
-    pub label: Vec<u8>,
+    #[prost(message, required, tag = "1")]
+    pub label: Label,
+    /// Absent for the built-in master, which is one of the node's daemons.
+    #[prost(message, optional, tag = "2")]
+    pub limits: Option<Limits>,
     #[prost(oneof = "Recipe", tags = "3, 4")]
     pub recipe: Option<Recipe>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Limits {
+    /// A cgroup is used again only for the same job.
+    #[prost(uint64, tag = "1")]
+    pub job: u64,
+    /// Without one, the container is the first to be killed when the node runs short.
+    #[prost(uint64, optional, tag = "2")]
+    pub memory_bytes: Option<u64>,
+    /// Its weight when CPUs are contended.
+    #[prost(uint64, tag = "3")]
+    pub millicpus: u64,
+    /// Threads count too.
+    #[prost(uint32, tag = "4")]
+    pub processes: u32,
 }
 
 /// How a container gets its process.
@@ -74,6 +115,18 @@ pub struct Process {
     pub stdout: Vec<u8>,
     #[prost(bytes, tag = "6")]
     pub stderr: Vec<u8>,
+    #[prost(enumeration = "Streams", tag = "7")]
+    pub streams: i32,
+}
+
+/// Where a process's three standard streams come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum Streams {
+    Logs = 0,
+    /// The next three descriptors passed on the socket. They arrive no later than their command.
+    Passed = 1,
+    /// The same, and the first becomes its controlling terminal.
+    Terminal = 2,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -98,13 +151,59 @@ pub struct Handover {
     pub log: Vec<u8>,
 }
 
-/// The keeper's first message on a connection. Each later one is a [`Held`] that changed.
+#[derive(Clone, PartialEq, Message)]
+pub struct Resize {
+    #[prost(uint64, tag = "1")]
+    pub container: u64,
+    #[prost(message, required, tag = "2")]
+    pub limits: Limits,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Exec {
+    #[prost(uint64, tag = "1")]
+    pub container: u64,
+    #[prost(uint64, tag = "2")]
+    pub session: u64,
+    #[prost(message, required, tag = "3")]
+    pub process: Process,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Measure {
+    #[prost(uint64, tag = "1")]
+    pub request: u64,
+    #[prost(uint64, repeated, tag = "2")]
+    pub containers: Vec<u64>,
+}
+
+/// The keeper's first message on a connection. Each later one is a [`Notice`].
 #[derive(Clone, PartialEq, Message)]
 pub struct Greeting {
     #[prost(uint32, tag = "1")]
     pub version: u32,
     #[prost(message, repeated, tag = "2")]
     pub containers: Vec<Held>,
+    #[prost(bytes, repeated, tag = "3")]
+    pub notes: Vec<Vec<u8>>,
+    #[prost(enumeration = "Enforcement", tag = "4")]
+    pub enforcement: i32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Notice {
+    #[prost(oneof = "News", tags = "1, 2, 3")]
+    pub news: Option<News>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum News {
+    #[prost(message, tag = "1")]
+    Changed(Held),
+    #[prost(message, tag = "2")]
+    SessionEnded(SessionEnd),
+    #[prost(message, tag = "3")]
+    Measured(Measurements),
 }
 
 /// A container in the keeper's care.
@@ -112,8 +211,9 @@ pub struct Greeting {
 pub struct Held {
     #[prost(uint64, tag = "1")]
     pub container: u64,
+    /// Its label's record. Only in a greeting.
     #[prost(bytes, tag = "2")]
-    pub label: Vec<u8>,
+    pub record: Vec<u8>,
     #[prost(uint32, tag = "3")]
     pub pid: u32,
     /// Microseconds after boot, just after the spawn. A process that started later only reuses the pid.
@@ -122,4 +222,22 @@ pub struct Held {
     /// Present once all its processes are gone.
     #[prost(message, optional, tag = "5")]
     pub exit: Option<Exit>,
+    #[prost(bool, tag = "6")]
+    pub paused: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SessionEnd {
+    #[prost(uint64, tag = "1")]
+    pub session: u64,
+    #[prost(message, required, tag = "2")]
+    pub exit: Exit,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Measurements {
+    #[prost(uint64, tag = "1")]
+    pub request: u64,
+    #[prost(message, repeated, tag = "2")]
+    pub usage: Vec<Usage>,
 }

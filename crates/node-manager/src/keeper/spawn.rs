@@ -11,8 +11,11 @@ use std::{
     fs::{File, OpenOptions},
     io, iter,
     os::{
-        fd::{AsFd, BorrowedFd},
-        unix::{ffi::OsStrExt, fs::OpenOptionsExt},
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::{
+            ffi::OsStrExt,
+            fs::{OpenOptionsExt, fchown},
+        },
     },
     ptr,
 };
@@ -20,19 +23,78 @@ use std::{
 use heddle_protocol::wire::{Exit, ExitReason};
 use nix::sys::signal::SigSet;
 use rustix::{
+    fs::{Mode, OFlags},
     io::Errno,
     process::{self, Gid, Pid, Uid, WaitOptions},
     stdio, thread,
 };
 
-use super::protocol::Process;
+use super::{
+    cgroups::Group,
+    ledger::Stamp,
+    protocol::{Limits, Process, Streams},
+    watchdog::{PATIENCE, Watchdog},
+};
 
 const STACK_BYTES: usize = 64 * 1024;
+/// Lets the daemons stay responsive where no cgroup weighs containers against them.
+const NICENESS: i32 = 10;
 
 pub struct Spawner {
     /// The child's stack until it execs. `u128` gives the alignment that every ABI wants.
     stack: Vec<u128>,
     null: File,
+    watchdog: Watchdog,
+}
+
+/// Where a process's standard streams come from.
+pub enum Stdio {
+    Logs,
+    /// Its logs, and this as its input.
+    Input(OwnedFd),
+    Given([OwnedFd; 3]),
+}
+
+/// What a process does to itself while it still has our rights.
+#[derive(Default)]
+pub struct Confinement<'a> {
+    pub stamp: Option<Stamp<'a>>,
+    /// The cgroups to enter.
+    pub doors: Vec<File>,
+    pub yields_cpu: bool,
+    /// Makes it the first to be killed when the node runs short of memory.
+    pub expendable: bool,
+}
+
+impl Confinement<'_> {
+    pub fn of(group: Option<Group<'_>>, limits: Option<Limits>) -> Result<Self, Exit> {
+        let doors =
+            group.map(Group::doors).transpose().map_err(|error| node_fault("cannot open a cgroup", error))?;
+        Ok(Self {
+            stamp: None,
+            yields_cpu: limits.is_some() && doors.is_none(),
+            doors: doors.unwrap_or_default(),
+            expendable: limits.is_some_and(|limits| limits.memory_bytes.is_none()),
+        })
+    }
+
+    fn apply(&self) -> rustix::io::Result<()> {
+        self.stamp.map_or(Ok(()), |stamp| stamp.put(process::getpid()))?;
+        self.doors.iter().try_for_each(|door| rustix::io::write(door, b"0").map(drop))?;
+        // Each of these fails only if we were started as yielding or as expendable as that already.
+        if self.yields_cpu {
+            let _ = process::setpriority_process(None, NICENESS);
+        }
+        if self.expendable {
+            let score = rustix::fs::open(
+                c"/proc/self/oom_score_adj",
+                OFlags::WRONLY | OFlags::CLOEXEC,
+                Mode::empty(),
+            );
+            let _ = score.and_then(|score| rustix::io::write(score, b"1000"));
+        }
+        Ok(())
+    }
 }
 
 /// All that the child needs, made beforehand, since it may not allocate.
@@ -44,6 +106,8 @@ struct Child<'a> {
     folder: CString,
     account: Option<(Uid, Gid, Vec<Gid>)>,
     stdio: [BorrowedFd<'a>; 3],
+    on_terminal: bool,
+    confinement: Confinement<'a>,
     /// Written by the child, in the memory that it shares with us.
     failure: Option<(Step, Errno)>,
 }
@@ -58,16 +122,36 @@ enum Step {
 
 impl Spawner {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { stack: vec![0; STACK_BYTES / size_of::<u128>()], null: File::open("/dev/null")? })
+        Ok(Self {
+            stack: vec![0; STACK_BYTES / size_of::<u128>()],
+            null: File::open("/dev/null")?,
+            watchdog: Watchdog::start()?,
+        })
     }
 
     /// Starts `process` in a session of its own. If it cannot start, says how its container ends.
     ///
-    /// The caller must be the only thread of its process, and have no signal handlers.
-    pub fn spawn(&mut self, process: &Process, stdin: Option<BorrowedFd<'_>>) -> Result<Pid, Exit> {
-        let stderr = open_log(&process.stderr, process)?;
-        let stdout =
-            (process.stdout != process.stderr).then(|| open_log(&process.stdout, process)).transpose()?;
+    /// The calling process must have no signal handlers.
+    pub fn spawn(
+        &mut self,
+        process: &Process,
+        stdio: Stdio,
+        confinement: Confinement<'_>,
+    ) -> Result<Pid, Exit> {
+        let (stdin, stdout, stderr) = match stdio {
+            Stdio::Given([stdin, stdout, stderr]) => (Some(stdin), stdout, stderr),
+            Stdio::Input(stdin) => (Some(stdin), open_log(&process.stdout)?, open_log(&process.stderr)?),
+            Stdio::Logs => (None, open_log(&process.stdout)?, open_log(&process.stderr)?),
+        };
+        // As their owner it can open `/dev/stdout` and its like. A log's folder stays ours.
+        for (stream, account) in stdin
+            .iter()
+            .chain([&stdout, &stderr])
+            .filter_map(|stream| Some((stream, process.account.as_ref()?)))
+        {
+            fchown(stream, Some(account.uid), Some(account.gid))
+                .map_err(|error| node_fault("cannot hand over a stream", error))?;
+        }
         let (argv, env) = (c_strings(process.argv.iter().cloned())?, c_strings(process.env.iter().cloned())?);
         let pointers =
             |strings: &[CString]| strings.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
@@ -80,26 +164,33 @@ impl Spawner {
                 let groups = account.groups.iter().map(|&group| Gid::from_raw(group)).collect();
                 (Uid::from_raw(account.uid), Gid::from_raw(account.gid), groups)
             }),
-            stdio: [
-                stdin.unwrap_or(self.null.as_fd()),
-                stdout.as_ref().unwrap_or(&stderr).as_fd(),
-                stderr.as_fd(),
-            ],
+            stdio: [stdin.as_ref().map_or(self.null.as_fd(), AsFd::as_fd), stdout.as_fd(), stderr.as_fd()],
+            on_terminal: process.streams() == Streams::Terminal,
+            confinement,
             failure: None,
         };
-        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-        // SAFETY: CLONE_VFORK suspends this thread, the only one, until the child has exec'd or exited.
-        // So the child has sole use of `child` and the stack, and both outlive it. It only makes system
-        // calls: it takes no lock, allocates nothing, cannot unwind, and has no signal handler to run.
-        let pid = unsafe {
-            libc::clone(enter, self.stack.as_mut_ptr_range().end.cast(), flags, (&raw mut child).cast())
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PARENT_SETTID | libc::SIGCHLD;
+        let stack = self.stack.as_mut_ptr_range().end.cast();
+        let (pid, stuck) = self.watchdog.guard(|pid| {
+            // SAFETY: CLONE_VFORK suspends this thread until the child has exec'd or exited. So the child has
+            // sole use of `child`, the stack and our `errno`, and they outlive it. It only makes system calls:
+            // it takes no lock, allocates nothing, cannot unwind, and has no signal handler to run.
+            let pid = unsafe { libc::clone(enter, stack, flags, (&raw mut child).cast(), pid.as_ptr()) };
+            (pid > 0).then(|| Pid::from_raw(pid)).flatten().ok_or_else(io::Error::last_os_error)
+        });
+        let pid = pid.map_err(|error| node_fault("cannot make a process", error))?;
+        let failure = match child.failure {
+            Some((step, errno)) => explain(process, step, errno),
+            None if stuck => {
+                let message = format!(
+                    "it was stopped as it started, or its folder or program took over {PATIENCE:?} to open"
+                );
+                Exit::because(ExitReason::LaunchFailed, message)
+            }
+            None => return Ok(pid),
         };
-        let Some(pid) = (pid > 0).then(|| Pid::from_raw(pid)).flatten() else {
-            return Err(node_fault("cannot make a process", io::Error::last_os_error()));
-        };
-        let Some((step, errno)) = child.failure else { return Ok(pid) };
         let _ = process::waitpid(Some(pid), WaitOptions::empty());
-        Err(explain(process, step, errno))
+        Err(failure)
     }
 }
 
@@ -113,7 +204,11 @@ extern "C" fn enter(child: *mut c_void) -> c_int {
 impl Child<'_> {
     fn prepare(&self) -> Result<(), (Step, Errno)> {
         let set_up = || {
+            self.confinement.apply()?;
             process::setsid()?;
+            if self.on_terminal {
+                process::ioctl_tiocsctty(self.stdio[0])?;
+            }
             // Its orphans then stay beneath it, and reach the keeper only when it ends. That is how
             // the keeper knows whose they are.
             process::set_child_subreaper(Some(process::getpid()))?;
@@ -176,16 +271,9 @@ fn candidates(process: &Process) -> Box<dyn Iterator<Item = Vec<u8>> + '_> {
     }
 }
 
-fn open_log(path: &[u8], process: &Process) -> Result<File, Exit> {
-    let open = || {
-        let log = OpenOptions::new().append(true).create(true).mode(0o600).open(OsStr::from_bytes(path))?;
-        // Its owner can then open `/dev/stdout`. The folder stays ours.
-        if let Some(account) = &process.account {
-            std::os::unix::fs::fchown(&log, Some(account.uid), Some(account.gid))?;
-        }
-        Ok(log)
-    };
-    open().map_err(|error| node_fault("cannot make a log file", error))
+fn open_log(path: &[u8]) -> Result<OwnedFd, Exit> {
+    let log = OpenOptions::new().append(true).create(true).mode(0o600).open(OsStr::from_bytes(path));
+    log.map(OwnedFd::from).map_err(|error| node_fault("cannot make a log file", error))
 }
 
 fn c_string(bytes: Vec<u8>) -> Result<CString, Exit> {

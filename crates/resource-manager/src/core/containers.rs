@@ -7,16 +7,19 @@ use std::collections::BTreeSet;
 
 use heddle_protocol::{
     ContainerId, GRANT_LIFETIME, JobId, Resources, clip,
-    wire::{ContainerStatus, Exit, ExitReason, Grant, PlacedContainer},
+    spec::LEAST_MEMORY,
+    wire::{ContainerDetails, ContainerStatus, Exit, ExitReason, Grant, PlacedContainer, Resize},
 };
 
 use super::{Core, Timer, journal::AfterCommit, nodes::Link};
-use crate::scheduler::{NodeId, Placement, Purpose};
+use crate::scheduler::{Claim, NodeId, Placement, Purpose};
 
 #[derive(Debug)]
 pub struct Container {
     pub node: NodeId,
-    pub size: Resources,
+    /// While it is being resized, the larger of its two sizes.
+    pub claim: Claim,
+    pub resizing_to: Option<Resources>,
     pub purpose: Purpose,
     /// None if no job wants it any more. It still holds room until it has ended.
     pub job: Option<JobId>,
@@ -25,11 +28,16 @@ pub struct Container {
     pub task: Option<u32>,
     /// Zero until it has a process.
     pub pid: u32,
+    pub details: Option<Box<ContainerDetails>>,
 }
 
 impl Container {
-    pub fn granted(node: NodeId, size: Resources, purpose: Purpose, job: Option<JobId>) -> Self {
-        Self { node, size, purpose, job, used: false, task: None, pid: 0 }
+    pub fn granted(node: NodeId, claim: Claim, purpose: Purpose, job: Option<JobId>) -> Self {
+        Self { node, claim, resizing_to: None, purpose, job, used: false, task: None, pid: 0, details: None }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.details.as_ref().is_some_and(|details| details.paused)
     }
 }
 
@@ -40,7 +48,7 @@ impl Core {
         self.next_container = id.next();
         self.add_container(
             id,
-            Container::granted(placement.node, placement.size, placement.ask.purpose, Some(job)),
+            Container::granted(placement.node, placement.claim.clone(), placement.ask.purpose, Some(job)),
         );
         let expiry = self.now + GRANT_LIFETIME;
         self.timers.set(Timer::GrantExpired(id), expiry);
@@ -53,14 +61,14 @@ impl Core {
             job: job.id.0,
             attempt: job.progress.attempt,
             user: Some(job.definition.user.clone()),
-            size: Some(placement.size),
+            size: Some(placement.claim.size),
             incarnation: connection.0,
             expires_at: node.clock_at(expiry).0,
         }
     }
 
     pub(super) fn add_container(&mut self, id: ContainerId, container: Container) {
-        self.scheduler.occupy(container.node, container.size, container.purpose);
+        self.scheduler.occupy(container.node, &container.claim, container.purpose);
         self.nodes[container.node.0].containers.insert(id);
         if let (Some(job), Purpose::Task) = (container.job, container.purpose) {
             self.add_task_container(job, id, container.node);
@@ -80,8 +88,14 @@ impl Core {
                 self.adopt(node, status);
             }
         }
+        let jobs: BTreeSet<_> = present.iter().filter_map(|id| self.containers.get(id)?.job).collect();
+        jobs.into_iter().for_each(|job| self.fence(job, node));
         for status in snapshot {
             let id = ContainerId(status.container);
+            // An order to resize may have been lost with the last stream, so the node's size stands.
+            if let Some(container) = self.containers.get_mut(&id).filter(|container| container.node == node) {
+                container.resizing_to = container.resizing_to.and(status.size);
+            }
             self.on_container_status(node, status);
             let job = self.containers.get(&id).map(|container| container.job);
             if job.is_some_and(|job| job.is_none_or(|job| self.jobs[&job].progress.outcome.is_some())) {
@@ -110,8 +124,9 @@ impl Core {
                 && status.task.is_some_and(|task| task < job.spec().tasks)
         });
         let purpose = if status.task.is_some() { Purpose::Task } else { Purpose::Master };
-        let container =
-            Container::granted(node, status.size.unwrap_or_default(), purpose, job.map(|job| job.id));
+        let ports = status.details.as_ref().map(|details| details.fixed_ports.clone()).unwrap_or_default();
+        let claim = Claim { size: status.size.unwrap_or_default(), ports };
+        let container = Container::granted(node, claim, purpose, job.map(|job| job.id));
         self.add_container(ContainerId(status.container), container);
     }
 
@@ -121,11 +136,16 @@ impl Core {
             return;
         };
         (container.used, container.task, container.pid) = (true, status.task, status.pid);
+        container.details = status.details;
         let (job, purpose) = (container.job, container.purpose);
+        if let Some(size) = container.resizing_to.take_if(|size| Some(*size) == status.size) {
+            self.set_size(id, size);
+            self.tell_size(id);
+        }
         self.timers.cancel(Timer::GrantExpired(id));
         self.changed.extend(job);
-        if let (Some(job), Some(task), 1..) = (job, status.task, status.pid) {
-            self.on_task_started(job, task, id);
+        if let (Some(job), Some(task), Purpose::Task) = (job, status.task, purpose) {
+            self.on_task_status(job, task, id);
         }
         match (status.exit, job, purpose) {
             (Some(exit), _, _) => self.end_container(id, exit),
@@ -138,7 +158,7 @@ impl Core {
         clip(&mut exit.message);
         let Some(container) = self.containers.remove(&id) else { return };
         self.nodes[container.node.0].containers.remove(&id);
-        self.scheduler.vacate(container.node, container.size, container.purpose);
+        self.scheduler.vacate(container.node, &container.claim, container.purpose);
         self.timers.cancel(Timer::GrantExpired(id));
         self.timers.cancel(Timer::MasterLingers(id));
         self.changed.extend(container.job);
@@ -151,6 +171,42 @@ impl Core {
             (None, _) => {}
         }
         self.journal.after_commit(AfterCommit::Forget(container.node, id));
+    }
+
+    /// Grows or shrinks a task's container, if its node has the room.
+    pub(super) fn resize(&mut self, job: JobId, Resize { container, size }: Resize) {
+        let (id, size) = (ContainerId(container), size.unwrap_or_default());
+        let Some(container) =
+            self.containers.get_mut(&id).filter(|_| self.jobs[&job].containers.contains(&id))
+        else {
+            return;
+        };
+        let (node, old) = (container.node, container.claim.size);
+        let sound = size.gpus == old.gpus
+            && size.memory_bytes >= LEAST_MEMORY.0
+            && container.used
+            && container.resizing_to.is_none();
+        if !sound || !self.scheduler.can_grow(node, self.jobs[&job].user(), size - old) {
+            return self.tell_size(id);
+        }
+        // What it gives up is free only once the node has taken it away.
+        container.resizing_to = Some(size);
+        self.set_size(id, old.covering(size));
+        self.order(node, |orders| orders.resize.push(Resize { container: id.0, size: Some(size) }));
+    }
+
+    fn set_size(&mut self, id: ContainerId, size: Resources) {
+        let Some(container) = self.containers.get_mut(&id) else { return };
+        self.scheduler.vacate(container.node, &container.claim, container.purpose);
+        container.claim.size = size;
+        self.scheduler.occupy(container.node, &container.claim, container.purpose);
+    }
+
+    fn tell_size(&mut self, id: ContainerId) {
+        let container = &self.containers[&id];
+        if let (Some(job), placed) = (container.job, self.describe(id, container, None)) {
+            self.tell_master(job, |update| update.containers.push(placed));
+        }
     }
 
     /// Asks the node to refuse a grant, unless it has been used.
@@ -172,10 +228,11 @@ impl Core {
         container: &Container,
         exit: Option<Exit>,
     ) -> PlacedContainer {
-        let Container { node, size, job, task, pid, .. } = *container;
+        let Container { node, job, task, pid, .. } = *container;
+        let (size, details) = (Some(container.claim.size), container.details.clone());
         let job = job.map_or(0, |job| job.0);
         PlacedContainer {
-            status: Some(ContainerStatus { container: id.0, job, task, size: Some(size), pid, exit }),
+            status: Some(ContainerStatus { container: id.0, job, task, size, pid, exit, details }),
             node: self.nodes[node.0].name().to_owned(),
         }
     }

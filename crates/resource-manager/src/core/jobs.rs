@@ -11,10 +11,13 @@ use std::{
 use heddle_protocol::{
     ContainerId, JobId, Time,
     spec::{NAME_LIMIT, check_name},
-    wire::{JobKind, JobSpec, JobState, Outcome, PlacedContainer, TaskRecord, TaskState, claims},
+    wire::{JobKind, JobSpec, JobState, Outcome, Pause, PlacedContainer, TaskRecord, TaskState, claims},
 };
 
-use super::{Core, journal::AfterCommit, masters::Attempt, task_table::TaskTable, users::name_of};
+use super::{
+    Core, containers::Container, journal::AfterCommit, masters::Attempt, task_table::TaskTable,
+    users::name_of,
+};
 use crate::{
     records::{JobDefinition, JobProgress, RecordKey},
     refusal::Refusal,
@@ -44,6 +47,10 @@ pub struct Job {
     pub exits: BTreeMap<ContainerId, PlacedContainer>,
     /// Each task that has a process, until the master has dealt with its exit.
     pub running: BTreeMap<u32, Running>,
+    /// Each task whose container is on its node, and has no process.
+    pub queued: BTreeMap<u32, ContainerId>,
+    /// Running containers that have yet to pause, or to resume, as the job has been asked to.
+    pub pausing: BTreeSet<ContainerId>,
 }
 
 #[derive(Clone, Copy)]
@@ -68,6 +75,8 @@ impl Job {
             unsettled: BTreeSet::new(),
             exits: BTreeMap::new(),
             running: BTreeMap::new(),
+            queued: BTreeMap::new(),
+            pausing: BTreeSet::new(),
         }
     }
 
@@ -77,6 +86,11 @@ impl Job {
 
     pub fn user(&self) -> &str {
         &self.definition.user.name
+    }
+
+    pub fn require_task(&self, task: u32) -> Result<(), Refusal> {
+        let last = self.spec().tasks.saturating_sub(1);
+        if task <= last { Ok(()) } else { Err(Refusal::NoSuchTask { job: self.id, task, last }) }
     }
 
     pub fn state(&self) -> JobState {
@@ -118,6 +132,7 @@ impl Core {
             return Err(Refusal::NameInUse { name: spec.name, job });
         }
         self.check_fit(user, &spec)?;
+        self.check_secrets(user, &spec)?;
 
         tracing::debug!(job = %id, name = spec.name, user, "job submitted");
         let definition =
@@ -146,6 +161,12 @@ impl Core {
             return Err(Refusal::StillActive(id));
         }
         let mut spec = job.spec().clone();
+        if spec.launch.as_ref().is_some_and(|launch| launch.interactive) {
+            return Err(Refusal::BadRequest {
+                what: "an interactive job",
+                problem: "can be run again only with `heddle run`".into(),
+            });
+        }
         if failed_only {
             spec.skip = job.tasks.settled_well().map(Into::into).collect();
             if spec.tasks_to_run().is_empty() {
@@ -160,6 +181,20 @@ impl Core {
         self.now = now;
         self.job(id)?.require_open_to(caller)?;
         self.end_job(id, JobState::Killed, format!("killed by {}", name_of(caller)));
+        Ok(())
+    }
+
+    /// Starts to freeze or to thaw a job's tasks. While it is paused, any that starts is frozen too.
+    pub fn pause(&mut self, caller: &claims::Client, id: JobId, paused: bool) -> Result<(), Refusal> {
+        let job = self.job(id)?;
+        job.require_open_to(caller)?;
+        if job.progress.outcome.is_some() {
+            return Err(Refusal::Ended(id));
+        }
+        let running: Vec<_> = job.running.values().map(|running| running.container).collect();
+        self.job_mut(id).progress.paused = Some(paused);
+        self.save_progress(id);
+        running.into_iter().for_each(|container| self.match_pause(id, container));
         Ok(())
     }
 
@@ -203,22 +238,50 @@ impl Core {
         }
     }
 
-    pub(super) fn on_task_started(&mut self, id: JobId, task: u32, container: ContainerId) {
+    pub(super) fn on_task_status(&mut self, id: JobId, task: u32, container: ContainerId) {
         let (node, pid) = (self.containers[&container].node, self.containers[&container].pid);
         let job = self.job_mut(id);
         if !job.tasks.is_news(task, container) {
             return;
         }
+        if pid == 0 {
+            job.running.remove(&task);
+            job.queued.insert(task, container);
+            return;
+        }
+        job.queued.remove(&task);
         job.running.insert(task, Running { container, node, pid });
         let up = job.spec().kind() == JobKind::Batch || job.running.len() as u32 >= job.tasks.unfinished();
         if up && !mem::replace(&mut job.progress.started, true) {
             self.save_progress(id);
+        }
+        self.match_pause(id, container);
+    }
+
+    /// Tells a running container to pause or to resume, if it is not as its job has been asked to be.
+    fn match_pause(&mut self, id: JobId, container: ContainerId) {
+        let Some(paused) = self.jobs[&id].progress.paused else { return };
+        match self.containers.get(&container).filter(|container| container.is_paused() != paused) {
+            None => drop(self.job_mut(id).pausing.remove(&container)),
+            Some(&Container { node, .. }) => {
+                self.job_mut(id).pausing.insert(container);
+                self.order(node, |orders| orders.pauses.push(Pause { container: container.0, paused }));
+            }
         }
     }
 
     pub(super) fn on_task_ended(&mut self, id: JobId, container: ContainerId, ended: PlacedContainer) {
         let job = self.job_mut(id);
         job.containers.remove(&container);
+        job.pausing.remove(&container);
+        if let Some(task) = ended
+            .status
+            .as_ref()
+            .and_then(|status| status.task)
+            .filter(|task| job.queued.get(task) == Some(&container))
+        {
+            job.queued.remove(&task);
+        }
         let repeated = job.exits.insert(container, ended.clone()).is_some();
         if job.progress.outcome.is_some() {
             self.settle_exit(id, container);
@@ -352,7 +415,7 @@ impl Core {
             .then_some(("a task, with its master,", task + master));
         for (what, size) in [("each task", task), ("the master", master)].into_iter().chain(sharing) {
             match self.scheduler.shortfall(user, size) {
-                Shortfall::NoNodes | Shortfall::Busy => {}
+                Shortfall::NoNodes | Shortfall::Busy | Shortfall::NoneOpen | Shortfall::PortsTaken(_) => {}
                 shortfall @ (Shortfall::NoNodesForUser | Shortfall::TooLarge(_)) => {
                     return Err(Refusal::NeverFits { what, size, shortfall });
                 }

@@ -8,17 +8,17 @@ use std::{
 
 use heddle_protocol::{
     ContainerId, JobId, Time, clip,
-    spec::LEAST_MEMORY,
+    spec::{LEAST_MEMORY, PORT_LIMIT},
     wire::{
-        self, Exit, ExitReason, Granted, JobState, MasterRequest, MasterUpdate, NodeAccess, Run, StartMaster,
-        claims,
+        self, Exit, ExitReason, Fence, Granted, JobState, MasterRequest, MasterUpdate, NodeAccess, Run,
+        StartMaster, claims,
     },
 };
 
-use super::{Connection, Core, Remote, Timer, journal::AfterCommit};
+use super::{Connection, Core, Remote, Timer, journal::AfterCommit, nodes::Link};
 use crate::{
     refusal::Refusal,
-    scheduler::{Ask, AskId, Locality, NodeId, Placement, Purpose},
+    scheduler::{Ask, AskId, Claim, Locality, NodeId, Placement, Purpose},
 };
 
 /// A master that has no stream for this long is replaced.
@@ -48,8 +48,8 @@ struct Session {
     held_asks: BTreeMap<u32, wire::Ask>,
     /// How many grants each ask has had.
     granted: BTreeMap<u32, u64>,
-    /// The nodes that it has been told how to reach, each with the incarnation that held then.
-    introduced: BTreeSet<(NodeId, u64)>,
+    /// The nodes that it has been told how to reach, each with the connection that the node had then.
+    introduced: BTreeSet<(NodeId, Option<Connection>)>,
 }
 
 impl Core {
@@ -87,7 +87,7 @@ impl Core {
         let ask = Ask {
             user: job.user().into(),
             priority: 0,
-            size: job.spec().master_size(),
+            claim: job.spec().master_size().into(),
             locality: Locality::Anywhere,
             count: 1,
         };
@@ -143,6 +143,7 @@ impl Core {
                 self.revoke(container);
             }
         }
+        request.resize.into_iter().for_each(|resize| self.resize(id, resize));
         request.asks.into_iter().for_each(|ask| self.set_ask(id, ask));
         if let Some(mut outcome) = request.finish {
             self.job_mut(id).attempt.iter_mut().for_each(|attempt| attempt.done = true);
@@ -163,11 +164,12 @@ impl Core {
             return;
         }
         if size.memory_bytes < LEAST_MEMORY.0
+            || ask.ports.len() > PORT_LIMIT
             || session.granted.len() >= ASK_LIMIT
             || (ask.strict && node.is_none())
         {
             let rules = format!(
-                "each needs at least {LEAST_MEMORY} and, if strict, a known node; a stream has at most {ASK_LIMIT}"
+                "each needs at least {LEAST_MEMORY}, at most {PORT_LIMIT} ports and, if strict, a known node; a stream has at most {ASK_LIMIT}"
             );
             return self.end_job(id, JobState::Failed, format!("its master made a bad ask: {rules}"));
         }
@@ -184,32 +186,58 @@ impl Core {
             None => Locality::Anywhere,
         };
         let ask_id = AskId { job: id, purpose: Purpose::Task, number: ask.id };
-        self.scheduler.set_ask(ask_id, Ask { user, priority: ask.priority, size, locality, count });
+        self.scheduler.set_ask(
+            ask_id,
+            Ask { user, priority: ask.priority, claim: Claim { size, ports: ask.ports }, locality, count },
+        );
         self.changed.insert(id);
     }
 
     pub(super) fn grant_to_master(&mut self, placement: &Placement) {
         let (id, grant) = (placement.ask.job, self.grant(placement));
-        let job = self.jobs.get_mut(&id).and_then(|job| job.attempt.as_mut());
-        let Some(Attempt { container, session: Some(session), .. }) = job else {
-            unreachable!("asks are dropped with their stream")
-        };
+        let introduction = self.introduce(id, placement.node);
+        let session = self.session(id).expect("asks are dropped with their stream");
         *session.granted.entry(placement.ask.number).or_default() += 1;
-        let (node, update) = (&self.nodes[placement.node.0], self.outbox.master(session.connection));
-        if session.introduced.insert((placement.node, grant.incarnation)) {
-            let claims = claims::Master { job: id.0, attempt: grant.attempt, container: container.0 };
-            update.nodes.push(NodeAccess {
-                name: node.name().to_owned(),
-                address: node.record.info.address.clone(),
-                token: node.key.issue_token(claims::Holder::Master(claims)),
-            });
-        }
+        let connection = session.connection;
+        let (node, update) = (&self.nodes[placement.node.0], self.outbox.master(connection));
+        update.nodes.extend(introduction);
         update.grants.push(Granted {
             ask: placement.ask.number,
             container: grant.container,
             node: node.name().to_owned(),
             grant: Some(node.key.sign_grant(&grant)),
         });
+    }
+
+    /// How a master reaches a node, unless it has been told since the node last connected.
+    fn introduce(&mut self, id: JobId, node: NodeId) -> Option<NodeAccess> {
+        let (job, link) = (self.jobs.get_mut(&id)?, &self.nodes[node.0].link);
+        let attempt = job.attempt.as_mut()?;
+        let connection = if let &Link::Ready(connection) = link { Some(connection) } else { None };
+        let claims =
+            claims::Master { job: id.0, attempt: job.progress.attempt, container: attempt.container.0 };
+        attempt
+            .session
+            .as_mut()?
+            .introduced
+            .insert((node, connection))
+            .then(|| self.nodes[node.0].access_for(claims::Holder::Master(claims)))
+    }
+
+    /// Tells a node which of a job's masters it may still obey, and that master how to reach the node.
+    pub(super) fn fence(&mut self, id: JobId, node: NodeId) {
+        let job = &self.jobs[&id];
+        let attempt = job.progress.attempt + u32::from(job.attempt.is_none());
+        self.order(node, |orders| orders.fences.push(Fence { job: id.0, attempt }));
+        if self.session(id).is_some_and(|session| session.snapshot_sent) {
+            let introduction = self.introduce(id, node);
+            self.tell_master(id, |update| update.nodes.extend(introduction));
+        }
+    }
+
+    /// The nodes on which a job's tasks have containers.
+    fn nodes_of(&self, id: JobId) -> BTreeSet<NodeId> {
+        self.jobs[&id].containers.iter().map(|container| self.containers[container].node).collect()
     }
 
     /// Adds to a master's update. One that is away gets none: its next snapshot has it all.
@@ -234,6 +262,8 @@ impl Core {
         session.snapshot_sent = true;
         let connection = session.connection;
 
+        let nodes: Vec<_> =
+            self.nodes_of(id).into_iter().filter_map(|node| self.introduce(id, node)).collect();
         let job = &self.jobs[&id];
         let live = job.containers.iter().map(|id| self.describe(*id, &self.containers[id], None));
         let containers: Vec<_> = live.chain(job.exits.values().cloned()).collect();
@@ -241,6 +271,7 @@ impl Core {
         pages.with_room().spec = Some(job.spec().clone());
         job.tasks.finished().for_each(|finished| pages.with_room().finished.push(finished));
         job.tasks.worth_resuming().for_each(|record| pages.with_room().records.push(record.clone()));
+        nodes.into_iter().for_each(|node| pages.with_room().nodes.push(node));
         containers.into_iter().for_each(|container| pages.with_room().containers.push(container));
         pages.messages.iter_mut().rev().skip(1).for_each(|page| page.more = true);
     }
@@ -261,8 +292,9 @@ impl Core {
         self.close_session(id, Some(Refusal::StaleMaster));
         self.timers.cancel(Timer::MasterSilent(id));
         let now = self.now;
+        let attempt = self.job_mut(id).attempt.take();
+        self.nodes_of(id).into_iter().for_each(|node| self.fence(id, node));
         let job = self.job_mut(id);
-        let attempt = job.attempt.take();
         if job.progress.outcome.is_some() {
             return self.finish_if_gone(id);
         }
@@ -270,8 +302,10 @@ impl Core {
         if attempt.is_some_and(|attempt| now.since(attempt.started_at) >= HEALTHY_LIFE) {
             job.progress.master_failures = 0;
         }
-        job.progress.master_failures +=
-            u32::from(!matches!(exit.reason(), ExitReason::NodeLost | ExitReason::Unused));
+        job.progress.master_failures += u32::from(!matches!(
+            exit.reason(),
+            ExitReason::NodeLost | ExitReason::NodeFault | ExitReason::Unused
+        ));
         let failures = job.progress.master_failures;
         if exit.reason() == ExitReason::LaunchFailed {
             self.end_job(id, JobState::Failed, format!("its master {exit}"));

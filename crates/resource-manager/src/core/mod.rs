@@ -11,6 +11,7 @@ mod masters;
 mod nodes;
 mod outbox;
 mod recovery;
+mod secrets;
 mod task_table;
 #[cfg(test)]
 mod tests;
@@ -97,6 +98,8 @@ pub struct Core {
     now: Time,
 
     users: BTreeMap<String, u32>,
+    /// By user, and then by name.
+    secrets: BTreeMap<String, BTreeMap<String, Vec<u8>>>,
     nodes: Vec<Node>,
     node_names: BTreeMap<String, NodeId>,
     /// Nodes that may run containers from before this epoch, and have not yet said which.

@@ -3,11 +3,13 @@
 use std::{collections::BTreeSet, mem, time::Duration};
 
 use heddle_protocol::{
-    ContainerId, Time,
+    ContainerId, Time, clip,
     spec::check_name,
     token::Key,
     transport::split_address,
-    wire::{ContainerStatus, Exit, ExitReason, NodeInfo, NodeOrders, NodeReport, Welcome, claims},
+    wire::{
+        ContainerStatus, Exit, ExitReason, NodeAccess, NodeInfo, NodeOrders, NodeReport, Welcome, claims,
+    },
 };
 
 use super::{Connection, Core, Remote, Timer, journal::AfterCommit};
@@ -28,6 +30,8 @@ pub struct Node {
     pub key: Key,
     pub link: Link,
     pub containers: BTreeSet<ContainerId>,
+    /// Why it says that it is unhealthy. Empty if it does not.
+    pub problem: String,
     last_heard: Time,
     /// What its own clock said then.
     clock: Time,
@@ -43,6 +47,15 @@ pub enum Link {
 impl Node {
     pub fn name(&self) -> &str {
         &self.record.info.name
+    }
+
+    /// How the holder of a token for this node calls it.
+    pub fn access_for(&self, holder: claims::Holder) -> NodeAccess {
+        NodeAccess {
+            name: self.name().to_owned(),
+            address: self.record.info.address.clone(),
+            token: self.key.issue_token(holder),
+        }
     }
 
     /// What the node's clock says at our `time`.
@@ -102,6 +115,7 @@ impl Core {
             record,
             link: Link::Away,
             containers: BTreeSet::new(),
+            problem: String::new(),
             last_heard: self.now,
             clock: Time::default(),
         });
@@ -123,7 +137,17 @@ impl Core {
         }
     }
 
-    pub(super) fn on_node_report(&mut self, id: NodeId, report: NodeReport) {
+    pub(super) fn on_node_report(&mut self, id: NodeId, mut report: NodeReport) {
+        clip(&mut report.problem);
+        if self.nodes[id.0].problem != report.problem {
+            tracing::warn!(
+                node = self.nodes[id.0].name(),
+                problem = report.problem,
+                "node's health has changed"
+            );
+            self.nodes[id.0].problem = report.problem;
+            self.update_offer(id);
+        }
         let node = &mut self.nodes[id.0];
         (node.last_heard, node.clock) = (self.now, Time(report.clock));
         match &mut node.link {
@@ -202,11 +226,11 @@ impl Core {
     }
 
     fn update_offer(&mut self, id: NodeId) {
-        let Node { record, link, .. } = &self.nodes[id.0];
+        let Node { record, link, problem, .. } = &self.nodes[id.0];
         let offer = (!record.lost).then(|| Offer {
             capacity: record.info.capacity.unwrap_or_default(),
             only_user: record.info.only_user.clone(),
-            open: matches!(link, Link::Ready(_)),
+            open: matches!(link, Link::Ready(_)) && problem.is_empty(),
         });
         self.scheduler.set_offer(id, offer);
     }

@@ -22,6 +22,7 @@ impl Core {
             epoch,
             now,
             users: stored.users,
+            secrets: stored.secrets,
             nodes: Vec::new(),
             node_names: Default::default(),
             unreported: BTreeSet::new(),
@@ -75,7 +76,10 @@ impl Core {
             _ if finished => self.finished.push_back(id),
             // If it is gone, its node's snapshot will say so.
             Some((container, node)) => {
-                self.add_container(container, Container::granted(node, size, Purpose::Master, Some(id)));
+                self.add_container(
+                    container,
+                    Container::granted(node, size.into(), Purpose::Master, Some(id)),
+                );
                 self.expect_master(id, container);
             }
             None if ending => self.finish_if_gone(id),

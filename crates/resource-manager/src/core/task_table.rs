@@ -55,6 +55,7 @@ impl TaskTable {
         if !self.members.contains(&task) || self.finished.contains_key(&task) {
             return;
         }
+        clip(&mut record.input);
         record.exit.iter_mut().for_each(|exit| clip(&mut exit.message));
         for run in record.last.iter_mut().chain(&mut record.previous) {
             run.node.truncate(run.node.floor_char_boundary(NAME_LIMIT));

@@ -10,7 +10,7 @@ use super::*;
 use crate::records::Stored;
 
 const TIMEOUT: Duration = Duration::from_secs(8);
-const CPU: Resources = Resources { millicpus: 1000, memory_bytes: 1 << 20 };
+const CPU: Resources = Resources { millicpus: 1000, memory_bytes: 1 << 20, gpus: 0 };
 
 /// A core with a disk that commits only when told to.
 struct World {
@@ -120,7 +120,7 @@ impl World {
     }
 
     fn connect_node(&mut self, name: &str, snapshot: Vec<ContainerStatus>) -> Connection {
-        let capacity = Some(Resources { millicpus: 4000, memory_bytes: 1 << 30 });
+        let capacity = Some(Resources { millicpus: 4000, memory_bytes: 1 << 30, gpus: 0 });
         self.core
             .join(
                 NodeInfo { name: name.into(), address: "host:1".into(), capacity, ..Default::default() },
@@ -350,12 +350,15 @@ fn nonsense_from_nodes_and_masters_panics_nothing_and_leaks_nothing() {
                 size: rng.choice([None, Some(CPU)]).unwrap(),
                 pid: rng.u32(..2),
                 exit: rng.bool().then(|| Exit { reason: rng.i32(-1..10), ..Exit::default() }),
+                details: rng.bool().then(|| {
+                    ContainerDetails { paused: true, fixed_ports: vec![80], ..Default::default() }.into()
+                }),
             };
             let (first, second) = (status(), status());
             match rng.u8(..8) {
                 0 => node = world.connect_node("n1", vec![first, second]),
                 1 => master = world.core.attach_master(&claims, world.now).unwrap_or(master),
-                2 => world.commit(),
+                2 => drop((world.core.pause(&admin(), JobId(1), rng.bool()), world.commit())),
                 3 => world.pass(Duration::from_secs(rng.u64(..20)), &[]),
                 4 | 5 => world.report(node, vec![first, second]),
                 _ => {
@@ -369,6 +372,10 @@ fn nonsense_from_nodes_and_masters_panics_nothing_and_leaks_nothing() {
                         checkpoint: vec![record],
                         acknowledged: vec![first.container],
                         revoke: vec![second.container],
+                        resize: vec![Resize {
+                            container: second.container,
+                            size: Some(CPU + first.size.unwrap_or_default()),
+                        }],
                         finish: (rng.u8(..20) == 0).then(Outcome::default),
                         ..ask(rng.choice([0, 1, u32::MAX]).unwrap(), rng.u64(..3))
                     };

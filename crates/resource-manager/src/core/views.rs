@@ -3,11 +3,11 @@
 use std::{collections::BTreeSet, ops::Bound};
 
 use heddle_protocol::{
-    JobId, Time,
+    ContainerId, JobId, Time,
     wire::{
         JobKind, JobPage, JobState, JobStatus, ListJobsRequest, ListTasksRequest, LogRequest, NodeAccess,
         NodeLogRequest, NodePage, NodeState, NodeStatus, PAGE, Run, TaskPage, TaskState, TaskStatus, claims,
-        job_status, log_request, node_log_request,
+        job_status, log_request, node_log_request, session_input::Open,
     },
 };
 
@@ -27,6 +27,8 @@ pub struct JobView {
     pub status: JobStatus,
     /// How many nodes may hold its tasks' logs.
     pub nodes: usize,
+    /// Whether some of its tasks have yet to pause or to resume.
+    pub pausing: bool,
 }
 
 /// Where to read logs from.
@@ -58,7 +60,11 @@ impl Core {
     }
 
     pub fn job_view(&self, id: JobId) -> Result<JobView, Refusal> {
-        self.job(id).map(|job| JobView { status: self.status(job), nodes: job.ran_on.len() })
+        self.job(id).map(|job| JobView {
+            status: self.status(job),
+            nodes: job.ran_on.len(),
+            pausing: !job.pausing.is_empty(),
+        })
     }
 
     pub fn list_jobs(&self, caller: &claims::Client, request: &ListJobsRequest) -> JobPage {
@@ -86,7 +92,10 @@ impl Core {
                 .then(|| self.task_status(job, task))
         });
         if !job.is_open_to(caller) {
-            tasks.iter_mut().flat_map(|task| &mut task.exit).for_each(|exit| exit.message.clear());
+            for task in &mut tasks {
+                task.input.clear();
+                task.exit.iter_mut().for_each(|exit| exit.message.clear());
+            }
         }
         Ok(TaskPage { tasks, next })
     }
@@ -126,10 +135,8 @@ impl Core {
                     job.progress.master.iter().chain(&job.progress.previous_master).cloned().collect(),
                 )
             }
-            Some(log_request::Source::Task(task)) if task >= job.spec().tasks => {
-                return Err(Refusal::NoSuchTask { job: job.id, task, last: job.spec().tasks - 1 });
-            }
             Some(log_request::Source::Task(task)) => {
+                job.require_task(task)?;
                 plan.request.source = Some(node_log_request::Source::Task(task));
                 plan.complete |= job.tasks.final_state(task).is_some();
                 (format!("task {task}"), self.runs_of(job, task))
@@ -153,11 +160,36 @@ impl Core {
     /// How to call a node, unless it is lost.
     pub fn route_to(&self, name: &str) -> Option<NodeAccess> {
         let node = self.node_names.get(name).map(|id| &self.nodes[id.0]).filter(|node| !node.record.lost)?;
-        Some(NodeAccess {
-            name: name.to_owned(),
-            address: node.record.info.address.clone(),
-            token: node.key.issue_token(claims::Holder::Manager(claims::Manager {})),
-        })
+        Some(node.access_for(claims::Holder::Manager(claims::Manager {})))
+    }
+
+    /// The container for a session with a task, and the name of its node. None while it is on its way there.
+    pub fn session_target(
+        &self,
+        caller: &claims::Client,
+        open: &Open,
+    ) -> Result<Option<(ContainerId, String)>, Refusal> {
+        let (job, task) = (self.job(JobId(open.job))?, open.task);
+        // Not even for an admin: a command there can read the user's secrets.
+        if job.user() != name_of(caller) {
+            return Err(job.not_yours());
+        }
+        job.require_task(task)?;
+        let attaching =
+            open.argv.is_empty() && job.progress.outcome.is_none() && job.tasks.final_state(task).is_none();
+        let container = if attaching { job.queued.get(&task) } else { None }
+            .or(job.running.get(&task).map(|running| &running.container));
+        match container.and_then(|id| Some((*id, self.containers.get(id)?))) {
+            Some((id, container)) => Ok(Some((id, self.nodes[container.node.0].name().to_owned()))),
+            None if attaching => Ok(None),
+            None => Err(Refusal::NotRunning { job: job.id, task }),
+        }
+    }
+
+    /// Whether an active job has had a task placed on the node with these claims.
+    pub(super) fn is_placed_on(&self, job: &Job, claims: &claims::Node) -> bool {
+        let node = self.node_names.get(&claims.name).filter(|node| job.ran_on.contains(node));
+        !job.announced && node.is_some_and(|node| self.nodes[node.0].record.info.identity == claims.identity)
     }
 
     /// Whose package to send to a job's master, or to a node that the job has been placed on.
@@ -168,15 +200,12 @@ impl Core {
         node: Option<&claims::Node>,
     ) -> Result<String, Refusal> {
         let job = self.job(id)?;
-        let placed = node.is_none_or(|claims| {
-            let node = self.node_names.get(&claims.name);
-            node.is_some_and(|node| {
-                job.ran_on.contains(node) && self.nodes[node.0].record.info.identity == claims.identity
-            })
-        });
         // A master may give a node a package that the job did not start with.
-        let allowed = node.is_some() || job.spec().packages().any(|package| package == digest);
-        if placed && allowed && !job.announced { Ok(job.user().to_owned()) } else { Err(job.not_yours()) }
+        let allowed = match node {
+            Some(node) => self.is_placed_on(job, node),
+            None => job.spec().packages().any(|package| package == digest),
+        };
+        if allowed { Ok(job.user().to_owned()) } else { Err(job.not_yours()) }
     }
 
     /// The packages, by user, of every job that is active or finished after `cutoff`.
@@ -220,6 +249,7 @@ impl Core {
             submitted_at: job.definition.submitted_at,
             finished_at: job.progress.finished_at.filter(|_| job.announced),
             exit_code: job.progress.exit_code,
+            paused: job.progress.paused == Some(true) && job.progress.outcome.is_none(),
         }
     }
 
@@ -232,6 +262,16 @@ impl Core {
         if let Some((purpose, size, shortfall)) = self.scheduler.waiting(job.id).filter(|_| stuck) {
             let what = if purpose == Purpose::Master { "its master" } else { "a task" };
             return format!("{what} needs {size}, but {shortfall}");
+        }
+        if let Some((task, container)) =
+            job.queued.first_key_value().and_then(|(task, id)| Some((task, self.containers.get(id)?)))
+            && let Some(details) = container.details.as_ref().filter(|details| !details.waiting.is_empty())
+        {
+            return format!(
+                "task {task} waits on {} for {}",
+                self.nodes[container.node.0].name(),
+                details.waiting
+            );
         }
         if job.state() != JobState::Pending && !self.knows_all_of(job) {
             return "waiting for nodes to report after a restart of the resource manager".into();
@@ -247,8 +287,13 @@ impl Core {
 
     fn task_status(&self, job: &Job, task: u32) -> TaskStatus {
         let (record, running) = (job.tasks.details(task), job.running.get(&task));
+        let container = running.map(|running| running.container).or(job.queued.get(&task).copied());
         TaskStatus {
             task,
+            container: container.map_or(0, |id| id.0),
+            details: container.and_then(|id| self.containers.get(&id)?.details.clone()),
+            usage: None,
+            input: record.map(|record| record.input.clone()).unwrap_or_default(),
             state: task_state(job, task).into(),
             node: self.runs_of(job, task).into_iter().next().map(|run| run.node).unwrap_or_default(),
             pid: running.map_or(0, |running| running.pid),
@@ -271,9 +316,16 @@ impl Core {
     fn node_status(&self, id: NodeId) -> NodeStatus {
         let node = &self.nodes[id.0];
         let info = node.record.info.clone();
+        let state = match (node.record.lost, node.problem.is_empty()) {
+            (true, _) => NodeState::Lost,
+            (false, true) => NodeState::Running,
+            (false, false) => NodeState::Unhealthy,
+        };
         NodeStatus {
             name: info.name,
-            state: if node.record.lost { NodeState::Lost } else { NodeState::Running }.into(),
+            state: state.into(),
+            enforcement: info.enforcement,
+            problem: node.problem.clone(),
             connected: matches!(node.link, Link::Ready(_)),
             address: info.address,
             capacity: info.capacity,

@@ -1,10 +1,13 @@
 //! Which nodes have room, indexed so that finding one does not depend on how many there are.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use heddle_protocol::Resources;
 
-use super::NodeId;
+use super::{Claim, NodeId};
 
 /// What a node offers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,7 +15,7 @@ pub struct Offer {
     pub capacity: Resources,
     /// The one user whose jobs it runs. Empty if it runs everyone's.
     pub only_user: String,
-    /// False while the node is away. It still counts when asking what could ever fit.
+    /// False while the node is away or unhealthy. It still counts when asking what could ever fit.
     pub open: bool,
 }
 
@@ -28,16 +31,25 @@ pub struct Capacity {
 struct Node {
     offer: Option<Offer>,
     used: Resources,
+    /// Each as often as containers hold it.
+    ports: Vec<u32>,
 }
 
 /// The nodes that take the same users.
 #[derive(Debug, Default)]
 struct Pool {
-    /// Open nodes by free CPU, then by free memory. The number of CPU levels is set by the size of
-    /// a machine, not by the number of machines.
-    free: BTreeMap<u64, BTreeSet<(u64, NodeId)>>,
+    /// Open nodes by level, then by free memory. The number of levels is set by the size of a
+    /// machine, not by the number of machines.
+    free: BTreeMap<Level, BTreeSet<(u64, NodeId)>>,
     /// How many nodes there are of each size.
     sizes: BTreeMap<Resources, usize>,
+}
+
+/// Free GPUs and free CPU. The greatest is the best: work is spread, and keeps off GPUs that it does not need.
+type Level = (Reverse<u64>, u64);
+
+fn level_of(free: Resources) -> Level {
+    (Reverse(free.gpus), free.millicpus)
 }
 
 impl Capacity {
@@ -59,12 +71,17 @@ impl Capacity {
         self.update(id, |node| node.offer = offer);
     }
 
-    pub fn occupy(&mut self, id: NodeId, size: Resources) {
-        self.update(id, |node| node.used = node.used + size);
+    pub fn occupy(&mut self, id: NodeId, claim: &Claim) {
+        self.update(id, |node| node.used = node.used + claim.size);
+        self.nodes[id.0].ports.extend(&claim.ports);
     }
 
-    pub fn vacate(&mut self, id: NodeId, size: Resources) {
-        self.update(id, |node| node.used = node.used - size);
+    pub fn vacate(&mut self, id: NodeId, claim: &Claim) {
+        self.update(id, |node| node.used = node.used - claim.size);
+        let held = &mut self.nodes[id.0].ports;
+        for port in &claim.ports {
+            held.iter().position(|held| held == port).map(|at| held.swap_remove(at));
+        }
     }
 
     pub fn used(&self, id: NodeId) -> Resources {
@@ -75,21 +92,28 @@ impl Capacity {
         self.total
     }
 
-    pub fn has_room(&self, id: NodeId, user: &str, size: Resources) -> bool {
+    pub fn has_room(&self, id: NodeId, user: &str, claim: &Claim) -> bool {
         let room = self.nodes[id.0].room();
         room.is_some_and(|(only_user, free)| {
-            (only_user.is_empty() || only_user == user) && size.fits_in(free)
-        })
+            (only_user.is_empty() || only_user == user) && claim.size.fits_in(free)
+        }) && self.nodes[id.0].lacks(&claim.ports)
     }
 
-    /// The node with the most free CPU among those that have room, which spreads work.
-    pub fn find(&self, user: &str, size: Resources) -> Option<NodeId> {
+    /// The node at the best level among those that have room.
+    pub fn find(&self, user: &str, Claim { size, ports }: &Claim) -> Option<NodeId> {
         let best_of = |pool: &Pool| {
-            pool.free.range(size.millicpus..).rev().find_map(|(&millicpus, level)| {
-                level.last().filter(|(memory, _)| *memory >= size.memory_bytes).map(|&node| (millicpus, node))
+            let levels = pool.free.range(..=(Reverse(size.gpus), u64::MAX)).rev();
+            levels.filter(|(level, _)| level.1 >= size.millicpus).find_map(|(&level, nodes)| {
+                let mut roomy = nodes.iter().rev().take_while(|(memory, _)| *memory >= size.memory_bytes);
+                roomy.find(|(_, id)| self.nodes[id.0].lacks(ports)).map(|&node| (level, node))
             })
         };
         self.pools_of(user).filter_map(best_of).max().map(|(_, (_, id))| id)
+    }
+
+    /// Whether any node that runs this user's jobs takes work at all.
+    pub fn any_open(&self, user: &str) -> bool {
+        self.pools_of(user).any(|pool| !pool.free.is_empty())
     }
 
     /// Each size of node that runs this user's jobs, and how many there are of it.
@@ -106,23 +130,27 @@ impl Capacity {
         let node = &mut self.nodes[id.0];
         if let Some((only_user, free)) = node.room()
             && let Some(pool) = self.pools.get_mut(only_user)
-            && let Some(level) = pool.free.get_mut(&free.millicpus)
+            && let Some(level) = pool.free.get_mut(&level_of(free))
         {
             level.remove(&(free.memory_bytes, id));
             if level.is_empty() {
-                pool.free.remove(&free.millicpus);
+                pool.free.remove(&level_of(free));
             }
         }
         change(node);
         if let Some((only_user, free)) = node.room()
             && let Some(pool) = self.pools.get_mut(only_user)
         {
-            pool.free.entry(free.millicpus).or_default().insert((free.memory_bytes, id));
+            pool.free.entry(level_of(free)).or_default().insert((free.memory_bytes, id));
         }
     }
 }
 
 impl Node {
+    fn lacks(&self, ports: &[u32]) -> bool {
+        !ports.iter().any(|port| self.ports.contains(port))
+    }
+
     fn room(&self) -> Option<(&str, Resources)> {
         let offer = self.offer.as_ref().filter(|offer| offer.open)?;
         Some((&offer.only_user, offer.capacity - self.used))

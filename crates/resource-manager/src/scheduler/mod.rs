@@ -44,12 +44,26 @@ pub struct AskId {
     pub number: u32,
 }
 
+/// What one container takes from its node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Claim {
+    pub size: Resources,
+    /// Ports that it needs by number.
+    pub ports: Vec<u32>,
+}
+
+impl From<Resources> for Claim {
+    fn from(size: Resources) -> Self {
+        Self { size, ports: Vec::new() }
+    }
+}
+
 /// So many containers of one kind.
 #[derive(Clone, Debug)]
 pub struct Ask {
     pub user: Arc<str>,
     pub priority: i32,
-    pub size: Resources,
+    pub claim: Claim,
     pub locality: Locality,
     pub count: u32,
 }
@@ -59,7 +73,7 @@ pub struct Ask {
 pub struct Placement {
     pub ask: AskId,
     pub node: NodeId,
-    pub size: Resources,
+    pub claim: Claim,
 }
 
 /// Why a container has no node.
@@ -75,6 +89,10 @@ pub enum Shortfall {
     TooLarge(Resources),
     #[error("no node has that much free")]
     Busy,
+    #[error("every node is unhealthy or away\nhint: `heddle nodes` says why")]
+    NoneOpen,
+    #[error("on every node that has room, another task holds one of the ports {0:?}")]
+    PortsTaken(Vec<u32>),
 }
 
 /// What makes asks compete for the same room.
@@ -82,7 +100,7 @@ pub enum Shortfall {
 struct Kind {
     only: Option<NodeId>,
     purpose: Purpose,
-    size: Resources,
+    claim: Claim,
     user: Arc<str>,
 }
 
@@ -117,23 +135,28 @@ impl Scheduler {
         self.unblock(node);
     }
 
-    pub fn occupy(&mut self, node: NodeId, size: Resources, purpose: Purpose) {
-        self.capacity.occupy(node, size);
+    pub fn occupy(&mut self, node: NodeId, claim: &Claim, purpose: Purpose) {
+        self.capacity.occupy(node, claim);
         if purpose == Purpose::Master {
-            self.held_by_masters = self.held_by_masters + size;
+            self.held_by_masters = self.held_by_masters + claim.size;
         }
     }
 
-    pub fn vacate(&mut self, node: NodeId, size: Resources, purpose: Purpose) {
-        self.capacity.vacate(node, size);
+    pub fn vacate(&mut self, node: NodeId, claim: &Claim, purpose: Purpose) {
+        self.capacity.vacate(node, claim);
         if purpose == Purpose::Master {
-            self.held_by_masters = self.held_by_masters - size;
+            self.held_by_masters = self.held_by_masters - claim.size;
         }
         self.unblock(node);
     }
 
     pub fn used(&self, node: NodeId) -> Resources {
         self.capacity.used(node)
+    }
+
+    /// Whether a container that is on `node` can have so much more.
+    pub fn can_grow(&self, node: NodeId, user: &str, more: Resources) -> bool {
+        more == Resources::default() || self.capacity.has_room(node, user, &more.into())
     }
 
     /// Replaces an ask. A job that is already in line keeps its place.
@@ -174,10 +197,10 @@ impl Scheduler {
                 self.blocked.entry(kind.only).or_default().insert(kind);
                 continue;
             };
-            let (size, turn) = (ask.size, self.take_turn());
+            let (claim, turn) = (ask.claim.clone(), self.take_turn());
             self.change_line(kind, |line| line.send_to_back(id.job, turn));
             self.set_ask(id, Ask { count: ask.count - 1, ..ask });
-            return Some(Placement { ask: id, node, size });
+            return Some(Placement { ask: id, node, claim });
         }
         None
     }
@@ -185,14 +208,24 @@ impl Scheduler {
     /// The first of a job's asks that is not met, and why.
     pub fn waiting(&self, job: JobId) -> Option<(Purpose, Resources, Shortfall)> {
         let (id, ask) = self.asks_of(job).next()?;
-        Some((id.purpose, ask.size, self.shortfall(&ask.user, ask.size)))
+        let Claim { size, ref ports } = ask.claim;
+        let shortfall = match self.shortfall(&ask.user, size) {
+            Shortfall::Busy if !self.capacity.any_open(&ask.user) => Shortfall::NoneOpen,
+            Shortfall::Busy if !ports.is_empty() && self.capacity.find(&ask.user, &size.into()).is_some() => {
+                Shortfall::PortsTaken(ports.clone())
+            }
+            shortfall => shortfall,
+        };
+        Some((id.purpose, size, shortfall))
     }
 
     /// What stands between this user and a container of this size, supposing that there is no room now.
     pub fn shortfall(&self, user: &str, size: Resources) -> Shortfall {
         let share = |has: u64, needs: u64| u128::from(has) * 1000 / u128::from(needs.max(1));
         let nearness = |node: &Resources| {
-            share(node.millicpus.max(1), size.millicpus).min(share(node.memory_bytes, size.memory_bytes))
+            let rest =
+                share(node.millicpus.max(1), size.millicpus).min(share(node.memory_bytes, size.memory_bytes));
+            (node.gpus.min(size.gpus), rest)
         };
         match self.capacity.sizes(user).map(|(node, _)| node).max_by_key(nearness) {
             None if self.capacity.total() == Resources::default() => Shortfall::NoNodes,
@@ -208,17 +241,17 @@ impl Scheduler {
     }
 
     fn choose_node(&self, ask: &Ask, purpose: Purpose) -> Option<NodeId> {
-        if purpose == Purpose::Master && !self.masters_may_grow(ask.size) {
+        if purpose == Purpose::Master && !self.masters_may_grow(ask.claim.size) {
             return None;
         }
         match ask.locality {
             Locality::Prefer(node) | Locality::Only(node)
-                if self.capacity.has_room(node, &ask.user, ask.size) =>
+                if self.capacity.has_room(node, &ask.user, &ask.claim) =>
             {
                 Some(node)
             }
             Locality::Only(_) => None,
-            Locality::Prefer(_) | Locality::Anywhere => self.capacity.find(&ask.user, ask.size),
+            Locality::Prefer(_) | Locality::Anywhere => self.capacity.find(&ask.user, &ask.claim),
         }
     }
 
@@ -269,7 +302,7 @@ impl Ask {
             Locality::Only(node) => Some(node),
             Locality::Prefer(_) | Locality::Anywhere => None,
         };
-        Kind { only, purpose: id.purpose, size: self.size, user: self.user.clone() }
+        Kind { only, purpose: id.purpose, claim: self.claim.clone(), user: self.user.clone() }
     }
 }
 

@@ -3,7 +3,7 @@ use std::iter;
 use super::*;
 
 fn size(cpus: u64, gib: u64) -> Resources {
-    Resources { millicpus: cpus * 1000, memory_bytes: gib << 30 }
+    Resources { millicpus: cpus * 1000, memory_bytes: gib << 30, gpus: 0 }
 }
 
 fn offer(capacity: Resources) -> Offer {
@@ -23,12 +23,12 @@ fn id(job: u64, number: u32) -> AskId {
 }
 
 fn ask(count: u32, size: Resources) -> Ask {
-    Ask { user: "ada".into(), priority: 0, size, locality: Locality::Anywhere, count }
+    Ask { user: "ada".into(), priority: 0, claim: size.into(), locality: Locality::Anywhere, count }
 }
 
 fn place_all(scheduler: &mut Scheduler) -> Vec<Placement> {
     iter::from_fn(|| {
-        scheduler.place().inspect(|placed| scheduler.occupy(placed.node, placed.size, placed.ask.purpose))
+        scheduler.place().inspect(|placed| scheduler.occupy(placed.node, &placed.claim, placed.ask.purpose))
     })
     .collect()
 }
@@ -59,13 +59,20 @@ fn jobs_take_turns_and_priority_orders_only_a_jobs_own_asks() {
 }
 
 #[test]
+fn work_that_needs_no_gpu_keeps_off_them_while_it_can() {
+    let mut scheduler = cluster(&[Resources { gpus: 1, ..size(8, 8) }, size(2, 8)]);
+    scheduler.set_ask(id(1, 0), ask(3, size(1, 1)));
+    assert_eq!(Vec::from_iter(place_all(&mut scheduler).iter().map(|placed| placed.node.0)), [1, 1, 0]);
+}
+
+#[test]
 fn masters_leave_half_of_the_cluster_to_tasks() {
     let mut scheduler = cluster(&[size(4, 8)]);
     for job in 0..8 {
         scheduler.set_ask(AskId { purpose: Purpose::Master, ..id(job, 0) }, ask(1, size(0, 1)));
     }
     assert_eq!(place_all(&mut scheduler).len(), 4);
-    scheduler.vacate(NodeId(0), size(0, 1), Purpose::Master);
+    scheduler.vacate(NodeId(0), &size(0, 1).into(), Purpose::Master);
     assert_eq!(place_all(&mut scheduler)[0].ask.job, JobId(4));
 }
 
@@ -95,7 +102,7 @@ fn no_node_is_overcommitted_and_nothing_that_fits_waits() {
             match rng.u8(..10) {
                 0 => {
                     let only_user = rng.choice(["", "", "ada", "bob"]).unwrap().to_owned();
-                    let capacity = size(rng.u64(1..8), rng.u64(1..8));
+                    let capacity = Resources { gpus: rng.u64(..3), ..size(rng.u64(1..8), rng.u64(1..8)) };
                     offers[node.0] =
                         (rng.u8(..5) > 0).then(|| Offer { capacity, only_user, open: rng.u8(..5) > 0 });
                     scheduler.set_offer(node, offers[node.0].clone());
@@ -111,7 +118,11 @@ fn no_node_is_overcommitted_and_nothing_that_fits_waits() {
                         locality: rng
                             .choice([Locality::Anywhere, Locality::Prefer(node), Locality::Only(node)])
                             .unwrap(),
-                        ..ask(rng.u32(..5), size(rng.u64(1..3), rng.u64(1..3)))
+                        claim: Claim {
+                            size: Resources { gpus: rng.u64(..4) / 3, ..size(rng.u64(1..3), rng.u64(1..3)) },
+                            ports: Vec::from_iter(rng.choice([None, None, Some(80), Some(443)]).unwrap()),
+                        },
+                        count: rng.u32(..5),
                     };
                     let id = id(job, rng.u32(..3));
                     asks.insert(id, new.clone());
@@ -119,21 +130,20 @@ fn no_node_is_overcommitted_and_nothing_that_fits_waits() {
                 }
                 _ if !held.is_empty() => {
                     let ended = held.swap_remove(rng.usize(..held.len()));
-                    scheduler.vacate(ended.node, ended.size, Purpose::Task);
+                    scheduler.vacate(ended.node, &ended.claim, Purpose::Task);
                 }
                 _ => {}
             }
             let fits = |ask: &Ask, node: NodeId, held: &[Placement]| {
-                let used = held
-                    .iter()
-                    .filter(|other| other.node == node)
-                    .fold(ask.size, |sum, other| sum + other.size);
-                let allowed = !matches!(ask.locality, Locality::Only(only) if only != node);
+                let here = || held.iter().filter(|other| other.node == node).map(|other| &other.claim);
+                let used = here().fold(Resources::default(), |sum, other| sum + other.size);
+                let allowed = !matches!(ask.locality, Locality::Only(only) if only != node)
+                    && !here().any(|other| other.ports.iter().any(|port| ask.claim.ports.contains(port)));
                 offers[node.0].as_ref().is_some_and(|offer| {
                     offer.open
                         && ["", &ask.user].contains(&&*offer.only_user)
                         && allowed
-                        && used.fits_in(offer.capacity)
+                        && ask.claim.size.fits_in(offer.capacity - used)
                 })
             };
             for placed in place_all(&mut scheduler) {

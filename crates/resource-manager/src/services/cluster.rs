@@ -9,7 +9,7 @@ use heddle_protocol::{
     wire::{claims::Client, cluster_server::Cluster, *},
 };
 use tokio::{sync::watch, time::Instant};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
 use super::{Replies, Reply, Services, packages::disk_error};
 use crate::{core::JobView, driver::stopping, refusal::Refusal};
@@ -20,6 +20,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
 #[tonic::async_trait]
 impl Cluster for Services {
     type WatchJobStream = Replies<JobStatus>;
+    type OpenSessionStream = Streaming<SessionOutput>;
     type ReadLogsStream = Replies<LogBatch>;
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Reply<JobStatus> {
@@ -60,6 +61,14 @@ impl Cluster for Services {
         Ok(Response::new(ended.status.clone()))
     }
 
+    async fn pause_job(&self, request: Request<PauseRequest>) -> Reply<JobStatus> {
+        let (client, PauseRequest { job, paused }) = (caller(&request)?, request.into_inner());
+        self.core.write(move |core, _| core.pause(&client, JobId(job), paused)).await?;
+        let mut views = self.core.watch(JobId(job)).await?;
+        let settled = views.wait_for(|view| !view.pausing).await.map_err(|_| stopping())?;
+        Ok(Response::new(settled.status.clone()))
+    }
+
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Reply<JobPage> {
         let (client, request) = (caller(&request)?, request.into_inner());
         self.core.read(move |core| Ok(core.list_jobs(&client, &request))).await.map(Response::new)
@@ -67,7 +76,29 @@ impl Cluster for Services {
 
     async fn list_tasks(&self, request: Request<ListTasksRequest>) -> Reply<TaskPage> {
         let (client, request) = (caller(&request)?, request.into_inner());
-        self.core.read(move |core| core.list_tasks(&client, &request)).await.map(Response::new)
+        let with_usage = request.with_usage;
+        let mut page = self.core.read(move |core| core.list_tasks(&client, &request)).await?;
+        if with_usage {
+            self.nodes.measure(&mut page.tasks).await;
+        }
+        Ok(Response::new(page))
+    }
+
+    async fn open_session(
+        &self,
+        request: Request<Streaming<SessionInput>>,
+    ) -> Reply<Self::OpenSessionStream> {
+        self.nodes.open_session(caller(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn put_secret(&self, request: Request<PutSecretRequest>) -> Reply<SecretNames> {
+        let (client, request) = (caller(&request)?, request.into_inner());
+        self.core.write(move |core, _| core.put_secret(&client, request)).await.map(Response::new)
+    }
+
+    async fn list_secrets(&self, request: Request<ListSecretsRequest>) -> Reply<SecretNames> {
+        let client = caller(&request)?;
+        self.core.read(move |core| Ok(core.list_secrets(&client))).await.map(Response::new)
     }
 
     async fn read_logs(&self, request: Request<LogRequest>) -> Reply<Self::ReadLogsStream> {

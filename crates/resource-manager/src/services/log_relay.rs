@@ -3,18 +3,13 @@
 //! The relay keeps no place in any log. When a node's stream breaks it starts that node over, and
 //! the client drops what it has already seen.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    future,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeSet, future, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use heddle_protocol::{
     Backoff, JobId,
-    transport::{self, Authorized, BadEndpoint, Bearer, Peer},
-    wire::{LogBatch, LogRequest, NodeAccess, NodeLogRequest, claims, containers_client::ContainersClient},
+    transport::{self, Authorized},
+    wire::{LogBatch, LogRequest, NodeLogRequest, claims, containers_client::ContainersClient},
 };
 use tokio::{
     sync::{mpsc, watch},
@@ -22,9 +17,9 @@ use tokio::{
     time::Instant,
 };
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Status, transport::Channel};
+use tonic::Status;
 
-use super::Replies;
+use super::{Replies, node_calls::NodeCalls};
 use crate::{
     core::{JobView, LogPlan},
     driver::{Handle, stopping},
@@ -39,14 +34,12 @@ type ToClient = mpsc::Sender<Result<LogBatch, Status>>;
 
 pub struct LogRelay {
     core: Handle,
-    authority: String,
-    /// By node name, with the address that each was made for.
-    channels: Mutex<HashMap<String, (String, Channel)>>,
+    nodes: Arc<NodeCalls>,
 }
 
 impl LogRelay {
-    pub fn new(core: Handle, authority: String) -> Self {
-        Self { core, authority, channels: Mutex::default() }
+    pub fn new(core: Handle, nodes: Arc<NodeCalls>) -> Self {
+        Self { core, nodes }
     }
 
     pub async fn read(
@@ -117,7 +110,7 @@ impl LogRelay {
         match missing.first() {
             None => Ok(()),
             Some(first) => Err(Status::data_loss(format!(
-                "the logs on {} of {} nodes cannot be read: {first}",
+                "the logs on {} of {} nodes cannot be read: {first}\nhint: they can be once its node manager is back",
                 missing.len(),
                 nodes.len()
             ))),
@@ -134,10 +127,10 @@ impl LogRelay {
     ) -> Result<(), String> {
         let (mut backoff, mut give_up_at) = (Backoff::up_to(LOSS_CHECK), None);
         loop {
-            let (problem, lost) = match self.route(&node).await {
+            let (problem, lost) = match self.nodes.client(&node).await {
                 None => (format!("{node} is lost"), true),
-                Some(access) => tokio::select! {
-                    result = self.forward(&access, &request, complete.clone(), &sender) => match result {
+                Some(client) => tokio::select! {
+                    result = Self::forward(client, &request, complete.clone(), &sender) => match result {
                         Ok(()) => return Ok(()),
                         Err(status) => (format!("{node}: {}", transport::root_cause(&status)), false),
                     },
@@ -158,8 +151,7 @@ impl LogRelay {
     }
 
     async fn forward(
-        &self,
-        access: &NodeAccess,
+        mut node: ContainersClient<Authorized>,
         request: &NodeLogRequest,
         mut complete: watch::Receiver<bool>,
         sender: &ToClient,
@@ -168,35 +160,20 @@ impl LogRelay {
         let until_complete = stream::once(async move { drop(complete.wait_for(|&complete| complete).await) });
         let requests =
             stream::iter([request.clone()]).chain(until_complete.filter_map(|()| future::ready(None)));
-        let channel = self.channel(access).map_err(|error| Status::unavailable(error.to_string()))?;
-        let mut batches = ContainersClient::new(channel).read_logs(requests).await?.into_inner();
+        let mut batches = node.read_logs(requests).await?.into_inner();
         while let Some(batch) = batches.message().await?
             && sender.send(Ok(batch)).await.is_ok()
         {}
         Ok(())
     }
 
-    async fn route(&self, node: &str) -> Option<NodeAccess> {
-        let node = node.to_owned();
-        self.core.read(move |core| Ok(core.route_to(&node))).await.ok()?
-    }
-
     /// A machine that freezes closes no connection.
     async fn lost(&self, node: &str) {
         loop {
             tokio::time::sleep(LOSS_CHECK).await;
-            if self.route(node).await.is_none() {
+            if self.nodes.client(node).await.is_none() {
                 return;
             }
         }
-    }
-
-    fn channel(&self, access: &NodeAccess) -> Result<Authorized, BadEndpoint> {
-        let mut channels = self.channels.lock().unwrap_or_else(PoisonError::into_inner);
-        if channels.get(&access.name).is_none_or(|(address, _)| *address != access.address) {
-            let endpoint = transport::endpoint(&access.address, &self.authority, Peer::Node(&access.name))?;
-            channels.insert(access.name.clone(), (access.address.clone(), endpoint.connect_lazy()));
-        }
-        Ok(Bearer::new(&access.token)?.on(channels[&access.name].1.clone()))
     }
 }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod log_relay;
+mod node_calls;
 mod packages;
 mod streams;
 
@@ -14,7 +15,7 @@ use heddle_protocol::wire::{
 };
 use tonic::{Response, Status, service::Routes};
 
-use self::log_relay::LogRelay;
+use self::{log_relay::LogRelay, node_calls::NodeCalls};
 use crate::{authority::Authority, driver::Handle, package_store::PackageStore};
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -24,12 +25,14 @@ struct Services {
     core: Handle,
     authority: Authority,
     packages: PackageStore,
+    nodes: Arc<NodeCalls>,
     logs: Arc<LogRelay>,
 }
 
 pub fn routes(core: Handle, authority: Authority, packages: PackageStore) -> Routes {
-    let logs = Arc::new(LogRelay::new(core.clone(), authority.certificate.clone()));
-    let services = Arc::new(Services { core, authority, packages, logs });
+    let nodes = Arc::new(NodeCalls::new(core.clone(), authority.certificate.clone()));
+    let logs = Arc::new(LogRelay::new(core.clone(), nodes.clone()));
+    let services = Arc::new(Services { core, authority, packages, nodes, logs });
     Routes::new(ClusterServer::from_arc(services.clone()))
         .add_service(PackagesServer::from_arc(services.clone()))
         .add_service(MastersServer::from_arc(services.clone()))

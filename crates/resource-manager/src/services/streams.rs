@@ -2,6 +2,7 @@
 
 use futures_util::StreamExt;
 use heddle_protocol::{
+    JobId,
     auth::caller,
     transport::ungroup,
     wire::{masters_server::Masters, nodes_server::Nodes, *},
@@ -35,6 +36,11 @@ impl Nodes for Services {
         let claims = caller(&request)?;
         let stream = self.core.attach_node(move |core, now| core.attach_node(&claims, now)).await?;
         Ok(self.connect(stream, request.into_inner(), Event::NodeReported))
+    }
+
+    async fn fetch_secrets(&self, request: Request<SecretsRequest>) -> Reply<Secrets> {
+        let (node, job) = (caller(&request)?, JobId(request.get_ref().job));
+        self.core.read(move |core| core.secrets_for(&node, job)).await.map(Response::new)
     }
 }
 

@@ -1,0 +1,481 @@
+//! Carries out what a container's lifecycle asks for, and tells it what came of that.
+
+use std::{mem, sync::Arc, time::Duration};
+
+use heddle_protocol::{
+    ContainerId, JobId, Time,
+    units::format_duration,
+    wire::{ContainerDetails, ContainerState as State, ContainerStatus, Exit, ExitReason},
+};
+use prost::Message;
+
+use super::{
+    Core, Effect, Job, Timer,
+    health::FAULT_MEMORY,
+    lifecycle::{self, Event, Ignored, Version},
+};
+use crate::{
+    keeper::protocol::{Command, Held, Label, Launch, Limits, Recipe},
+    plan::{Attachment, Context, Plan, Prepared, Work},
+    records::ContainerRecord,
+};
+
+/// Starting the next spare master at once would compete for CPU with the job that took the last.
+const SPARE_DELAY: Duration = Duration::from_millis(20);
+/// A batch job is often without a container here for a moment, and has not left.
+const JOB_LINGER: Duration = Duration::from_secs(1);
+/// Nothing tells us when another program lets go of a port.
+const RESERVE_RETRY: Duration = Duration::from_millis(250);
+const ATTACH_PATIENCE: Duration = Duration::from_secs(60);
+const DIAGNOSTICS_LIMIT: usize = 10_000;
+
+pub struct Container {
+    pub record: ContainerRecord,
+    /// Holds the contexts of its versions.
+    pub contexts: Vec<Arc<Context>>,
+    /// A master's credential, until it has started.
+    pub token: Option<String>,
+    /// The folder that the localizer last reported on, until the launch takes it.
+    prepared: Option<(u32, Box<Prepared>)>,
+    pub attachment: Option<Box<Attachment>>,
+    pub process: Presence,
+    pub stored: bool,
+}
+
+/// Whether a container has a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Absent,
+    /// It is to have one, and waits for the localizer.
+    Preparing,
+    /// It is to have one, and waits for its ports, GPUs or client.
+    Queued,
+    /// The keeper has been told to start one, and has not said that it has ended.
+    Launched,
+}
+
+impl Container {
+    pub fn new(record: ContainerRecord) -> Box<Self> {
+        Box::new(Self {
+            record,
+            contexts: Vec::new(),
+            token: None,
+            prepared: None,
+            attachment: None,
+            process: Presence::Absent,
+            stored: false,
+        })
+    }
+
+    pub fn state(&self) -> State {
+        self.record.lifecycle.state()
+    }
+
+    /// Changes its details, which are absent when there are none.
+    fn detail(&mut self, change: impl FnOnce(&mut ContainerDetails)) {
+        let mut details = self.record.status.details.take().map(|details| *details).unwrap_or_default();
+        change(&mut details);
+        self.record.status.details = (details != ContainerDetails::default()).then(|| details.into());
+    }
+}
+
+impl Core {
+    /// Takes a container in. It may be one that ended before a restart.
+    pub(super) fn admit(&mut self, mut container: Box<Container>) {
+        let ContainerRecord { status, user, lifecycle, .. } = &container.record;
+        let (id, job) = (ContainerId(status.container), JobId(status.job));
+        let entry = self.jobs.entry(job).or_insert_with(|| Job {
+            user: user.clone(),
+            containers: 0,
+            least_attempt: 0,
+        });
+        if lifecycle.state() != State::Done {
+            entry.containers += 1;
+            container.contexts =
+                lifecycle.versions().filter_map(|version| self.contexts.get(version)).cloned().collect();
+        }
+        self.containers.insert(id, container);
+        self.watch_for_idleness(job);
+    }
+
+    /// For an event whose being ignored needs no answer.
+    pub(super) fn tell(&mut self, id: ContainerId, event: Event) {
+        let _ = self.step(id, event);
+    }
+
+    pub(super) fn step(&mut self, id: ContainerId, event: Event) -> Result<(), Ignored> {
+        let container = self.containers.get_mut(&id).ok_or(Ignored)?;
+        let before = container.state();
+        let effects = container.record.lifecycle.step(event)?;
+        container.record.revision += 1;
+        self.on_transition(id, before);
+        effects.into_iter().for_each(|effect| self.carry_out(id, effect));
+        Ok(())
+    }
+
+    /// Keeps in step what follows from a container's state.
+    fn on_transition(&mut self, id: ContainerId, before: State) {
+        let Some(container) = self.containers.get_mut(&id) else { return };
+        let (state, uptime) = (container.state(), self.now.since(self.booted).as_micros() as u64);
+        let paused = matches!(state, State::Paused | State::Resuming);
+        if paused != container.record.paused_at.is_some() {
+            container.record.paused_for +=
+                container.record.paused_at.map_or(0, |since| uptime.saturating_sub(since));
+            container.record.paused_at = paused.then_some(uptime);
+            container.detail(|details| details.paused = paused);
+            self.note_change(id);
+        }
+        self.set_time_limit(id);
+        // A start or an end can be read off the keeper's own account. Nothing else can.
+        let evident = matches!(
+            (before, state),
+            (State::New | State::Localizing, _)
+                | (State::Scheduled, State::Running)
+                | (_, State::ExitedWithSuccess | State::ExitedWithFailure | State::Killed | State::Done)
+        );
+        if !evident {
+            self.relabel(id);
+        }
+    }
+
+    fn carry_out(&mut self, id: ContainerId, effect: lifecycle::Effect) {
+        let Some(container) = self.containers.get_mut(&id) else { return };
+        match effect {
+            lifecycle::Effect::Localize(version) => self.localize(id, &version, true),
+            lifecycle::Effect::Launch => {
+                container.process = Presence::Queued;
+                self.try_launch(id);
+            }
+            lifecycle::Effect::WaitToRelaunch(interval) => {
+                self.timers.set(Timer::Relaunch(id), self.now + interval)
+            }
+            lifecycle::Effect::Stop if container.process == Presence::Launched => {
+                let grace = Duration::from_millis(container.record.lifecycle.current.stop_grace_ms);
+                self.effects.push(Effect::Keeper(Command::Terminate(id.0)));
+                if !self.timers.is_set(Timer::Grace(id)) {
+                    self.timers.set(Timer::Grace(id), self.now + grace);
+                }
+            }
+            lifecycle::Effect::Stop => self.tell(id, Event::Died(Exit::default())),
+            lifecycle::Effect::ForceKill => self.effects.push(Effect::Keeper(Command::Kill(id.0))),
+            lifecycle::Effect::Freeze => self.effects.push(Effect::Keeper(Command::Pause(id.0))),
+            lifecycle::Effect::Thaw => self.effects.push(Effect::Keeper(Command::Resume(id.0))),
+            lifecycle::Effect::Note(line) => self.note(id, &line),
+            lifecycle::Effect::FreeFolder(folder) => {
+                let versions = container.record.lifecycle.versions();
+                container.contexts =
+                    versions.filter_map(|version| self.contexts.get(version)).cloned().collect();
+                self.effects.push(Effect::FreeFolder(id, folder));
+            }
+            // Deleting goes on in the background, so that a large folder delays no replacement.
+            lifecycle::Effect::Free => {
+                self.effects
+                    .push(Effect::Free(container.record.status.clone(), container.record.last_folder));
+                self.tell(id, Event::Cleaned);
+            }
+            lifecycle::Effect::Finish => self.finish(id),
+        }
+    }
+
+    /// What the localizer needs for a version. Its context is missing only if both daemons died just after its launch.
+    pub(super) fn plan(&self, id: ContainerId, version: &Version, is_new: bool) -> Option<Box<Plan>> {
+        let Container { record, token, .. } = &**self.containers.get(&id)?;
+        let work = match token {
+            Some(token) => Work::Master { token: token.clone() },
+            None => Work::Task(self.contexts.get(version)?.clone()),
+        };
+        let (status, user, input) = (record.status.clone(), record.user.clone(), record.input.clone());
+        Some(Plan { status, user, input, folder: version.folder, is_new, work }.into())
+    }
+
+    fn localize(&mut self, id: ContainerId, version: &Version, is_new: bool) {
+        match self.plan(id, version, is_new) {
+            Some(plan) => self.effects.push(Effect::Localize(plan)),
+            None => self.on_localized(
+                id,
+                version.folder,
+                Err(Exit::because(ExitReason::NodeLost, "its command was lost in a crash")),
+            ),
+        }
+    }
+
+    pub(super) fn on_localized(
+        &mut self,
+        id: ContainerId,
+        folder: u32,
+        prepared: Result<Box<Prepared>, Exit>,
+    ) {
+        let live = self.containers.get_mut(&id).filter(|container| container.state() != State::Done);
+        let Some(container) = live else {
+            // It ended while the localizer worked, and so before there was anything to free.
+            let status = ContainerStatus { container: id.0, task: Some(0), ..Default::default() };
+            return self.effects.push(Effect::Free(status, folder));
+        };
+        let lifecycle = &container.record.lifecycle;
+        let awaited = lifecycle.folder_awaited() == Some(folder);
+        let for_launch = container.process == Presence::Preparing && lifecycle.current.folder == folder;
+        if lifecycle.versions().all(|version| version.folder != folder) {
+            return self.effects.push(Effect::FreeFolder(id, folder));
+        }
+        match prepared {
+            Ok(prepared) if awaited || for_launch => {
+                container.prepared = Some((folder, prepared));
+                if awaited {
+                    self.tell(id, Event::Localized)
+                } else {
+                    self.carry_out(id, lifecycle::Effect::Launch)
+                }
+            }
+            Err(exit) if awaited => self.tell(id, Event::LocalizationFailed(exit)),
+            Err(exit) if for_launch => self.tell(id, Event::Failed(exit)),
+            Ok(_) | Err(_) => {}
+        }
+    }
+
+    pub(super) fn on_linked(&mut self, id: ContainerId, folder: u32, result: Result<(), Exit>) {
+        if !self.is_live(id) {
+            return self.effects.push(Effect::FreeFolder(id, folder));
+        }
+        self.note(
+            id,
+            &result.map_or_else(
+                |exit| format!("cannot add resources: {}", exit.message),
+                |()| "resources were added".into(),
+            ),
+        );
+    }
+
+    /// Launches a queued container, or sets going the next thing that it lacks.
+    pub(super) fn try_launch(&mut self, id: ContainerId) {
+        let Some(container) =
+            self.containers.get_mut(&id).filter(|container| container.process == Presence::Queued)
+        else {
+            return;
+        };
+        let (version, status) = (container.record.lifecycle.current.clone(), &container.record.status);
+        if container.prepared.as_ref().is_none_or(|(folder, _)| *folder != version.folder) {
+            container.process = Presence::Preparing;
+            return self.localize(id, &version, false);
+        }
+        if let Some(Context { launch, .. }) = self.contexts.get(&version).map(|context| &**context) {
+            let gpus = status.size.unwrap_or_default().gpus;
+            let reserved = status
+                .details
+                .as_ref()
+                .is_some_and(|details| !details.ports.is_empty() || !details.gpus.is_empty());
+            if !reserved && (gpus > 0 || !launch.ports.is_empty()) {
+                return self.effects.push(Effect::Reserve {
+                    container: id,
+                    ports: launch.ports.clone(),
+                    gpus,
+                });
+            }
+            if launch.interactive && container.attachment.is_none() {
+                self.timers.set(Timer::Attach(id), self.now + ATTACH_PATIENCE);
+                return self.set_waiting(id, "its client to attach".into());
+            }
+        }
+        self.set_waiting(id, String::new());
+        self.launch(id, &version);
+    }
+
+    fn launch(&mut self, id: ContainerId, version: &Version) {
+        let (Some(plan), Some(label)) = (self.plan(id, version, false), self.label(id)) else { return };
+        let Some(container) = self.containers.get_mut(&id) else { return };
+        let (recipe, limits) = match (container.prepared.take().map(|(_, prepared)| *prepared), &plan.work) {
+            (Some(Prepared::Task(site)), Work::Task(context)) => {
+                let attachment = container.attachment.take().map(|attachment| *attachment);
+                self.effects.extend(attachment.is_some().then_some(Effect::PassStreams(id)));
+                (
+                    Recipe::Spawn(plan.process(context, site, &self.around, attachment)),
+                    Some(limits(&container.record, self.around.process_limit)),
+                )
+            }
+            (Some(Prepared::Master(handover)), _) => {
+                self.timers.set(Timer::Spare, self.now + SPARE_DELAY);
+                (Recipe::UseSpare(handover), None)
+            }
+            _ => return,
+        };
+        container.process = Presence::Launched;
+        self.timers.cancel(Timer::Attach(id));
+        self.effects.push(Effect::Keeper(Command::Launch(Launch { label, limits, recipe: Some(recipe) })));
+    }
+
+    pub(super) fn on_reserved(&mut self, id: ContainerId, reserved: Result<ContainerDetails, String>) {
+        let Some(container) =
+            self.containers.get_mut(&id).filter(|container| container.process == Presence::Queued)
+        else {
+            return;
+        };
+        match reserved {
+            Ok(reserved) => {
+                container.detail(|details| {
+                    *details = ContainerDetails { waiting: mem::take(&mut details.waiting), ..reserved }
+                });
+                self.try_launch(id);
+            }
+            Err(lack) => {
+                self.timers.set(Timer::Reserve(id), self.now + RESERVE_RETRY);
+                self.set_waiting(id, lack);
+            }
+        }
+    }
+
+    fn set_waiting(&mut self, id: ContainerId, lack: String) {
+        let Some(container) = self.containers.get_mut(&id) else { return };
+        if container.record.status.details.as_ref().map_or("", |details| &details.waiting) != lack {
+            container.detail(|details| details.waiting = lack);
+            self.note_change(id);
+        }
+    }
+
+    pub(super) fn on_keeper_report(&mut self, held: Held) {
+        let id = ContainerId(held.container);
+        let Some(container) = self.containers.get_mut(&id) else {
+            return self.effects.extend(held.exit.map(|_| Effect::Keeper(Command::Release(id.0))));
+        };
+        if container.process != Presence::Launched {
+            return;
+        }
+        let record = &mut container.record;
+        if record.born != held.born {
+            (record.status.pid, record.born, record.paused_for, container.token) =
+                (held.pid, held.born, 0, None);
+            if held.pid != 0 {
+                self.effects.push(Effect::Audit(record.status.clone(), record.user.name.clone()));
+                // A master needs no folder, so its start says little about the node.
+                if record.status.task.is_some() {
+                    self.health.forget_faults();
+                }
+            }
+            self.note_change(id);
+        }
+        if held.pid != 0 {
+            self.tell(id, Event::Launched);
+        }
+        match held.exit {
+            Some(exit) => self.on_exit(id, exit),
+            None => self.tell(id, if held.paused { Event::Paused } else { Event::Resumed }),
+        }
+    }
+
+    pub(super) fn on_exit(&mut self, id: ContainerId, exit: Exit) {
+        let Some(container) = self.containers.get_mut(&id) else { return };
+        let pid = mem::take(&mut container.record.status.pid);
+        container.process = Presence::Absent;
+        self.timers.cancel(Timer::Grace(id));
+        self.note_change(id);
+        self.tell(id, Event::ended(exit));
+        // Unless it is to run again, its status says which process it was.
+        if let Some(container) =
+            self.containers.get_mut(&id).filter(|container| container.state() == State::Done)
+        {
+            container.record.status.pid = pid;
+        }
+    }
+
+    /// The clock runs only while the process does.
+    pub(super) fn set_time_limit(&mut self, id: ContainerId) {
+        let Some(Container { record, process, .. }) = self.containers.get(&id).map(|container| &**container)
+        else {
+            return;
+        };
+        let limit = Duration::from_millis(record.lifecycle.current.time_limit_ms);
+        if limit.is_zero()
+            || *process != Presence::Launched
+            || record.status.pid == 0
+            || record.paused_at.is_some()
+            || record.lifecycle.exit.is_some()
+        {
+            return self.timers.cancel(Timer::TimeLimit(id));
+        }
+        self.timers.set(Timer::TimeLimit(id), Time(self.booted.0 + record.born + record.paused_for) + limit);
+    }
+
+    pub(super) fn on_time_limit(&mut self, id: ContainerId) {
+        let Some(container) = self.containers.get(&id) else { return };
+        let limit = format_duration(Duration::from_millis(container.record.lifecycle.current.time_limit_ms));
+        self.tell(
+            id,
+            Event::Kill(Exit::because(
+                ExitReason::TimeLimit,
+                format!("it reached its time limit of {limit}"),
+            )),
+        );
+    }
+
+    pub(super) fn on_no_client(&mut self, id: ContainerId) {
+        self.tell(id, Event::Kill(Exit::because(ExitReason::LaunchFailed, "no client attached to it")));
+    }
+
+    fn finish(&mut self, id: ContainerId) {
+        let Some(container) = self.containers.get_mut(&id) else { return };
+        (container.contexts, container.token, container.prepared, container.process) =
+            (Vec::new(), None, None, Presence::Absent);
+        container.detail(|details| details.waiting.clear());
+        let ContainerRecord { status, lifecycle, user, .. } = &mut container.record;
+        let exit = status.exit.insert(lifecycle.exit.take().unwrap_or_default());
+        if exit.reason() == ExitReason::NodeFault {
+            self.health.note_fault(&exit.message);
+            self.timers.set(Timer::Faults, self.now + FAULT_MEMORY);
+            self.effects.push(Effect::Probe);
+        }
+        if status.task.is_none() && self.timers.is_set(Timer::Spare) {
+            self.timers.set(Timer::Spare, self.now);
+        }
+        self.effects.push(Effect::Audit(status.clone(), user.name.clone()));
+        let job = JobId(status.job);
+        for timer in [Timer::Grace, Timer::Relaunch, Timer::Reserve, Timer::Attach] {
+            self.timers.cancel(timer(id));
+        }
+        self.note_change(id);
+        self.leave(job);
+    }
+
+    /// One of a job's containers has ended.
+    pub(super) fn leave(&mut self, job: JobId) {
+        self.jobs.entry(job).and_modify(|job| job.containers -= 1);
+        self.watch_for_idleness(job);
+    }
+
+    fn watch_for_idleness(&mut self, job: JobId) {
+        match self.jobs.get(&job) {
+            Some(Job { containers: 0, .. }) => self.timers.set(Timer::JobIdle(job), self.now + JOB_LINGER),
+            _ => self.timers.cancel(Timer::JobIdle(job)),
+        }
+    }
+
+    /// Adds a line to a container's diagnostics, of which only the newest are kept.
+    pub(super) fn note(&mut self, id: ContainerId, line: &str) {
+        let Some(container) = self.containers.get_mut(&id) else { return };
+        let time = jiff::Timestamp::from_microsecond(self.now.0.cast_signed()).unwrap_or_default();
+        let diagnostics = &mut container.record.diagnostics;
+        diagnostics.push_str(&format!("[{}] {line}\n", time.strftime("%F %T%.3f")));
+        diagnostics
+            .drain(..diagnostics.ceil_char_boundary(diagnostics.len().saturating_sub(DIAGNOSTICS_LIMIT)));
+        container.record.revision += 1;
+        self.save_later(id);
+    }
+
+    /// Gives the keeper a container's record as it is now, and the store soon.
+    pub(super) fn relabel(&mut self, id: ContainerId) {
+        self.effects.extend(self.label(id).map(|label| Effect::Keeper(Command::Relabel(label))));
+        self.save_later(id);
+    }
+
+    fn label(&self, id: ContainerId) -> Option<Label> {
+        let Container { record, contexts, .. } = &**self.containers.get(&id)?;
+        Some(Label {
+            container: id.0,
+            record: record.encode_to_vec(),
+            notes: contexts.iter().map(|context| context.encode_to_vec()).collect(),
+        })
+    }
+}
+
+pub fn limits(record: &ContainerRecord, processes: u32) -> Limits {
+    let size = record.status.size.unwrap_or_default();
+    let memory_bytes = record.lifecycle.current.limit_memory.then_some(size.memory_bytes);
+    Limits { job: record.status.job, memory_bytes, millicpus: size.millicpus, processes }
+}

@@ -1,0 +1,168 @@
+//! The core's side of the stream to the resource manager: obeying its orders, and reporting to it.
+
+use std::{collections::BTreeSet, mem, time::Duration};
+
+use heddle_protocol::{
+    ContainerId, JobId,
+    wire::{self, ContainerStatus, Exit, ExitReason, NodeOrders, NodeReport, PAGE, StartMaster, Welcome},
+};
+use prost::Message;
+
+use super::{
+    Core, Effect, Timer,
+    containers::limits,
+    lifecycle::{Event, Version},
+};
+use crate::{
+    keeper::protocol::{Command, Resize},
+    records::{EPOCH_KEY, container_key},
+};
+
+/// The built-in master has nothing to save when it is stopped.
+const MASTER_GRACE_MS: u64 = 1000;
+
+/// The stream, from its welcome on.
+pub struct Session {
+    heartbeat: Duration,
+    /// Containers whose status it has yet to be sent.
+    changed: BTreeSet<ContainerId>,
+    /// Grants that it asked about, and that were never used.
+    unused: Vec<ContainerId>,
+    /// What it was last told of the node's health.
+    problem: String,
+    /// A report is due even if it is empty.
+    owed: bool,
+    snapshot_sent: bool,
+}
+
+impl Session {
+    pub fn owe_report(&mut self) {
+        self.owed = true;
+    }
+}
+
+impl Core {
+    pub(super) fn obey(&mut self, orders: NodeOrders) {
+        if let Some(welcome) = orders.welcome {
+            self.on_welcome(welcome);
+        }
+        if self.session.is_none() {
+            return;
+        }
+        orders.start_masters.into_iter().for_each(|master| self.start_master(master));
+        orders.revoke.into_iter().for_each(|id| self.revoke(ContainerId(id)));
+        for id in orders.stop.into_iter().map(ContainerId) {
+            self.revoke(id);
+            self.tell(id, Event::Kill(Exit::because(ExitReason::Killed, "")));
+        }
+        orders.forget.into_iter().for_each(|id| self.forget(ContainerId(id)));
+        for fence in orders.fences {
+            self.jobs
+                .entry(JobId(fence.job))
+                .and_modify(|job| job.least_attempt = job.least_attempt.max(fence.attempt));
+        }
+        for pause in orders.pauses {
+            self.tell(ContainerId(pause.container), if pause.paused { Event::Pause } else { Event::Resume });
+        }
+        orders.resize.into_iter().for_each(|resize| self.resize(resize));
+    }
+
+    /// A container's status has changed.
+    pub(super) fn note_change(&mut self, id: ContainerId) {
+        self.session.iter_mut().for_each(|session| _ = session.changed.insert(id));
+        self.save_later(id);
+    }
+
+    /// Sends what has changed: on a new stream, everything.
+    pub(super) fn report(&mut self) {
+        let Some(session) = &mut self.session else { return };
+        let problem = self.health.problem();
+        session.owed |= mem::replace(&mut session.problem, problem.clone()) != problem;
+        let changed = mem::take(&mut session.changed).into_iter().filter_map(|id| self.containers.get(&id));
+        let unused = session.unused.drain(..).map(|id| ContainerStatus {
+            container: id.0,
+            exit: Some(Exit::because(ExitReason::Unused, "")),
+            ..ContainerStatus::default()
+        });
+        let mut statuses = changed.map(|container| container.record.status.clone()).chain(unused).peekable();
+        let mut reports = Vec::new();
+        while mem::take(&mut session.owed) || statuses.peek().is_some() {
+            let containers = statuses.by_ref().take(PAGE / 2).collect();
+            let more = !session.snapshot_sent && statuses.peek().is_some();
+            reports.push(NodeReport { clock: self.now.0, containers, more, problem: problem.clone() });
+        }
+        if !reports.is_empty() {
+            session.snapshot_sent = true;
+            self.timers.set(Timer::Heartbeat, self.now + session.heartbeat);
+            self.effects.push(Effect::Report(reports));
+        }
+    }
+
+    fn on_welcome(&mut self, welcome: Welcome) {
+        if welcome.epoch < self.epoch {
+            self.session = None;
+            return self.effects.push(Effect::RefuseManager(welcome.epoch));
+        }
+        if mem::replace(&mut self.epoch, welcome.epoch) != welcome.epoch {
+            self.batch.put(EPOCH_KEY.into(), welcome.epoch.encode_to_vec());
+            self.save_soon();
+        }
+        // The fence goes up before the snapshot is taken, so nothing can start that the snapshot lacks.
+        self.fence.raise(welcome.incarnation);
+        self.session = Some(Session {
+            heartbeat: Duration::from_millis(welcome.heartbeat_ms),
+            changed: self.containers.keys().copied().collect(),
+            unused: Vec::new(),
+            problem: String::new(),
+            owed: true,
+            snapshot_sent: false,
+        });
+    }
+
+    fn start_master(&mut self, StartMaster { grant, token }: StartMaster) {
+        let grant = grant.unwrap_or_default();
+        let (id, version) =
+            (ContainerId(grant.container), Version { stop_grace_ms: MASTER_GRACE_MS, ..Version::default() });
+        if self.start(grant, version, |container| container.token = Some(token)).is_err() {
+            self.revoke(id);
+        }
+    }
+
+    /// Refuses a grant from now on, and says what became of it.
+    fn revoke(&mut self, id: ContainerId) {
+        let Some(session) = &mut self.session else { return };
+        if self.containers.contains_key(&id) {
+            session.changed.insert(id);
+        } else {
+            self.fence.revoke(id, self.now);
+            session.unused.push(id);
+        }
+    }
+
+    fn forget(&mut self, id: ContainerId) {
+        if !self.is_live(id) {
+            self.effects.push(Effect::Keeper(Command::Release(id.0)));
+            self.drop_container(id);
+        }
+    }
+
+    pub(super) fn drop_container(&mut self, id: ContainerId) {
+        self.unsaved.remove(&id);
+        if self.containers.remove(&id).is_some_and(|container| container.stored) {
+            self.batch.delete(container_key(id));
+            self.save_soon();
+        }
+    }
+
+    fn resize(&mut self, wire::Resize { container, size }: wire::Resize) {
+        let id = ContainerId(container);
+        let Some(record) = self.containers.get_mut(&id).map(|container| &mut container.record) else {
+            return;
+        };
+        (record.status.size, record.revision) = (size, record.revision + 1);
+        let limits = limits(record, self.around.process_limit);
+        self.effects.push(Effect::Keeper(Command::Resize(Resize { container, limits })));
+        self.relabel(id);
+        self.note_change(id);
+    }
+}

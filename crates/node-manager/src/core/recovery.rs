@@ -1,0 +1,153 @@
+//! Keeping containers across restarts: writing them to the store, and taking them back.
+//!
+//! The keeper always knows which processes exist, and has each container's record as of its last
+//! command. So the store can lag. It matters when the keeper dies too, and after a reboot.
+
+use std::{collections::BTreeMap, mem, time::Duration};
+
+use heddle_protocol::{
+    ContainerId, JobId, Time,
+    wire::{ContainerState as State, Exit, ExitReason},
+};
+use heddle_store::Batch;
+use prost::Message;
+
+use super::{
+    Core, Effect, Timer,
+    containers::{Container, Presence},
+    lifecycle::Event,
+};
+use crate::{
+    keeper::protocol::{Command, Greeting, Held},
+    plan::Surroundings,
+    records::{ContainerRecord, Stored, container_key},
+};
+
+/// A container that is over within this time is never written at all.
+const STORE_DELAY: Duration = Duration::from_millis(200);
+
+impl Core {
+    /// Starts from what the store and the keeper have.
+    pub fn recover(
+        stored: Stored,
+        greeting: Greeting,
+        around: Surroundings,
+        booted: Time,
+        now: Time,
+    ) -> Self {
+        let mut core = Self { around, booted, now, epoch: stored.epoch, ..Self::default() };
+        core.contexts.restore(&stored.contexts, true);
+        core.contexts.restore(&greeting.notes, false);
+        let mut containers = BTreeMap::new();
+        for record in stored.containers {
+            containers.entry(record.status.container).insert_entry(Container::new(record)).get_mut().stored =
+                true;
+        }
+        for held in greeting.containers.iter().filter(|held| !held.record.is_empty()) {
+            let Ok(record) = ContainerRecord::decode(&*held.record) else { continue };
+            let container =
+                containers.entry(held.container).or_insert_with(|| Container::new(record.clone()));
+            if record.revision > container.record.revision {
+                container.record = record;
+            }
+        }
+        for mut container in containers.into_values() {
+            container.process =
+                if container.state() == State::Done { Presence::Absent } else { Presence::Launched };
+            core.admit(container);
+        }
+        core.drop_unlaunched(&greeting);
+        core.unsaved
+            .extend(core.containers.iter().filter(|(_, container)| !container.stored).map(|(&id, _)| id));
+        core.save_soon();
+        core.reconcile(greeting);
+        core
+    }
+
+    /// A container that was only queued may have run and been forgotten since it was stored. Its master
+    /// knows which, and starts it again if need be.
+    fn drop_unlaunched(&mut self, greeting: &Greeting) {
+        let mut queued: BTreeMap<_, _> = self
+            .live()
+            .filter(|record| record.status.pid == 0)
+            .map(|record| (record.status.container, record.status.job))
+            .collect();
+        greeting.containers.iter().for_each(|held| _ = queued.remove(&held.container));
+        for (id, job) in queued {
+            self.drop_container(ContainerId(id));
+            self.leave(JobId(job));
+        }
+    }
+
+    /// Makes our view match a keeper's.
+    pub(super) fn reconcile(&mut self, greeting: Greeting) {
+        let mut kept: BTreeMap<_, _> =
+            greeting.containers.into_iter().map(|held| (ContainerId(held.container), held)).collect();
+        let launched =
+            self.containers.iter().filter(|(_, container)| container.process == Presence::Launched);
+        for id in Vec::from_iter(launched.map(|(&id, _)| id)) {
+            self.reconcile_one(id, kept.remove(&id));
+        }
+        // Nothing says whose these are, so they cannot be reported, and must not run on unseen.
+        for (id, held) in kept.into_iter().filter(|(id, _)| !self.containers.contains_key(id)) {
+            self.effects.push(Effect::Keeper(if held.exit.is_some() {
+                Command::Release(id.0)
+            } else {
+                Command::Kill(id.0)
+            }));
+        }
+        self.timers.set(Timer::Spare, self.now);
+    }
+
+    fn reconcile_one(&mut self, id: ContainerId, held: Option<Held>) {
+        let Some(container) = self.containers.get_mut(&id) else { return };
+        let (pid, born) = (container.record.status.pid, container.record.born);
+        // Between two runs, what the keeper holds may be the one that has already been dealt with.
+        match held.filter(|held| pid != 0 || held.born != born) {
+            Some(held) => {
+                let running = held.exit.is_none();
+                self.on_keeper_report(held);
+                if running {
+                    self.set_time_limit(id);
+                    self.tell(id, Event::Recovered);
+                }
+            }
+            None if pid != 0 => self
+                .on_exit(id, Exit::because(ExitReason::ExitUnknown, "the node's keeper has no record of it")),
+            // The keeper notes a launch before it makes the process, so this one never happened.
+            None => {
+                container.process = Presence::Absent;
+                self.tell(id, Event::Recovered);
+            }
+        }
+    }
+
+    pub(super) fn save_later(&mut self, id: ContainerId) {
+        self.unsaved.insert(id);
+        self.save_soon();
+    }
+
+    pub(super) fn save_soon(&mut self) {
+        if !self.timers.is_set(Timer::Store) {
+            self.timers.set(Timer::Store, self.now + STORE_DELAY);
+        }
+    }
+
+    /// Asks for everything to be stored now.
+    pub fn save(&mut self) {
+        let mut write = |change: &dyn Fn(&mut Batch)| {
+            change(&mut self.batch);
+            self.effects.extend(self.batch.is_full().then(|| Effect::Store(mem::take(&mut self.batch))));
+        };
+        self.contexts.save(&mut write);
+        for id in mem::take(&mut self.unsaved) {
+            if let Some(container) = self.containers.get_mut(&id) {
+                container.stored = true;
+                write(&|batch| batch.put(container_key(id), container.record.encode_to_vec()));
+            }
+        }
+        if !self.batch.is_empty() {
+            self.effects.push(Effect::Store(mem::take(&mut self.batch)));
+        }
+    }
+}

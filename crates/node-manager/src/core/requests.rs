@@ -1,0 +1,233 @@
+//! What masters and clients ask of containers.
+
+use std::sync::Arc;
+
+use heddle_protocol::{
+    ContainerId, JobId, Time,
+    spec::Invalid,
+    wire::{
+        ContainerReport, ContainerState as State, ContainerStatus, Exit, ExitReason, Grant, Launch, Resource,
+        claims,
+        control_request::{Action, Reinitialize},
+    },
+};
+
+use super::{
+    Core, Effect, Stale,
+    containers::{Container, Presence},
+    lifecycle::{Event, Lifecycle, Version},
+};
+use crate::{
+    plan::{Attachment, Context, Plan, Surroundings, Work},
+    records::ContainerRecord,
+};
+
+/// Each upgrade, and each addition of resources, takes one.
+const FOLDER_LIMIT: u32 = 10_000;
+
+/// A task to start, under a grant that is genuine.
+pub struct NewTask {
+    pub grant: Grant,
+    pub task: u32,
+    pub input: Option<Vec<u8>>,
+}
+
+/// Why a request about a container is refused.
+#[derive(Debug, thiserror::Error)]
+pub enum Denial {
+    #[error("the job has no container {0} on this node")]
+    NoSuchContainer(ContainerId),
+    #[error("this master has been replaced")]
+    StaleMaster,
+    #[error("that cannot be done while the container is {}", .0.as_str_name().trim_start_matches("CONTAINER_STATE_").replace('_', " ").to_lowercase())]
+    WrongState(State),
+    #[error("{0}")]
+    Impossible(&'static str),
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+}
+
+impl Core {
+    /// Starts tasks, and says which were refused. Starting one that is already here does nothing.
+    pub fn start_tasks(
+        &mut self,
+        context: Context,
+        tasks: Vec<NewTask>,
+        now: Time,
+    ) -> Vec<(ContainerId, Stale)> {
+        self.now = now;
+        let (version, _held) = self.contexts.share(context);
+        // If none starts, this is what drops the context again.
+        self.save_soon();
+        let refused = tasks.into_iter().filter_map(|NewTask { grant, task, input }| {
+            let id = ContainerId(grant.container);
+            let started = self.start(grant, version.clone(), |container| {
+                (container.record.status.task, container.record.input) = (Some(task), input)
+            });
+            Some((id, started.err()?))
+        });
+        refused.collect()
+    }
+
+    pub(super) fn start(
+        &mut self,
+        grant: Grant,
+        current: Version,
+        finish: impl FnOnce(&mut Container),
+    ) -> Result<(), Stale> {
+        let id = ContainerId(grant.container);
+        if self.containers.contains_key(&id) {
+            return Ok(());
+        }
+        self.fence.admit(&grant, self.now)?;
+        let mut container = Container::new(ContainerRecord {
+            status: ContainerStatus {
+                container: id.0,
+                job: grant.job,
+                size: grant.size,
+                ..ContainerStatus::default()
+            },
+            lifecycle: Lifecycle { current, ..Lifecycle::default() },
+            user: grant.user.unwrap_or_default(),
+            ..ContainerRecord::default()
+        });
+        finish(&mut container);
+        self.admit(container);
+        self.tell(id, Event::Init);
+        Ok(())
+    }
+
+    /// Acts for a master on one of its job's tasks.
+    pub fn control(
+        &mut self,
+        master: &claims::Master,
+        id: ContainerId,
+        action: Option<Action>,
+        now: Time,
+    ) -> Result<ContainerReport, Denial> {
+        self.now = now;
+        let own = self.containers.get(&id).filter(|container| {
+            container.record.status.job == master.job && container.record.status.task.is_some()
+        });
+        let lifecycle = &own.ok_or(Denial::NoSuchContainer(id))?.record.lifecycle;
+        if self.jobs.get(&JobId(master.job)).is_some_and(|job| master.attempt < job.least_attempt) {
+            return Err(Denial::StaleMaster);
+        }
+        let state = lifecycle.state();
+        match (action, state) {
+            // What is already so, or on its way, need not be asked for again.
+            (None, _)
+            | (Some(Action::Pause(_)), State::Pausing | State::Paused)
+            | (Some(Action::Resume(_)), State::Resuming | State::Running) => {}
+            (Some(Action::Stop(_)), _) => {
+                self.tell(id, Event::Kill(Exit::because(ExitReason::Killed, "its master stopped it")))
+            }
+            (Some(Action::Commit(_) | Action::Rollback(_)), _) if lifecycle.rollback.is_none() => {
+                return Err(Denial::Impossible("the container has no upgrade that is not yet committed"));
+            }
+            (Some(Action::Pause(_)), _) => self.require(id, Event::Pause)?,
+            (Some(Action::Resume(_)), _) => self.require(id, Event::Resume)?,
+            (Some(Action::Restart(_)), _) => self.require(id, Event::Restart)?,
+            (Some(Action::Commit(_)), _) => self.require(id, Event::Commit)?,
+            (Some(Action::Rollback(_)), _) => self.require(id, Event::Rollback)?,
+            (Some(Action::Reinitialize(upgrade)), State::Running) => self.upgrade(id, upgrade)?,
+            (
+                Some(Action::Localize(more)),
+                State::Running | State::Pausing | State::Paused | State::Resuming,
+            ) => {
+                self.add_resources(id, more.resources)?;
+            }
+            (Some(Action::Reinitialize(_) | Action::Localize(_)), _) => {
+                return Err(Denial::WrongState(state));
+            }
+        }
+        let ContainerRecord { status, lifecycle, diagnostics, .. } = &self.containers[&id].record;
+        Ok(ContainerReport {
+            status: Some(status.clone()),
+            state: lifecycle.state,
+            can_roll_back: lifecycle.rollback.is_some(),
+            diagnostics: diagnostics.clone(),
+        })
+    }
+
+    /// What is needed to run another command in a task's container.
+    pub fn plan_for_exec(&self, id: ContainerId) -> Result<(Box<Plan>, Surroundings), Denial> {
+        match self.containers.get(&id).ok_or(Denial::NoSuchContainer(id))?.state() {
+            State::Running | State::Reinitializing => Ok((self.current_plan(id)?.0, self.around.clone())),
+            state => Err(Denial::WrongState(state)),
+        }
+    }
+
+    /// Lets an interactive task start, with a client's streams.
+    pub fn attach(&mut self, id: ContainerId, attachment: Attachment, now: Time) -> Result<(), Denial> {
+        self.now = now;
+        let interactive = self.current_plan(id)?.1.launch.interactive;
+        let unlaunched = |container: &&mut Box<Container>| {
+            container.process != Presence::Launched && container.attachment.is_none()
+        };
+        let container = self.containers.get_mut(&id).filter(|_| interactive).filter(unlaunched);
+        container.ok_or(Denial::Impossible("the task is not waiting for a client"))?.attachment =
+            Some(attachment.into());
+        self.try_launch(id);
+        Ok(())
+    }
+
+    fn require(&mut self, id: ContainerId, event: Event) -> Result<(), Denial> {
+        self.step(id, event).map_err(|_| Denial::WrongState(self.containers[&id].state()))
+    }
+
+    fn upgrade(
+        &mut self,
+        id: ContainerId,
+        Reinitialize { launch, auto_commit }: Reinitialize,
+    ) -> Result<(), Denial> {
+        let ((plan, old), mut launch) = (self.current_plan(id)?, launch.unwrap_or_default());
+        if launch.ports != old.launch.ports {
+            return Err(Denial::Impossible("an upgrade cannot change a container's ports"));
+        }
+        launch.validate(plan.input.is_some())?;
+        let carried =
+            old.launch.resources.iter().filter(|old| launch.resources.iter().all(|new| new.name != old.name));
+        launch.resources = carried.chain(&launch.resources).cloned().collect();
+        launch.validate(plan.input.is_some())?;
+
+        let folder = self.next_folder(id)?;
+        let (version, context) = self.contexts.share(Context {
+            launch,
+            job_name: old.job_name.clone(),
+            task_count: old.task_count,
+        });
+        self.containers.entry(id).and_modify(|container| container.contexts.push(context));
+        self.require(id, Event::Upgrade { to: Version { folder, ..version }, auto_commit })
+    }
+
+    fn add_resources(&mut self, id: ContainerId, resources: Vec<Resource>) -> Result<(), Denial> {
+        let (plan, context) = self.current_plan(id)?;
+        let launch = Launch { resources, ..context.launch.clone() };
+        launch.validate(plan.input.is_some())?;
+        let (into, folder) = (plan.folder, self.next_folder(id)?);
+        let work = Work::Task(Arc::new(Context { launch, ..Context::default() }));
+        self.relabel(id);
+        self.effects.push(Effect::Link(Plan { folder, is_new: true, work, ..*plan }.into(), into));
+        Ok(())
+    }
+
+    fn current_plan(&self, id: ContainerId) -> Result<(Box<Plan>, Arc<Context>), Denial> {
+        let container =
+            self.containers.get(&id).filter(|_| self.is_live(id)).ok_or(Denial::NoSuchContainer(id))?;
+        let version = &container.record.lifecycle.current;
+        let planned = self.plan(id, version, false).zip(self.contexts.get(version).cloned());
+        planned.ok_or(Denial::Impossible("the container's command was lost in a crash of its node's daemons"))
+    }
+
+    fn next_folder(&mut self, id: ContainerId) -> Result<u32, Denial> {
+        let record = &mut self.containers.get_mut(&id).ok_or(Denial::NoSuchContainer(id))?.record;
+        if record.last_folder >= FOLDER_LIMIT {
+            return Err(Denial::Impossible(
+                "a container can be upgraded, or given resources, at most 10,000 times",
+            ));
+        }
+        (record.last_folder, record.revision) = (record.last_folder + 1, record.revision + 1);
+        Ok(record.last_folder)
+    }
+}

@@ -1,0 +1,206 @@
+//! The one task that owns the core: it feeds it events, and carries out its effects.
+
+mod chores;
+mod handle;
+
+use std::{collections::HashMap, mem, os::fd::OwnedFd, pin::pin, sync::Arc};
+
+use anyhow::bail;
+use heddle_protocol::{
+    Clock, ContainerId,
+    wire::{Exit, NodeReport, Usage},
+};
+use heddle_store::{Batch, Store};
+use tokio::sync::{Notify, mpsc, oneshot};
+
+use self::chores::Chores;
+pub use self::handle::{Handle, Inbox};
+use crate::{
+    audit::Audit,
+    core::{Core, Effect, Event},
+    devices::Devices,
+    keeper::{
+        link::{KeeperLink, KeeperSetup},
+        protocol::{Command, News, Notice},
+    },
+    localizer::Localizer,
+};
+
+/// What a driver is made from.
+pub struct Parts {
+    pub core: Core,
+    pub clock: Clock,
+    pub store: Store,
+    pub keeper: KeeperLink,
+    pub keeper_setup: KeeperSetup,
+    pub localizer: Arc<Localizer>,
+    pub devices: Devices,
+    /// Asks for the node's health to be checked now.
+    pub probe: Arc<Notify>,
+}
+
+pub struct Driver {
+    parts: Parts,
+    chores: Chores,
+    audit: Audit,
+    /// The number of the last batch written. The first settled the node's identity.
+    batches: u64,
+    /// What waits for the disk to have room.
+    unwritten: Batch,
+    reports: Option<mpsc::Sender<Vec<NodeReport>>>,
+    /// The streams of clients that are attached to containers not yet launched.
+    streams: HashMap<ContainerId, [OwnedFd; 3]>,
+    /// Who waits for each answer from the keeper.
+    sessions: HashMap<u64, oneshot::Sender<Exit>>,
+    measurements: HashMap<u64, oneshot::Sender<Vec<Usage>>>,
+    last_question: u64,
+}
+
+impl Driver {
+    pub fn new(mut parts: Parts, handle: Handle) -> Self {
+        for status in parts.core.live().map(|record| &record.status) {
+            status
+                .details
+                .iter()
+                .for_each(|details| parts.devices.reclaim(ContainerId(status.container), details));
+        }
+        Self {
+            chores: Chores::new(parts.localizer.clone(), handle),
+            audit: Audit::new(parts.keeper_setup.data_dir.join("audit.log")),
+            // Not from 0, so that no answer to an earlier node manager is taken for one to us.
+            last_question: parts.clock.now().0,
+            parts,
+            batches: 1,
+            unwritten: Batch::default(),
+            reports: None,
+            streams: HashMap::new(),
+            sessions: HashMap::new(),
+            measurements: HashMap::new(),
+        }
+    }
+
+    /// Runs until `stop` completes, and then stores what it knows.
+    pub async fn run(mut self, mut inbox: Inbox, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+        let (mut stop, mut durable, clock) = (pin!(stop), self.parts.store.durable(), self.parts.clock);
+        self.chores.free_leftovers(|id| self.parts.core.is_live(id));
+        loop {
+            self.finish_turn().await?;
+            tokio::select! {
+                Some(work) = inbox.recv() => work(&mut self),
+                notice = self.parts.keeper.receive() => match notice {
+                    Ok(notice) => self.hear(notice),
+                    Err(error) => self.replace_keeper(&error).await?,
+                },
+                error = durable.failed() => return Err(error.into()),
+                () = clock.sleep_until(self.parts.core.next_deadline()) => {}
+                () = &mut stop => break,
+            }
+            // Whatever else is already waiting shares the turn.
+            while let Ok(Some(notice)) = self.parts.keeper.received() {
+                self.hear(notice);
+            }
+            for _ in 0..inbox.len() {
+                inbox.try_recv().into_iter().for_each(|work| work(&mut self));
+            }
+        }
+        self.parts.core.save();
+        self.finish_turn().await?;
+        self.parts.store.close().await;
+        self.chores.finish().await;
+        Ok(())
+    }
+
+    fn handle(&mut self, event: Event) {
+        self.parts.core.handle(event, self.parts.clock.now());
+    }
+
+    fn hear(&mut self, notice: Notice) {
+        match notice.news {
+            Some(News::Changed(held)) => self.handle(Event::KeeperReported(held)),
+            Some(News::SessionEnded(ended)) => {
+                drop(self.sessions.remove(&ended.session).map(|waiter| waiter.send(ended.exit)))
+            }
+            Some(News::Measured(measured)) => {
+                drop(self.measurements.remove(&measured.request).map(|waiter| waiter.send(measured.usage)))
+            }
+            None => {}
+        }
+    }
+
+    async fn finish_turn(&mut self) -> anyhow::Result<()> {
+        // Some effects are answered at once, and the answers have effects too.
+        loop {
+            let effects = self.parts.core.finish_turn(self.parts.clock.now());
+            if effects.is_empty() {
+                break;
+            }
+            for effect in effects {
+                self.carry_out(effect).await?;
+            }
+        }
+        self.parts.keeper.flush();
+        self.chores.flush();
+        self.audit.flush();
+        Ok(())
+    }
+
+    async fn carry_out(&mut self, effect: Effect) -> anyhow::Result<()> {
+        let Parts { keeper, localizer, devices, .. } = &mut self.parts;
+        match effect {
+            Effect::Localize(plan) => self.chores.localize(plan),
+            Effect::Link(plan, into) => self.chores.link(plan, into),
+            Effect::Reserve { container, ports, gpus } => {
+                let reserved = devices.reserve(container, &ports, gpus);
+                self.handle(Event::Reserved(container, reserved));
+            }
+            Effect::PassStreams(id) => {
+                self.streams.remove(&id).into_iter().for_each(|streams| keeper.pass(streams))
+            }
+            Effect::Keeper(command) => keeper.send(command),
+            Effect::KeepSpare => keeper.send(Command::KeepSpare(localizer.spare.clone())),
+            Effect::FreeFolder(id, folder) => self.chores.free_folder(id, folder),
+            Effect::Free(status, last_folder) => {
+                devices.release(ContainerId(status.container));
+                self.streams.remove(&ContainerId(status.container));
+                self.chores.free(status, last_folder);
+            }
+            Effect::Audit(status, user) => self.audit.record(&status, &user, self.parts.clock.now()),
+            Effect::JobLeft(job, user) => {
+                let hooks = localizer.hooks.clone();
+                tokio::spawn(async move { hooks.leave(job, user.name).await });
+            }
+            Effect::Probe => self.parts.probe.notify_one(),
+            // If the queue is full, dropping it ends the stream, and the next starts with a snapshot.
+            Effect::Report(pages) => drop(self.reports.take_if(|reports| reports.try_send(pages).is_err())),
+            Effect::Store(batch) => self.store(batch).await,
+            Effect::RefuseManager(epoch) => bail!(
+                "the resource manager is at epoch {epoch}, and this node has served a later one\n\
+                 hint: its data folder has been put back to an older copy; give this node a new --data-dir"
+            ),
+        }
+        Ok(())
+    }
+
+    /// A failed write would stop us. The keeper knows as much, so on a full disk the store can wait.
+    async fn store(&mut self, batch: Batch) {
+        self.unwritten.absorb(batch);
+        if heddle_store::has_room(&self.parts.keeper_setup.data_dir) {
+            self.batches += 1;
+            self.parts.store.write(self.batches, mem::take(&mut self.unwritten)).await;
+        }
+    }
+
+    async fn replace_keeper(&mut self, error: &std::io::Error) -> anyhow::Result<()> {
+        tracing::warn!(%error, "the keeper has gone; starting another");
+        (self.sessions, self.measurements) = Default::default();
+        let greeting;
+        (self.parts.keeper, greeting) = KeeperLink::open(&self.parts.keeper_setup).await?;
+        self.handle(Event::KeeperGreeted(greeting));
+        Ok(())
+    }
+
+    fn next_question(&mut self) -> u64 {
+        self.last_question += 1;
+        self.last_question
+    }
+}

@@ -1,0 +1,174 @@
+//! The node's tree of cgroups, beneath the one that the keeper was started in.
+//!
+//! Making and removing a group costs more than a short task does, so an emptied one waits a moment
+//! for its job's next container.
+
+mod discovery;
+mod group;
+
+use std::{
+    collections::VecDeque,
+    fs, io,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use heddle_protocol::wire::Enforcement;
+
+pub use self::group::Group;
+use super::protocol::Limits;
+
+const POOL_LIFE: Duration = Duration::from_secs(1);
+const POOL_SIZE: usize = 256;
+/// So that removing a large pool delays no launch for long.
+const REMOVALS_AT_ONCE: usize = 8;
+
+#[derive(Clone, Copy)]
+pub enum Controller {
+    Memory,
+    Cpu,
+    CpuTime,
+    Pids,
+    Freezer,
+}
+
+/// One place in the cgroup hierarchies.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// A folder for each [`Controller`]. Some may be the same.
+    V1([PathBuf; Controller::COUNT]),
+    V2(PathBuf),
+}
+
+/// A group that is in use, or waits to be.
+pub struct Lease {
+    pub name: u64,
+    pub alarm: Option<OwnedFd>,
+    /// The CPU time of earlier containers.
+    pub cpu_base: u64,
+}
+
+pub struct Cgroups {
+    tree: Layout,
+    /// Oldest first. A group with no limits is one that is only waiting to be removed.
+    pool: VecDeque<(Instant, Option<Limits>, Lease)>,
+    last_name: u64,
+}
+
+impl Controller {
+    const COUNT: usize = 5;
+}
+
+impl Layout {
+    fn folder(&self, controller: Controller) -> &Path {
+        match self {
+            Self::V1(folders) => &folders[controller as usize],
+            Self::V2(folder) => folder,
+        }
+    }
+
+    /// Each distinct folder.
+    fn folders(&self) -> impl Iterator<Item = &PathBuf> {
+        let folders = match self {
+            Self::V1(folders) => &folders[..],
+            Self::V2(folder) => std::slice::from_ref(folder),
+        };
+        folders
+            .iter()
+            .enumerate()
+            .filter(|&(at, folder)| !folders[..at].contains(folder))
+            .map(|(_, folder)| folder)
+    }
+}
+
+impl Cgroups {
+    /// Makes the tree called `name`, or finds it again. Groups in it that are not `in_use` are cleared away.
+    pub fn open(name: &str, in_use: &[u64]) -> io::Result<Self> {
+        let (mounts, membership) =
+            (fs::read("/proc/self/mountinfo")?, fs::read_to_string("/proc/self/cgroup")?);
+        let tree = match discovery::own(&String::from_utf8_lossy(&mounts), &membership) {
+            None => return Err(io::Error::other("no cgroup hierarchy is mounted")),
+            Some(Layout::V1(own)) => Layout::V1(own.map(|folder| folder.join(name))),
+            Some(Layout::V2(own)) => {
+                discovery::enable_controllers(&own).map(|()| Layout::V2(own.join(name)))?
+            }
+        };
+        // From here on, dropping it removes what was made.
+        let mut cgroups = Self { tree, pool: VecDeque::new(), last_name: 0 };
+        let mut found = Vec::new();
+        for folder in cgroups.tree.folders() {
+            fs::create_dir_all(folder)?;
+            found.extend(
+                fs::read_dir(folder)?
+                    .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u64>().ok()),
+            );
+        }
+        if let Layout::V2(folder) = &cgroups.tree {
+            discovery::enable_controllers(folder)?;
+        }
+        cgroups.last_name = found.iter().chain(in_use).copied().max().unwrap_or(0);
+        for name in found.into_iter().filter(|name| !in_use.contains(name)) {
+            cgroups.group(name).kill();
+            cgroups.discard(Lease { name, alarm: None, cpu_base: 0 });
+        }
+        Ok(cgroups)
+    }
+
+    pub fn enforcement(&self) -> Enforcement {
+        match self.tree {
+            Layout::V1(_) => Enforcement::CgroupV1,
+            Layout::V2(_) => Enforcement::CgroupV2,
+        }
+    }
+
+    pub fn group(&self, name: u64) -> Group<'_> {
+        Group { tree: &self.tree, name }
+    }
+
+    /// An empty group with these limits.
+    pub fn take(&mut self, limits: &Limits) -> io::Result<Lease> {
+        let pooled = self.pool.iter().rposition(|(_, pooled, _)| pooled.as_ref() == Some(limits));
+        if let Some((_, _, lease)) = pooled.and_then(|at| self.pool.remove(at)) {
+            return Ok(Lease { cpu_base: self.group(lease.name).cpu_micros(), ..lease });
+        }
+        self.last_name += 1;
+        let group = self.group(self.last_name);
+        let alarm = group.create().and_then(|()| group.limit(limits)).and_then(|()| group.oom_alarm());
+        alarm.map(|alarm| Lease { name: group.name, alarm, cpu_base: 0 }).inspect_err(|_| _ = group.remove())
+    }
+
+    /// Takes back an empty group, for another container with the same limits.
+    pub fn give_back(&mut self, lease: Lease, limits: Limits) {
+        self.pool.push_back((Instant::now(), Some(limits), lease));
+    }
+
+    /// Takes back a group that must not be used again.
+    pub fn discard(&mut self, lease: Lease) {
+        self.pool.push_back((Instant::now(), None, lease));
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let life = if self.pool.len() > POOL_SIZE { Duration::ZERO } else { POOL_LIFE };
+        self.pool.front().map(|(since, ..)| *since + life)
+    }
+
+    /// Removes some of the groups that have waited long enough.
+    pub fn trim(&mut self) {
+        for _ in 0..REMOVALS_AT_ONCE {
+            let due = self.next_deadline().is_some_and(|deadline| deadline <= Instant::now());
+            let Some((_, _, lease)) = self.pool.pop_front_if(|_| due) else { return };
+            if self.group(lease.name).remove().is_err() {
+                self.group(lease.name).kill();
+                self.discard(lease);
+            }
+        }
+    }
+}
+
+impl Drop for Cgroups {
+    fn drop(&mut self) {
+        self.pool.iter().for_each(|(_, _, lease)| _ = self.group(lease.name).remove());
+        self.tree.folders().for_each(|folder| _ = fs::remove_dir(folder));
+    }
+}

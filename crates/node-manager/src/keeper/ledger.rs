@@ -1,0 +1,161 @@
+//! A file from which the next keeper learns of this one's containers, should it be killed.
+//!
+//! A container's slot is written before its process exists, and the process stamps its own pid there
+//! before it runs anything. So no process is ever unaccounted for. Nothing is synced: the page cache
+//! outlives any process, and a reboot ends the containers too.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::{FileExt, OpenOptionsExt},
+    path::Path,
+};
+
+use prost::Message;
+
+use super::{
+    procfs,
+    protocol::{Held, Limits},
+};
+
+const SLOT_BYTES: usize = 512;
+/// A slot starts with the pid and the time of birth. The entry follows, after its length.
+const STAMP_BYTES: usize = 12;
+
+/// What a keeper must know of a container.
+#[derive(Clone, PartialEq, Message)]
+pub struct Entry {
+    #[prost(message, required, tag = "1")]
+    pub held: Held,
+    #[prost(message, optional, tag = "2")]
+    pub limits: Option<Limits>,
+    /// The name of its cgroup.
+    #[prost(uint64, optional, tag = "3")]
+    pub group: Option<u64>,
+    /// We have signalled it, so its end is our doing.
+    #[prost(bool, tag = "4")]
+    pub stopped: bool,
+}
+
+/// Where in the file. The first slot holds the id of the boot instead.
+#[derive(Clone, Copy, Debug)]
+pub struct Slot(u64);
+
+pub struct Ledger {
+    file: File,
+    free: Vec<Slot>,
+    end: u64,
+}
+
+/// Lets a process that may not allocate record that it exists.
+#[derive(Clone, Copy)]
+pub struct Stamp<'a>(&'a File, Slot);
+
+impl Ledger {
+    /// Gives back the entries of this boot.
+    pub fn open(path: &Path) -> io::Result<(Self, Vec<(Slot, Entry)>)> {
+        let boot = fs::read("/proc/sys/kernel/random/boot_id")?;
+        let old = fs::read(path).ok().filter(|old| old.starts_with(&boot)).unwrap_or_default();
+        let file =
+            File::options().write(true).create(true).truncate(old.is_empty()).mode(0o600).open(path)?;
+        file.write_all_at(&boot, 0)?;
+        let (mut ledger, mut entries) = (Self { file, free: Vec::new(), end: SLOT_BYTES as u64 }, Vec::new());
+        for bytes in old.chunks(SLOT_BYTES).skip(1) {
+            let slot = ledger.grow();
+            match decode(bytes) {
+                Some(entry) => entries.push((slot, entry)),
+                None => ledger.free.push(slot),
+            }
+        }
+        Ok((ledger, entries))
+    }
+
+    pub fn reserve(&mut self) -> Slot {
+        self.free.pop().unwrap_or_else(|| self.grow())
+    }
+
+    pub fn write(&self, slot: Slot, entry: &Entry) -> io::Result<()> {
+        let fits = |entry: &Entry| STAMP_BYTES + 2 + entry.encoded_len() <= SLOT_BYTES;
+        // The node manager's store has the rest within moments.
+        let mut entry = entry.clone();
+        if !fits(&entry) {
+            entry.held.record.clear();
+        }
+        if !fits(&entry) {
+            entry.held.exit.iter_mut().for_each(|exit| exit.message.clear());
+        }
+        let bytes =
+            [&stamp_bytes(entry.held.pid, entry.held.born)[..], &entry.encode_length_delimited_to_vec()]
+                .concat();
+        self.file.write_all_at(&bytes, slot.0)
+    }
+
+    pub fn stamp(&self, slot: Slot) -> Stamp<'_> {
+        Stamp(&self.file, slot)
+    }
+
+    pub fn release(&mut self, slot: Slot) {
+        // If this fails, a later keeper reports an exit that was already dealt with, which is harmless.
+        let _ = self.file.write_all_at(&[0; STAMP_BYTES + 1], slot.0);
+        self.free.push(slot);
+    }
+
+    fn grow(&mut self) -> Slot {
+        self.end += SLOT_BYTES as u64;
+        Slot(self.end - SLOT_BYTES as u64)
+    }
+}
+
+impl Stamp<'_> {
+    pub fn put(self, pid: rustix::process::Pid) -> rustix::io::Result<()> {
+        rustix::io::pwrite(self.0, &stamp_bytes(pid.as_raw_pid().cast_unsigned(), procfs::uptime()), self.1.0)
+            .map(drop)
+    }
+}
+
+fn stamp_bytes(pid: u32, born: u64) -> [u8; STAMP_BYTES] {
+    let mut bytes = [0; STAMP_BYTES];
+    bytes[..4].copy_from_slice(&pid.to_le_bytes());
+    bytes[4..].copy_from_slice(&born.to_le_bytes());
+    bytes
+}
+
+fn decode(slot: &[u8]) -> Option<Entry> {
+    let (pid, rest) = slot.split_first_chunk()?;
+    let (born, rest) = rest.split_first_chunk()?;
+    let mut entry = Entry::decode_length_delimited(rest).ok().filter(|entry| entry.held.container != 0)?;
+    (entry.held.pid, entry.held.born) = (u32::from_le_bytes(*pid), u64::from_le_bytes(*born));
+    // With neither a pid nor an exit, its process never came to be.
+    (entry.held.pid != 0 || entry.held.exit.is_some()).then_some(entry)
+}
+
+#[cfg(test)]
+mod tests {
+    use heddle_protocol::wire::{Exit, ExitReason};
+
+    use super::*;
+
+    #[test]
+    fn the_next_keeper_finds_every_process_that_came_to_be() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("ledger");
+        let (mut ledger, _) = Ledger::open(&path).unwrap();
+        let slots = [1, 2, 3, 4].map(|container| {
+            let exit = (container == 4).then(|| Exit::because(ExitReason::LaunchFailed, "long ".repeat(999)));
+            let (slot, held) =
+                (ledger.reserve(), Held { container, record: vec![7; 100], exit, ..Held::default() });
+            ledger.write(slot, &Entry { held, ..Entry::default() }).unwrap();
+            slot
+        });
+        let pid = rustix::process::getpid();
+        slots[1..3].iter().for_each(|&slot| ledger.stamp(slot).put(pid).unwrap());
+        ledger.release(slots[2]);
+
+        let found = Ledger::open(&path).unwrap().1.into_iter().map(|(_, entry)| entry.held);
+        let found: Vec<_> = found.map(|held| (held.container, held.pid, held.record.len())).collect();
+        assert_eq!(found, [(2, std::process::id(), 100), (4, 0, 0)]);
+
+        File::options().write(true).open(&path).unwrap().write_all_at(b"another boot", 0).unwrap();
+        assert!(Ledger::open(&path).unwrap().1.is_empty());
+    }
+}

@@ -1,0 +1,44 @@
+//! Runs the operator's own scripts: the health script and the hooks.
+
+use std::{io::Read, path::Path, process::Stdio, time::Duration};
+
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
+use tokio::process::Command;
+
+const TIME_LIMIT: Duration = Duration::from_secs(30);
+const OUTPUT_SHOWN: u64 = 500;
+
+/// Runs a script as we are. If it fails, says how, with the first line that it wrote.
+pub async fn run(script: &Path, variables: &[(&str, String)]) -> Result<(), String> {
+    let attempt = async {
+        // A file and not a pipe, since a hook may leave a service running with its output open.
+        let mut output = tempfile::tempfile()?;
+        let mut command = Command::new(script);
+        command.envs(variables.iter().cloned()).process_group(0).stdin(Stdio::null());
+        let mut child = command.stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()?;
+        let Ok(status) = tokio::time::timeout(TIME_LIMIT, child.wait()).await else {
+            child
+                .id()
+                .into_iter()
+                .for_each(|pid| _ = killpg(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL));
+            return Ok(Some(format!("took longer than {TIME_LIMIT:?}")));
+        };
+        let (status, mut written) = (status?, Vec::new());
+        std::io::Seek::rewind(&mut output)
+            .and_then(|()| output.take(OUTPUT_SHOWN).read_to_end(&mut written))?;
+        let said = String::from_utf8_lossy(&written)
+            .lines()
+            .next()
+            .map(|line| format!(": {line}"))
+            .unwrap_or_default();
+        std::io::Result::Ok((!status.success()).then(|| format!("failed ({status}){said}")))
+    };
+    match attempt.await {
+        Ok(None) => Ok(()),
+        Ok(Some(failure)) => Err(format!("{} {failure}", script.display())),
+        Err(error) => Err(format!("{} cannot be run: {error}", script.display())),
+    }
+}

@@ -1,0 +1,199 @@
+//! The rules for how a container's process is started: its command, variables, ports and secrets.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    shipping,
+    spec::{
+        Invalid, PORT_LIMIT, REFERENCE_LIMIT, SECRETS_PER_JOB, check_name, check_size, check_string, require,
+    },
+    wire::Launch,
+};
+
+/// The variables that Heddle sets for a task, besides one for each port.
+pub const TASK_VARIABLES: [&str; 12] = [
+    "HEDDLE_JOB_ID",
+    "HEDDLE_JOB_NAME",
+    "HEDDLE_ROLE",
+    "HEDDLE_TASK",
+    "HEDDLE_TASKS",
+    "HEDDLE_INPUT",
+    "HEDDLE_NODE",
+    "HEDDLE_HOST",
+    "HEDDLE_CONTAINER_ID",
+    "HEDDLE_EPOCH",
+    "HEDDLE_STANDBY",
+    "HEDDLE_SECRETS_DIR",
+];
+
+const PORT_PREFIX: &str = "HEDDLE_PORT_";
+
+/// Whether Heddle sets the variable with this name.
+pub fn is_task_variable(name: &[u8]) -> bool {
+    name.starts_with(PORT_PREFIX.as_bytes()) || TASK_VARIABLES.iter().any(|known| known.as_bytes() == name)
+}
+
+/// The variable that holds the port with this name.
+pub fn port_variable(name: &str) -> String {
+    format!("{PORT_PREFIX}{}", name.to_ascii_uppercase().replace('-', "_"))
+}
+
+/// Replaces each `${HEDDLE_…}` for which `lookup` has a value. Every other byte stays as it is.
+pub fn expand<'a>(argument: &[u8], mut lookup: impl FnMut(&[u8]) -> Option<&'a [u8]>) -> Vec<u8> {
+    let (mut expanded, mut rest) = (Vec::with_capacity(argument.len()), argument);
+    while let Some((&first, after_first)) = rest.split_first() {
+        let mut reference = || {
+            let inside = rest.strip_prefix(b"${").filter(|inside| inside.starts_with(b"HEDDLE_"))?;
+            let length = inside.iter().position(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_')?;
+            let after = inside[length..].strip_prefix(b"}")?;
+            Some((lookup(&inside[..length])?, after))
+        };
+        let (piece, after) = reference().unwrap_or((std::slice::from_ref(&first), after_first));
+        expanded.extend_from_slice(piece);
+        rest = after;
+    }
+    expanded
+}
+
+impl Launch {
+    /// Checks that the process can be started as described.
+    pub fn validate(&self, has_input: bool) -> Result<(), Invalid> {
+        check_size(self)?;
+        let has_program = self.argv.first().is_some_and(|program| !program.is_empty());
+        require(has_program == self.script.trim_ascii().is_empty(), "command", "must name a program")?;
+        for text in self.argv.iter().chain([&self.script]) {
+            check_string("command", text)?;
+        }
+        self.check_references(has_input)?;
+        for variable in &self.env {
+            let key = format!("env.{}", String::from_utf8_lossy(&variable.name).escape_debug());
+            check_variable(&key, &variable.name)?;
+            check_string(&key, &[&*variable.name, &variable.value].concat())?;
+        }
+        check_string("workdir", &self.workdir)?;
+        require(
+            self.workdir.first().is_none_or(|&byte| byte == b'/'),
+            "workdir",
+            "must be an absolute path",
+        )?;
+        let problem = "cannot be combined with `package` or `files`, which go into a fresh folder";
+        require(self.workdir.is_empty() || self.resources.is_empty(), "workdir", problem)?;
+        self.check_ports()?;
+        self.check_secrets()?;
+        shipping::validate(&self.resources)
+    }
+
+    /// The ports that it asks for by number, in order.
+    pub fn fixed_ports(&self) -> Vec<u32> {
+        Vec::from_iter(self.ports.values().copied().filter(|&port| port != 0).collect::<BTreeSet<_>>())
+    }
+
+    /// The secrets that it is given, as files or as variables.
+    pub fn secret_names(&self) -> impl Iterator<Item = &str> {
+        self.secrets.iter().chain(self.secret_env.values()).map(String::as_str)
+    }
+
+    fn check_ports(&self) -> Result<(), Invalid> {
+        require(self.ports.len() <= PORT_LIMIT, "ports", format!("has more than the limit of {PORT_LIMIT}"))?;
+        let (mut variables, mut numbers) = (BTreeSet::new(), BTreeSet::new());
+        for (name, &port) in &self.ports {
+            let key = format!("ports.{}", name.escape_debug());
+            let plain = (1..=64).contains(&name.len())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+            require(plain, &key, "must be named with up to 64 letters, digits, `_` and `-`")?;
+            require(
+                variables.insert(port_variable(name)),
+                &key,
+                format!("would share {} with another", port_variable(name)),
+            )?;
+            require(u16::try_from(port).is_ok(), &key, "must be \"auto\", or from 1 to 65535")?;
+            require(port == 0 || numbers.insert(port), &key, "has the same number as another")?;
+        }
+        Ok(())
+    }
+
+    fn check_secrets(&self) -> Result<(), Invalid> {
+        require(
+            self.secret_names().count() <= SECRETS_PER_JOB,
+            "secrets",
+            format!("has more than the limit of {SECRETS_PER_JOB}"),
+        )?;
+        let check = |key: &str, name| {
+            check_name(name)
+                .map_err(|problem| Invalid::new(key, format!("takes a secret's name, which {problem}")))
+        };
+        self.secrets.iter().try_for_each(|name| check("secrets", name))?;
+        self.secret_env.iter().try_for_each(|(variable, name)| {
+            let key = format!("secret_env.{}", variable.escape_debug());
+            check_variable(&key, variable.as_bytes()).and_then(|()| check(&key, name))
+        })
+    }
+
+    /// A misspelt `${HEDDLE_…}` would otherwise reach the program unnoticed.
+    fn check_references(&self, has_input: bool) -> Result<(), Invalid> {
+        let given = TASK_VARIABLES.into_iter().filter(|&name| match name {
+            "HEDDLE_INPUT" => has_input,
+            "HEDDLE_SECRETS_DIR" => !self.secrets.is_empty(),
+            _ => true,
+        });
+        let given: Vec<_> =
+            given.map(str::to_owned).chain(self.ports.keys().map(|name| port_variable(name))).collect();
+        let set: BTreeSet<_> = self
+            .env
+            .iter()
+            .map(|variable| &*variable.name)
+            .chain(given.iter().map(String::as_bytes))
+            .collect();
+        let (mut unset, mut count) = (None, 0);
+        for argument in &self.argv {
+            expand(argument, |name| {
+                if unset.is_none() && !set.contains(name) {
+                    unset = Some(String::from_utf8_lossy(name).into_owned());
+                }
+                count += 1;
+                None
+            });
+        }
+        let problem = format!("uses ${{HEDDLE_…}} more than the limit of {REFERENCE_LIMIT} times");
+        require(count <= REFERENCE_LIMIT, "command", problem)?;
+        let Some(name) = unset else { return Ok(()) };
+        let hint = match &*name {
+            "HEDDLE_INPUT" => "it is set only with `each_line`".to_owned(),
+            "HEDDLE_SECRETS_DIR" => "it is set only with `secrets`".to_owned(),
+            _ => format!("its tasks get {}", given.join(", ")),
+        };
+        require(false, "command", format!("uses ${{{name}}}, which is not set\nhint: {hint}"))
+    }
+}
+
+fn check_variable(key: &str, name: &[u8]) -> Result<(), Invalid> {
+    require(
+        !name.is_empty() && !name.contains(&b'=') && !name.contains(&0),
+        key,
+        "is not a variable's name",
+    )?;
+    require(!is_task_variable(name), key, "is set by Heddle; choose another name")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_heddle_references_are_expanded() {
+        for (argument, expected) in [
+            ("${HEDDLE_TASK}", "7"),
+            ("a${HEDDLE_TASK}b${HEDDLE_TASK}", "a7b7"),
+            ("$${HEDDLE_TASK}}", "$7}"),
+            ("${HEDDLE_INPUT}", "${HEDDLE_TASK}"),
+            ("$HEDDLE_TASK ${HOME} $$ {{x}}", "$HEDDLE_TASK ${HOME} $$ {{x}}"),
+            ("${HEDDLE_TASK:-0} ${HEDDLE_TASK", "${HEDDLE_TASK:-0} ${HEDDLE_TASK"),
+        ] {
+            let expanded = expand(argument.as_bytes(), |name| match name {
+                b"HEDDLE_INPUT" => Some(b"${HEDDLE_TASK}"),
+                _ => Some(b"7"),
+            });
+            assert_eq!(String::from_utf8_lossy(&expanded), expected);
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The calls that the resource manager makes to nodes on a client's behalf, outside the core.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use futures_util::{StreamExt, future::join_all, stream};
+use heddle_protocol::{
+    JobId,
+    transport::{self, Authorized, BadEndpoint, Bearer, Peer},
+    wire::{
+        MeasureRequest, NodeAccess, SessionInput, SessionOutput, TaskStatus, claims,
+        containers_client::ContainersClient, session_input::Input,
+    },
+};
+use tonic::{Status, Streaming, transport::Channel};
+
+use crate::driver::{Handle, stopping};
+
+/// A status is not held up longer than this by a node that is slow to answer.
+const MEASURE_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub struct NodeCalls {
+    core: Handle,
+    authority: String,
+    /// By node name, with the address that each was made for.
+    channels: Mutex<HashMap<String, (String, Channel)>>,
+}
+
+impl NodeCalls {
+    pub fn new(core: Handle, authority: String) -> Self {
+        Self { core, authority, channels: Mutex::default() }
+    }
+
+    /// A client for a node, unless it is lost.
+    pub async fn client(&self, node: &str) -> Option<ContainersClient<Authorized>> {
+        let node = node.to_owned();
+        let access = self.core.read(move |core| Ok(core.route_to(&node))).await.ok()??;
+        self.channel(&access).ok().map(ContainersClient::new)
+    }
+
+    /// Fills in what the running ones among `tasks` use.
+    pub async fn measure(&self, tasks: &mut [TaskStatus]) {
+        let mut by_node = BTreeMap::<_, Vec<_>>::new();
+        tasks
+            .iter()
+            .filter(|task| task.pid != 0)
+            .for_each(|task| by_node.entry(task.node.clone()).or_default().push(task.container));
+        let calls = by_node.into_iter().map(|(node, containers)| async move {
+            let mut client = self.client(&node).await?;
+            let reply =
+                tokio::time::timeout(MEASURE_TIMEOUT, client.measure(MeasureRequest { containers })).await;
+            Some(reply.ok()?.ok()?.into_inner().usage)
+        });
+        let measured: HashMap<_, _> = join_all(calls)
+            .await
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|usage| (usage.container, usage))
+            .collect();
+        tasks.iter_mut().for_each(|task| task.usage = measured.get(&task.container).copied());
+    }
+
+    /// Connects a client's session to the node of its task.
+    pub async fn open_session(
+        &self,
+        client: claims::Client,
+        mut input: Streaming<SessionInput>,
+    ) -> Result<Streaming<SessionOutput>, Status> {
+        let Some(Input::Open(mut open)) = input.message().await?.and_then(|first| first.input) else {
+            return Err(Status::invalid_argument("a session starts by naming its task"));
+        };
+        let mut views = self.core.watch(JobId(open.job)).await?;
+        let (container, node) = loop {
+            let (client, open) = (client.clone(), open.clone());
+            match self.core.read(move |core| core.session_target(&client, &open)).await? {
+                Some(target) => break target,
+                None => views.changed().await.map_err(|_| stopping())?,
+            }
+        };
+        open.container = container.0;
+        let rest = input.filter_map(|message| std::future::ready(message.ok()));
+        let input = stream::iter([SessionInput { input: Some(Input::Open(open)) }]).chain(rest);
+        let mut client =
+            self.client(&node).await.ok_or_else(|| Status::failed_precondition(format!("{node} is lost")))?;
+        Ok(client.open_session(input).await?.into_inner())
+    }
+
+    fn channel(&self, access: &NodeAccess) -> Result<Authorized, BadEndpoint> {
+        let mut channels = self.channels.lock().unwrap_or_else(PoisonError::into_inner);
+        if channels.get(&access.name).is_none_or(|(address, _)| *address != access.address) {
+            let endpoint = transport::endpoint(&access.address, &self.authority, Peer::Node(&access.name))?;
+            channels.insert(access.name.clone(), (access.address.clone(), endpoint.connect_lazy()));
+        }
+        Ok(Bearer::new(&access.token)?.on(channels[&access.name].1.clone()))
+    }
+}
