@@ -42,6 +42,11 @@ pub enum Error {
     /// Some logs are on a node that cannot be reached, or are no longer kept.
     #[error("{0}")]
     LogsMissing(String),
+    /// The connection to a session's process was lost, for this cause.
+    #[error(
+        "the session broke: {0}\nhint: a session does not outlast a restart of the resource manager or of its node; start another"
+    )]
+    SessionBroken(String),
     /// The cluster cannot do this as things stand.
     #[error("{0}")]
     Refused(String),
@@ -49,11 +54,15 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn from_status(status: &Status, address: &str) -> Self {
+        if transport::is_transient(status) {
+            return Self::Unreachable { address: address.to_owned(), cause: transport::root_cause(status) };
+        }
+        Self::refusal(status)
+    }
+
+    pub(crate) fn refusal(status: &Status) -> Self {
         let message = status.message().to_owned();
         match status.code() {
-            _ if transport::is_transient(status) => {
-                Self::Unreachable { address: address.to_owned(), cause: transport::root_cause(status) }
-            }
             Code::Unauthenticated | Code::PermissionDenied => Self::Denied(message),
             Code::NotFound => Self::NotFound(message),
             Code::AlreadyExists => Self::NameInUse(message),

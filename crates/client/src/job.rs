@@ -57,6 +57,9 @@ pub struct Job {
     pub retry: Retry,
     /// The process that keeps the tasks running.
     pub master: Master,
+    /// Its one task starts when [`Client::attach`](crate::Client::attach) is called, and has that session in place
+    /// of logs. A job file has no such key.
+    pub interactive: bool,
 }
 
 /// Whether a job's tasks ever finish.
@@ -192,6 +195,7 @@ impl Job {
                 fail_job: None,
             },
             master: Master { cpus: Cpus(0), memory: Size::mib(8), attempts: 5 },
+            interactive: false,
         }
     }
 }

@@ -1,6 +1,10 @@
 //! Job files, and their keys. `heddle run` sets the same keys from its flags.
 
-use std::{fmt::Display, path::Path, str::FromStr};
+use std::{
+    fmt::Display,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use heddle_protocol::{
     settings::{self, FileError, Value},
@@ -27,7 +31,7 @@ const KEYS: &[(&str, Setter)] = &[
         set(&mut job.files, value.list()?.iter().map(|file| source(file, folder)).collect::<Result<_, _>>()?)
     }),
     ("cache", |job, value, _| set(&mut job.cache, cache(value)?)),
-    ("workdir", |job, value, folder| set(&mut job.workdir, Some(folder.join(value.text()?)))),
+    ("workdir", |job, value, folder| set(&mut job.workdir, Some(workdir(value.text()?, folder)?))),
     ("env", table),
     ("secrets", |job, value, _| set(&mut job.secrets, value.list()?.to_vec())),
     ("secret_env", table),
@@ -97,7 +101,8 @@ impl Job {
         } else {
             return Err(settings::unknown_key(
                 key,
-                KEYS.iter().map(|&(name, _)| name).chain(UNSUPPORTED.iter().copied()),
+                KEYS.iter().map(|&(name, _)| name),
+                "docs/job-file.md lists the keys",
             ));
         };
         result.map_err(|problem| format!("`{}` {problem}", key.escape_debug()))
@@ -169,6 +174,16 @@ fn source(text: &str, folder: &Path) -> Result<Source, String> {
     if text.is_empty() { Err("has an empty path".into()) } else { Ok(Source::parse(text, folder)) }
 }
 
+fn workdir(text: &str, folder: &Path) -> Result<PathBuf, String> {
+    // Whose home it means is not ours to say: tasks run on other machines, and as other accounts.
+    if text.starts_with('~') {
+        return Err(
+            "starts with `~`, which is not expanded\nhint: write the whole path, as the nodes see it".into(),
+        );
+    }
+    Ok(folder.join(text))
+}
+
 fn cache(value: &Value) -> Result<Cache, String> {
     match &*value.text()?.trim().to_ascii_lowercase() {
         "user" => Ok(Cache::User),
@@ -230,6 +245,19 @@ mod tests {
                 "FILE:4: unknown key `retry.tasks`\nhint: the nearest known key is `tasks`; move it above",
             ),
             ("count = 2", "the nearest known key is `retry.count`"),
+            ("[retry]\ncpus = 2", "the nearest known key is `cpus`; move it above"),
+            ("[master]\ncpu = 2", "the nearest known key is `master.cpus`"),
+            ("retries = 2", "the nearest known key is `retry`"),
+            ("timeout = '1h'", "the nearest known key is `time_limit`"),
+            ("replicas = 2", "unknown key `replicas`\nhint: docs/job-file.md lists the keys"),
+            ("image = 'debian'", "unknown key `image`\nhint: docs/job-file.md"),
+            ("args = ['a']", "unknown key `args`\nhint: docs/job-file.md"),
+            ("standby = 1", "unknown key `standby`\nhint: docs/job-file.md"),
+            ("[retry]\nretries = 2", "unknown key `retry.retries`\nhint: docs/job-file.md"),
+            ("tasks\u{a0}= 2", "FILE:3: this is not TOML: it has a non-breaking space"),
+            ("tasks =\u{a0}2", "FILE:3: this is not TOML: it has a non-breaking space"),
+            ("env.A = 'a\u{a0}b", "FILE:3: this is not TOML: invalid literal string"),
+            ("workdir = '~/x'", "FILE:3: `workdir` starts with `~`, which is not expanded"),
             ("memory = 512", "FILE:3: `memory` is wrong: `512` needs a unit"),
             ("tasks = 0", "FILE:3: `tasks` must be from 1 to 10000000"),
             ("tasks = 4294967296", "FILE:3: `tasks` must be a whole number from 1 to 10000000"),

@@ -22,7 +22,7 @@
 //! ```
 //!
 //! Once connected, a client rides out a restart of the resource manager: calls are repeated, and
-//! watches and logs carry on where they were. No call has its effect twice.
+//! watches and logs carry on where they were. No call has its effect twice. Only a [`Session`] breaks.
 
 #![warn(missing_docs)]
 
@@ -38,6 +38,7 @@ mod node_status;
 mod prepared;
 mod resources;
 mod secrets;
+mod session;
 mod status;
 mod upload;
 
@@ -54,5 +55,6 @@ pub use crate::{
     logs::{LogOptions, LogPiece, LogSource, Logs, Output},
     node_status::{Enforcement, NodeState, NodeStatus},
     prepared::PreparedJob,
+    session::{Exit, Session, SessionEvent, SessionInput, SessionOutput, Terminal, TerminalSize},
     status::{Counts, ExitReason, JobState, JobStatus, MasterStatus, TaskState, TaskStatus, Usage},
 };

@@ -62,6 +62,8 @@ pub struct LogPiece {
     pub dropped: u64,
     /// It need not end at the end of a line. After a gap it may be empty.
     pub data: Bytes,
+    /// The log will not grow again. This may be said more than once, and with no data.
+    pub ended: bool,
 }
 
 impl LogOptions {
@@ -178,7 +180,10 @@ impl Logs {
     }
 
     /// The part of a chunk that has not been delivered before.
-    fn unseen(&mut self, LogChunk { position, task, mut data, rewound }: LogChunk) -> Option<LogPiece> {
+    fn unseen(
+        &mut self,
+        LogChunk { position, task, mut data, rewound, ended }: LogChunk,
+    ) -> Option<LogPiece> {
         let position = position?;
         let delivered = self.offsets.entry((position.container, position.output)).or_default();
         if rewound {
@@ -189,12 +194,13 @@ impl Logs {
         let dropped = position.offset.saturating_sub(*delivered);
         *delivered = end.max(*delivered);
         let output = if position.output() == wire::Output::Stderr { Output::Stderr } else { Output::Stdout };
-        (dropped > 0 || !data.is_empty()).then_some(LogPiece {
+        (dropped > 0 || !data.is_empty() || ended).then_some(LogPiece {
             task,
             container: position.container,
             output,
             dropped,
             data,
+            ended,
         })
     }
 }

@@ -98,7 +98,8 @@ impl PreparedJob {
                 ports: job.ports.iter().map(|(name, &port)| (name.clone(), port_number(port))).collect(),
                 secrets: job.secrets.clone(),
                 secret_env: job.secret_env.clone().into_iter().collect(),
-                ..Launch::default()
+                interactive: job.interactive,
+                relaunch: None,
             }),
             size: Some(Resources {
                 gpus: job.gpus.into(),

@@ -259,17 +259,7 @@ impl From<wire::TaskStatus> for TaskStatus {
             pid: unless_unset(status.pid),
             restarts: status.restarts,
             exit_code: exit.as_ref().and_then(|exit| exit.code),
-            reason: exit.as_ref().map(|exit| match exit.reason() {
-                wire::ExitReason::Exited => ExitReason::Exited,
-                wire::ExitReason::Signaled => ExitReason::Signaled,
-                wire::ExitReason::Killed | wire::ExitReason::Unused => ExitReason::Killed,
-                wire::ExitReason::LaunchFailed => ExitReason::LaunchFailed,
-                wire::ExitReason::NodeFault => ExitReason::NodeFault,
-                wire::ExitReason::OutOfMemory => ExitReason::OutOfMemory,
-                wire::ExitReason::TimeLimit => ExitReason::TimeLimit,
-                wire::ExitReason::NodeLost => ExitReason::NodeLost,
-                wire::ExitReason::ExitUnknown | wire::ExitReason::Unspecified => ExitReason::ExitUnknown,
-            }),
+            reason: exit.as_ref().map(|exit| exit.reason().into()),
             message: exit.map(|exit| exit.message).unwrap_or_default(),
             input: unless_unset(status.input),
             ports: details
@@ -284,6 +274,22 @@ impl From<wire::TaskStatus> for TaskStatus {
                 processes: usage.processes,
             }),
             standbys: Vec::new(),
+        }
+    }
+}
+
+impl From<wire::ExitReason> for ExitReason {
+    fn from(reason: wire::ExitReason) -> Self {
+        match reason {
+            wire::ExitReason::Exited => Self::Exited,
+            wire::ExitReason::Signaled => Self::Signaled,
+            wire::ExitReason::Killed | wire::ExitReason::Unused => Self::Killed,
+            wire::ExitReason::LaunchFailed => Self::LaunchFailed,
+            wire::ExitReason::NodeFault => Self::NodeFault,
+            wire::ExitReason::OutOfMemory => Self::OutOfMemory,
+            wire::ExitReason::TimeLimit => Self::TimeLimit,
+            wire::ExitReason::NodeLost => Self::NodeLost,
+            wire::ExitReason::ExitUnknown | wire::ExitReason::Unspecified => Self::ExitUnknown,
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A flag wins over a variable, and a variable over the file. All three go through the same parsers.
 
 use std::{
+    error::Error,
     ffi::OsString,
     path::{Path, PathBuf},
     process,
@@ -52,8 +53,13 @@ fn with_defaults(mut command: Command, file: &Path) -> Result<Command, FileError
 fn checked_values(command: &Command, key: &str, entry: &Entry, file: &Path) -> Result<Vec<OsString>, String> {
     let flags = || command.get_arguments().filter(|flag| flag.get_id() != "config");
     let flag = flags().find(|flag| flag.get_id() == key);
-    let flag =
-        flag.ok_or_else(|| settings::unknown_key(&entry.key, flags().map(|flag| flag.get_id().as_str())))?;
+    let flag = flag.ok_or_else(|| {
+        settings::unknown_key(
+            &entry.key,
+            flags().map(|flag| flag.get_id().as_str()),
+            "--help lists the options",
+        )
+    })?;
     let texts = match flag.get_action() {
         ArgAction::Append => entry.value.list(),
         _ => entry.value.text().and(entry.value.list()),
@@ -64,17 +70,16 @@ fn checked_values(command: &Command, key: &str, entry: &Entry, file: &Path) -> R
             _ => text.trim().into(),
         };
         // Parsed alone first, so that a bad value is reported with its line.
-        let alone = Command::new("")
-            .arg(Arg::new("value").value_name(key.to_owned()).value_parser(flag.get_value_parser().clone()));
+        let alone = Command::new("").arg(Arg::new("value").value_parser(flag.get_value_parser().clone()));
         match alone.try_get_matches_from(["".as_ref(), "--".as_ref(), &*value]) {
             Ok(_) => Ok(value),
-            Err(error) => Err(error
-                .to_string()
-                .lines()
-                .next()
-                .unwrap_or_default()
-                .trim_start_matches("error: ")
-                .to_owned()),
+            Err(_) if value.is_empty() => {
+                Err(format!("`{key}` is empty\nhint: give it a value, or remove the line"))
+            }
+            Err(error) => Err(match error.source() {
+                Some(cause) => format!("`{key}` is wrong: {cause}"),
+                None => format!("`{key}` cannot be `{}`\nhint: --help lists its values", text.escape_debug()),
+            }),
         }
     });
     values.collect()

@@ -44,6 +44,7 @@ impl Credentials {
                     return Err(error(settings::unknown_key(
                         key,
                         ["address", "token", "authority", "isolated"],
+                        "name a credentials file, such as the cluster's admin.toml",
                     )));
                 }
             }

@@ -12,6 +12,10 @@ use toml::de::{DeTable, DeValue};
 use crate::units::Size;
 
 const SIZE_LIMIT: Size = Size::mib(1);
+/// On the Jaro-Winkler scale. It takes in slips and shortenings, and leaves out other words.
+const LEAST_LIKENESS: f64 = 0.82;
+/// They come with text that is copied from a web page, and look like any other space.
+const NON_BREAKING_SPACES: [char; 3] = ['\u{a0}', '\u{2007}', '\u{202f}'];
 
 /// A value as it was written. Numbers, dates and booleans are text too, so `2` and `"2"` agree.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -111,30 +115,34 @@ pub fn read(path: &Path) -> Result<Vec<Entry>, FileError> {
         let at = text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0);
         return Err(source.error(at, "this is not UTF-8\nhint: save the file as UTF-8"));
     }
-    let table = DeTable::parse(&text).map_err(|error| {
-        source.error(
-            error.span().map_or(0, |span| span.start),
-            format!("this is not TOML: {}", error.message()),
-        )
-    })?;
+    let table = DeTable::parse(&text).map_err(|error| source.syntax_error(&text, &error))?;
     let mut entries = Vec::new();
     source.flatten("", table.get_ref(), &mut entries)?;
     Ok(entries)
 }
 
-/// Says that a key is unknown, and which known one is nearest.
-pub fn unknown_key<'a>(key: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+/// Says that a key is unknown, and which known one is near it. If none is, the hint is `otherwise`.
+pub fn unknown_key<'a>(key: &str, known: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
     let lowercase = key.to_lowercase();
-    // A right name in the wrong table is as near as a key can be.
-    let last = |key: &str| key.rsplit('.').next().unwrap_or(key).to_owned();
-    let likeness = |known: &str| {
-        let same_name = last(known) == last(&lowercase);
-        strsim::jaro_winkler(&lowercase, known) + f64::from(u8::from(same_name))
+    let (table, name) = table_and_name(&lowercase);
+    // Names are compared alone, since a right name in the wrong table is as near as a key can be.
+    let candidates = known.into_iter().filter(|&known| known != table).map(|known| {
+        let (its_table, its_name) = table_and_name(known);
+        (strsim::jaro_winkler(name, its_name), (its_table == table, its_table.is_empty()), known)
+    });
+    let near = candidates.filter(|&(likeness, ..)| likeness >= LEAST_LIKENESS);
+    let hint = match near.max_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))) {
+        Some((.., nearest)) if !table.is_empty() && !nearest.contains('.') => {
+            format!("the nearest known key is `{nearest}`; move it above the first [table]")
+        }
+        Some((.., nearest)) => format!("the nearest known key is `{nearest}`"),
+        None => otherwise.to_owned(),
     };
-    let nearest = known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default();
-    let misplaced = key.contains('.') && nearest == last(key);
-    let advice = if misplaced { "; move it above the first [table]" } else { "" };
-    format!("unknown key `{}`\nhint: the nearest known key is `{nearest}`{advice}", key.escape_debug())
+    format!("unknown key `{}`\nhint: {hint}", key.escape_debug())
+}
+
+fn table_and_name(key: &str) -> (&str, &str) {
+    key.rsplit_once('.').unwrap_or(("", key))
 }
 
 struct Source<'a> {
@@ -149,6 +157,22 @@ impl Source<'_> {
 
     fn error(&self, offset: usize, problem: impl fmt::Display) -> FileError {
         FileError::new(self.path, Some(self.line(offset)), problem)
+    }
+
+    fn syntax_error(&self, text: &str, error: &toml::de::Error) -> FileError {
+        let start = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
+        // Byte for byte, so that the lines stay where they are.
+        let plain = NON_BREAKING_SPACES
+            .iter()
+            .fold(text.to_owned(), |text, &space| text.replace(space, &" ".repeat(space.len_utf8())));
+        let remains =
+            DeTable::parse(&plain).is_err_and(|other| self.line(start(&other)) == self.line(start(error)));
+        let cause = if remains {
+            error.message()
+        } else {
+            "it has a non-breaking space\nhint: type the line's spaces again"
+        };
+        self.error(start(error), format!("this is not TOML: {cause}"))
     }
 
     fn flatten(&self, prefix: &str, table: &DeTable<'_>, entries: &mut Vec<Entry>) -> Result<(), FileError> {

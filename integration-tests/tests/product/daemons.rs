@@ -29,9 +29,13 @@ fn a_flag_beats_a_variable_which_beats_the_file() {
 #[test]
 fn a_mistake_in_a_config_file_names_its_line() {
     let cluster = Cluster::start(0);
-    for (line, words) in
-        [("node_timout = '1s'", "nearest known key is `node_timeout`"), ("node_timeout = 8", "needs a unit")]
-    {
+    for (line, words) in [
+        ("node_timout = '1s'", "nearest known key is `node_timeout`"),
+        ("node_timeout = 8", "needs a unit"),
+        ("keep_jobs = ''", "`keep_jobs` is empty"),
+        ("keep_jobs = 0", "`keep_jobs` is wrong: 0 is not in"),
+        ("colour = 1", "--help lists the options"),
+    ] {
         cluster.write("rm.toml", format!("data_dir = 'other'\n{line}\n"));
         Outcome::of(cluster.command("heddle-rm").env("HEDDLE_RM_CONFIG", "rm.toml"))
             .fails(2, &["rm.toml:2", words]);

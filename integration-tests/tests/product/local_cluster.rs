@@ -84,3 +84,30 @@ fn up_never_overwrites_another_clusters_credentials() {
     let _cluster = Up::new(up, || heddle(home.path(), &["down"]));
     assert_eq!(fs::read_to_string(config).unwrap(), "precious");
 }
+
+#[test]
+fn a_cluster_grows_only_while_it_is_down_and_never_shrinks() {
+    let home = scratch();
+    let heddle = |arguments: &[&str]| heddle(home.path(), arguments);
+    let _cluster = Up::new(|| heddle(&["up", "--nodes", "2"]), || heddle(&["down"]));
+    for count in ["1", "3"] {
+        heddle(&["up", "--nodes", count]).fails(1, &["is up with --nodes 2", "`heddle down` first"]);
+    }
+    heddle(&["down"]).ok();
+    heddle(&["up", "--nodes", "1"]).fails(1, &["has 2 nodes, and cannot shrink", "--dir"]);
+    assert!(heddle(&["up", "--nodes", "3"]).ok().contains("3 nodes is up"));
+}
+
+#[test]
+fn down_stops_the_cluster_that_commands_reach() {
+    let home = scratch();
+    let heddle = |arguments: &[&str]| heddle(home.path(), arguments);
+    let (usual, other) = (".local/share/heddle", "caf\u{e9} 100%41\n");
+    let _usual = Up::new(|| heddle(&["up"]), || heddle(&["down", "--dir", usual]));
+    let up = || heddle(&["up", "--dir", other]).fails(0, &["now reach this cluster", usual]);
+    let _other = Up::new(up, || heddle(&["down", "--dir", other]));
+    assert_eq!(heddle(&["up", "--dir", other]).stderr, "");
+    let managers = [usual, other].map(|folder| pid_in(home.path().join(folder).join("rm/daemon.pid")));
+    heddle(&["down"]).fails(0, &[usual, "is still up"]);
+    assert_eq!(managers.map(is_alive), [true, false]);
+}

@@ -8,13 +8,21 @@ mod bytes;
 mod client_crate;
 mod daemons;
 mod examples;
+mod guidance;
+mod job_keys;
 mod jobs;
 mod local_cluster;
 mod logs;
 mod packages;
 mod recovery;
 mod run;
+mod screen;
 mod security;
+mod sessions;
+
+use std::{io::Write, process::Stdio, thread};
+
+use integration_tests::{Cluster, Outcome};
 
 /// A shell line that blocks until the test writes the file `go`.
 const AWAIT_GO: &str = "until [ -e go ]; do sleep 0.02; done";
@@ -27,4 +35,18 @@ fn sorted(text: &str) -> Vec<&str> {
 
 fn pid(value: &serde_json::Value) -> i32 {
     value.as_i64().unwrap() as i32
+}
+
+/// Runs `heddle` to its end between pipes, with `input` on the first.
+fn piped(cluster: &Cluster, arguments: &[&str], input: &[u8]) -> Outcome {
+    let mut command = cluster.command("heddle");
+    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut heddle = command.spawn().unwrap();
+    let mut stdin = heddle.stdin.take().unwrap();
+    let ended = thread::scope(|scope| {
+        scope.spawn(move || stdin.write_all(input));
+        heddle.wait_with_output().unwrap()
+    });
+    let (code, stderr) = (ended.status.code().unwrap(), String::from_utf8_lossy(&ended.stderr).into_owned());
+    Outcome { line: arguments.join(" "), code, stdout: ended.stdout, stderr }
 }

@@ -2,7 +2,10 @@
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{
+    Args, Parser, Subcommand,
+    error::{ContextKind, ContextValue},
+};
 use heddle_protocol::units::parse_duration;
 
 use crate::JobState;
@@ -30,6 +33,21 @@ pub struct Arguments {
     pub command: Command,
 }
 
+impl Arguments {
+    /// Reads this process's arguments, or exits saying what is wrong with them.
+    pub fn read() -> Self {
+        Self::try_parse().unwrap_or_else(|mut error| {
+            // Other tools' words for it, which no likeness of spelling would find.
+            if let Some(ContextValue::String(typed)) = error.get(ContextKind::InvalidSubcommand)
+                && matches!(&**typed, "stop" | "cancel")
+            {
+                error.insert(ContextKind::SuggestedSubcommand, ContextValue::String("kill".into()));
+            }
+            error.exit()
+        })
+    }
+}
+
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Start a cluster on this machine, whose tasks run as you
@@ -37,13 +55,15 @@ pub enum Command {
         /// How many nodes share the machine [default: 1, or as many as last time]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=64))]
         nodes: Option<u32>,
-        #[command(flatten)]
-        place: Place,
+        /// Where the cluster keeps its state [default: ~/.local/share/heddle]
+        #[arg(long, value_name = "DIR")]
+        dir: Option<PathBuf>,
     },
     /// Kill the jobs of the cluster that `up` started, and stop it
     Down {
-        #[command(flatten)]
-        place: Place,
+        /// Where the cluster keeps its state [default: that of the cluster which `up` last made your default]
+        #[arg(long, value_name = "DIR")]
+        dir: Option<PathBuf>,
     },
     /// Run a command on the cluster, show its output, and exit with its code
     ///
@@ -51,9 +71,16 @@ pub enum Command {
     #[command(after_help = "\
 Examples:
   heddle run -- make test
+  heddle run -it -- bash
   heddle run --tasks 8 --cpus 0.5 -- ./simulate --seed '${HEDDLE_TASK}'
   heddle run --each-line files.txt --parallel 4 -- gzip '${HEDDLE_INPUT}'")]
     Run(Box<Run>),
+    /// Run a command inside a running task's container, and exit with its code
+    #[command(after_help = "\
+Examples:
+  heddle exec web -- ls -l
+  heddle exec web --task 2 -it -- bash")]
+    Exec(Exec),
     /// Submit a job file, and print the job's id once it is stored
     Submit {
         /// A TOML job file
@@ -151,13 +178,6 @@ Examples:
     Token(Token),
 }
 
-#[derive(Debug, Args)]
-pub struct Place {
-    /// Where the cluster keeps its state [default: ~/.local/share/heddle]
-    #[arg(long, value_name = "DIR")]
-    pub dir: Option<PathBuf>,
-}
-
 #[derive(Clone, Copy, Debug, Args)]
 pub struct Format {
     /// Print JSON
@@ -191,6 +211,9 @@ pub struct Run {
     /// Stop a task that has run for this long
     #[arg(long, value_name = "DURATION")]
     pub time_limit: Option<String>,
+    /// Known only so that it can be refused in plain words
+    #[arg(long, hide = true)]
+    pub queue: Option<String>,
     /// Set an environment variable. May be repeated
     #[arg(long, value_name = "K=V")]
     pub env: Vec<OsString>,
@@ -207,14 +230,40 @@ pub struct Run {
     #[arg(long)]
     pub isolated: bool,
     /// Start each line of output with its task's number
-    #[arg(long, short)]
+    #[arg(long, short, conflicts_with = "Streams")]
     pub label: bool,
     /// Print the job's id, and leave it running
-    #[arg(long, short)]
+    #[arg(long, short, conflicts_with = "Streams")]
     pub detach: bool,
+    #[command(flatten)]
+    pub streams: Streams,
     /// The program and its arguments. Only ${HEDDLE_…} is expanded
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+}
+
+#[derive(Debug, Args)]
+pub struct Exec {
+    #[arg(help = JOB_HELP)]
+    pub job: String,
+    /// Which task. Needed if the job has several
+    #[arg(long, value_name = "N")]
+    pub task: Option<u32>,
+    #[command(flatten)]
+    pub streams: Streams,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, Debug, Args)]
+pub struct Streams {
+    /// Pass standard input on to the command
+    #[arg(long, short)]
+    pub interactive: bool,
+    /// Give the command a terminal
+    #[arg(long, short)]
+    pub tty: bool,
 }
 
 #[derive(Debug, Args)]
@@ -233,7 +282,7 @@ pub struct Logs {
     /// Go on until the task or the job has ended
     #[arg(long, short)]
     pub follow: bool,
-    /// The run before the latest
+    /// The run before the latest. Needs --task or --master, unless the job has only one task
     #[arg(long, short, conflicts_with = "follow")]
     pub previous: bool,
 }

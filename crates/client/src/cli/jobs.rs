@@ -1,18 +1,18 @@
 //! The commands that look at a job, wait for it or stop it.
 
-use std::{io, process::ExitCode, time::Duration};
+use std::{io, pin::pin, process::ExitCode, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
 
 use super::{
-    args::{self, Format},
-    log_printer::{LogPrinter, Style},
+    args::Format,
     progress::Progress,
+    signals::interruption,
     tables,
     terminal::{print, print_json, tell},
 };
-use crate::{Client, Error, JobState, JobStatus, LogOptions, LogSource, Output, TaskState, TaskStatus};
+use crate::{Client, Error, JobState, JobStatus, TaskState, TaskStatus};
 
 /// The most tasks in a table. `--json` has them all.
 const TABLE_ROWS: usize = 50;
@@ -27,8 +27,15 @@ pub enum Goal {
 
 /// Prints the id of a job that has just been submitted.
 pub async fn announce(client: &Client, job: &JobStatus, wait: bool) -> anyhow::Result<ExitCode> {
-    print(job.id)?;
-    Ok(if wait { verdict(&Progress::new(job).follow(client, Goal::Ended).await?) } else { ExitCode::SUCCESS })
+    if !wait {
+        return Ok(print(job.id).map(|()| ExitCode::SUCCESS)?);
+    }
+    let waiting = async {
+        print(job.id)?;
+        let ended = Progress::new(job).follow(client, Goal::Ended).await?;
+        Ok(verdict_without_output(&ended))
+    };
+    unless_interrupted(&job.id.to_string(), waiting).await
 }
 
 pub async fn status(client: &Client, job: &str, format: Format) -> anyhow::Result<()> {
@@ -101,7 +108,7 @@ pub async fn wait(
     if format.json {
         print_json(&status)?;
     }
-    Ok(verdict(&status))
+    Ok(verdict_without_output(&status))
 }
 
 pub async fn kill(client: &Client, job: &str, format: Format) -> anyhow::Result<()> {
@@ -116,29 +123,27 @@ pub fn report(job: &JobStatus, outcome: &str, format: Format) -> io::Result<()> 
     if format.json { print_json(job) } else { print(format_args!("{} ({}) {outcome}", job.name, job.id)) }
 }
 
-pub async fn logs(client: &Client, arguments: args::Logs) -> anyhow::Result<()> {
-    let args::Logs { job, task, master, stderr, follow, previous } = arguments;
-    let job = client.find(&job).await?;
-    let source = match task {
-        Some(task) => LogSource::Task(task),
-        None if master => LogSource::Master,
-        None if previous => {
-            anyhow::ensure!(
-                job.counts.total() == 1,
-                Error::InvalidJob("--previous needs --task or --master".into())
-            );
-            LogSource::Task(
-                client.tasks(job.id, &[]).try_collect::<Vec<_>>().await?.first().map_or(0, |task| task.index),
-            )
+/// Waits on a job in a way that leaves no doubt, if we are stopped, that the job has not been.
+pub async fn unless_interrupted(
+    job: &str,
+    waiting: impl Future<Output = anyhow::Result<ExitCode>>,
+) -> anyhow::Result<ExitCode> {
+    let interrupted = interruption()?;
+    tokio::select! {
+        verdict = waiting => verdict,
+        Ok(code) = interrupted => {
+            tell("note", &format!("the job keeps running; `heddle kill {job}` stops it"));
+            Ok(code.into())
         }
-        None => LogSource::AllTasks,
-    };
-    let outputs = vec![if stderr || master { Output::Stderr } else { Output::Stdout }];
-    let style = if source == LogSource::AllTasks { Style::Labelled } else { Style::Exact };
-    LogPrinter::to_stdout(style)
-        .print(client.logs(job.id, LogOptions { source, outputs, follow, previous }))
-        .await
-        .map(drop)
+    }
+}
+
+/// The number of a job's one task, which in a rerun need not be 0.
+pub async fn only_task(client: &Client, job: &JobStatus, hint: &str) -> Result<u32, Error> {
+    match job.counts.total() {
+        1 => Ok(pin!(client.tasks(job.id, &[])).try_next().await?.map_or(0, |task| task.index)),
+        tasks => Err(Error::InvalidJob(format!("{} has {tasks} tasks\nhint: {hint}", job.name))),
+    }
 }
 
 impl Goal {
@@ -166,4 +171,13 @@ pub fn verdict(job: &JobStatus) -> ExitCode {
         );
     }
     ExitCode::FAILURE
+}
+
+/// The verdict, for a user who has not seen what the tasks wrote.
+fn verdict_without_output(job: &JobStatus) -> ExitCode {
+    let code = verdict(job);
+    if job.state == JobState::Failed && job.counts.failed > 0 {
+        tell("hint", &format!("`heddle logs {} --stderr` shows the errors that its tasks wrote", job.id));
+    }
+    code
 }

@@ -23,17 +23,15 @@ use nix::{
 };
 use tokio::time::{Instant, sleep, timeout};
 
-use super::terminal::{print, tell};
-use crate::{
-    Client, JobState,
-    client::{default_config, user_folder},
+use super::{
+    default_cluster,
+    terminal::{print, tell},
 };
+use crate::{Client, JobState, client::user_folder};
 
 const MANAGER: &str = "rm";
 const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(2);
-/// Starts a config file that we may replace. One without it holds credentials that exist nowhere else.
-const OURS: &str = "# Written by `heddle up`, which will replace it.\n";
 
 pub struct LocalCluster {
     folder: PathBuf,
@@ -44,12 +42,20 @@ pub struct LocalCluster {
 impl LocalCluster {
     pub fn at(folder: Option<PathBuf>) -> anyhow::Result<Self> {
         let folder = folder.unwrap_or_else(|| user_folder("XDG_DATA_HOME", ".local/share"));
-        Ok(Self { folder: std::path::absolute(folder)?, started: Vec::new() })
+        let folder = fs::canonicalize(&folder).or_else(|_| std::path::absolute(&folder))?;
+        if let Some(pid) = PidLock::holder(&folder, DAEMON_LOCK) {
+            bail!(
+                "{} is the data folder of one daemon, process {pid}, and not a cluster that `heddle up` made\n\
+                 hint: `kill {pid}` stops that daemon, and leaves its tasks running",
+                folder.display()
+            );
+        }
+        Ok(Self { folder, started: Vec::new() })
     }
 
     /// Starts whichever daemons are not running, and returns when every node takes work.
     pub async fn up(mut self, nodes: Option<u32>) -> anyhow::Result<()> {
-        let nodes = nodes.unwrap_or(self.node_names().count().max(1) as u32);
+        let nodes = self.node_count(nodes)?;
         let credentials = match self.start(nodes).await {
             Ok(credentials) => credentials,
             Err(error) => {
@@ -68,12 +74,7 @@ impl LocalCluster {
             credentials.address,
             self.folder.display()
         ))?;
-        if let Err(reason) = make_default(&credentials) {
-            tell(
-                "note",
-                &format!("{reason:#}\nhint: to use this cluster, export HEDDLE_CONFIG={}", admin.display()),
-            );
-        }
+        self.become_default(&credentials, &admin);
         Ok(())
     }
 
@@ -89,7 +90,57 @@ impl LocalCluster {
             + stop(&manager, DAEMON_LOCK).await?
             + stop(&nodes, KEEPER_LOCK).await?;
         let outcome = if stopped == 0 { "no cluster is running" } else { "stopped the cluster" };
-        Ok(print(format_args!("{outcome} in {}", self.folder.display()))?)
+        print(format_args!("{outcome} in {}", self.folder.display()))?;
+        if let Some(usual) = Self::at(None).ok().filter(Self::is_up) {
+            let folder = usual.folder.display();
+            tell("note", &format!("the cluster in {folder} is still up; `heddle up` makes it your default"));
+        }
+        Ok(())
+    }
+
+    /// How many nodes to have. A cluster can only grow, and only while it is down.
+    fn node_count(&self, asked: Option<u32>) -> anyhow::Result<u32> {
+        let (present, folder) = (self.node_names().count() as u32, self.folder.display());
+        let asked = asked.unwrap_or(present.max(1));
+        let start_afresh =
+            "start another with --dir, or delete this one's folder and with it every job and log";
+        if present > 0 && asked != present && self.is_up() {
+            let then = if asked < present {
+                format!(". A cluster cannot shrink, so then {start_afresh}")
+            } else {
+                String::new()
+            };
+            bail!(
+                "the cluster in {folder} is up with --nodes {present}\nhint: run `heddle down` first{then}"
+            );
+        }
+        ensure!(
+            asked >= present,
+            "the cluster in {folder} has {present} nodes, and cannot shrink, since they hold its jobs' logs\nhint: {start_afresh}"
+        );
+        Ok(asked)
+    }
+
+    fn is_up(&self) -> bool {
+        let mut daemons = self.node_names().chain([MANAGER.to_owned()]);
+        daemons.any(|name| PidLock::holder(&self.folder.join(name), DAEMON_LOCK).is_some())
+    }
+
+    fn become_default(&self, credentials: &Credentials, admin: &Path) {
+        let is_other =
+            |before: &PathBuf| fs::canonicalize(before).ok() != fs::canonicalize(&self.folder).ok();
+        let before = default_cluster::folder().filter(is_other);
+        let note = match (default_cluster::set(&self.folder, credentials), before) {
+            (Err(reason), _) => {
+                format!("{reason:#}\nhint: to use this cluster, export HEDDLE_CONFIG={}", admin.display())
+            }
+            (Ok(()), Some(before)) => format!(
+                "commands, `down` among them, now reach this cluster and not the one in {0}\nhint: to go back, run `heddle up --dir {0}`",
+                before.display()
+            ),
+            (Ok(()), None) => return,
+        };
+        tell("note", &note);
     }
 
     async fn start(&mut self, nodes: u32) -> anyhow::Result<Credentials> {
@@ -182,23 +233,6 @@ impl LocalCluster {
 
 fn node_name(number: u32) -> String {
     format!("n{number}")
-}
-
-fn make_default(credentials: &Credentials) -> anyhow::Result<()> {
-    let config = default_config();
-    ensure!(
-        fs::read(&config).map_or(true, |old| old.starts_with(OURS.as_bytes())),
-        "{} is not from `heddle up`, so it was left alone",
-        config.display()
-    );
-    ensure!(
-        env::var_os("HEDDLE_CONFIG").is_none_or(|named| named.is_empty()
-            || Credentials::load(named.as_ref()).is_ok_and(|named| named == *credentials)),
-        "HEDDLE_CONFIG names another cluster"
-    );
-    fs::create_dir_all(config.parent().unwrap_or(&config))
-        .and_then(|()| write_private(&config, &format!("{OURS}{}", credentials.to_toml())))
-        .with_context(|| format!("cannot write {}", config.display()))
 }
 
 async fn kill_jobs(manager: &Path) -> Result<(), crate::Error> {

@@ -3,14 +3,18 @@
 use std::{
     collections::BTreeMap,
     io::{self, Write},
+    time::Duration,
 };
 
 use indicatif::ProgressBar;
 
+use super::terminal::write_to;
 use crate::{LogPiece, Logs, Output};
 
 /// A line longer than this is broken, so that output with no newlines takes bounded memory.
 const LINE_LIMIT: usize = 1 << 20;
+/// How long a reader that has stalled may hold up an interrupt.
+const LAST_CHANCE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Style {
@@ -32,6 +36,7 @@ pub struct LogPrinter {
     unfinished: BTreeMap<(Option<u32>, u64, Output), Vec<u8>>,
     ready: Vec<(Output, Vec<u8>)>,
     dropped: u64,
+    saw_output: bool,
 }
 
 impl LogPrinter {
@@ -47,11 +52,12 @@ impl LogPrinter {
             unfinished: BTreeMap::new(),
             ready: Vec::new(),
             dropped: 0,
+            saw_output: false,
         }
     }
 
     /// Gives the number of bytes that the nodes had dropped.
-    pub async fn print(mut self, mut logs: Logs) -> anyhow::Result<u64> {
+    pub async fn print(&mut self, mut logs: Logs) -> anyhow::Result<u64> {
         let ended = loop {
             match logs.next().await {
                 Ok(Some(pieces)) => pieces.iter().for_each(|piece| self.take(piece)),
@@ -59,14 +65,29 @@ impl LogPrinter {
             }
             self.write().await?;
         };
-        for ((task, _, output), line) in std::mem::take(&mut self.unfinished) {
-            self.push_line(task, output, &line);
-        }
-        self.write().await?;
+        self.finish_lines().await?;
         Ok(ended.map(|_| self.dropped)?)
     }
 
+    /// Writes what was being held back when `print` was interrupted.
+    pub async fn abandon(mut self) {
+        let _ = tokio::time::timeout(LAST_CHANCE, self.finish_lines()).await;
+    }
+
+    /// Whether the logs have had nothing in them.
+    pub fn saw_nothing(&self) -> bool {
+        !self.saw_output
+    }
+
+    async fn finish_lines(&mut self) -> io::Result<()> {
+        for ((task, _, output), line) in std::mem::take(&mut self.unfinished) {
+            self.push_line(task, output, &line);
+        }
+        self.write().await
+    }
+
     fn take(&mut self, piece: &LogPiece) {
+        self.saw_output |= piece.dropped > 0 || !piece.data.is_empty();
         if piece.dropped > 0 {
             self.note_gap(piece);
         }
@@ -82,7 +103,9 @@ impl LogPrinter {
                 line.clear();
             }
         }
-        if !line.is_empty() {
+        if piece.ended && !line.is_empty() {
+            self.push_line(piece.task, piece.output, &line);
+        } else if !line.is_empty() {
             line.shrink_to_fit();
             self.unfinished.insert(log, line);
         }
@@ -123,12 +146,7 @@ impl LogPrinter {
             return Ok(());
         }
         let (ready, bar) = (std::mem::take(&mut self.ready), self.bar.clone());
-        let write = move || {
-            ready.iter().try_for_each(|(output, bytes)| match output {
-                Output::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
-                Output::Stderr => io::stderr().write_all(bytes),
-            })
-        };
+        let write = move || ready.iter().try_for_each(|(output, bytes)| write_to(*output, bytes));
         tokio::task::spawn_blocking(move || if let Some(bar) = bar { bar.suspend(write) } else { write() })
             .await?
     }

@@ -2,11 +2,16 @@
 
 mod args;
 mod check;
+mod console;
+mod default_cluster;
+mod exec;
 mod jobs;
 mod local_cluster;
 mod log_printer;
+mod logs;
 mod progress;
 mod run;
+mod run_flags;
 mod secrets;
 mod signals;
 mod tables;
@@ -15,12 +20,10 @@ mod tty;
 
 use std::{io, path::Path, process::ExitCode};
 
-use clap::Parser;
-
 use self::{
     args::{Arguments, Command, Token},
     local_cluster::LocalCluster,
-    terminal::{print, print_json},
+    terminal::{print, print_json, print_private},
 };
 use crate::{Client, Error, PreparedJob, Rerun};
 
@@ -28,7 +31,7 @@ const BAD_USAGE: u8 = 2;
 
 /// Runs the command that this process was started with.
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = Arguments::read();
     // Starting worker threads would take longer than most commands do.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
@@ -52,9 +55,14 @@ pub fn main() -> ExitCode {
 async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<ExitCode> {
     let connect = || connect(config.as_deref());
     match command {
-        Command::Up { nodes, place } => LocalCluster::at(place.dir)?.up(nodes).await?,
-        Command::Down { place } => LocalCluster::at(place.dir)?.down().await?,
+        Command::Up { .. } | Command::Down { .. } if config.is_some() => {
+            let problem = "`up` and `down` take no --config\nhint: name the cluster's folder with --dir";
+            return Err(Error::InvalidJob(problem.into()).into());
+        }
+        Command::Up { nodes, dir } => LocalCluster::at(dir)?.up(nodes).await?,
+        Command::Down { dir } => LocalCluster::at(dir.or_else(default_cluster::folder))?.down().await?,
         Command::Run(run) => return run::run(*run, connect()).await,
+        Command::Exec(exec) => return exec::exec(&connect().await?, exec).await,
         Command::Check { file, json } => check::check(&file, json)?,
         Command::Submit { file, wait, key } => {
             let (job, client) = (PreparedJob::load(file)?, connect().await?);
@@ -71,7 +79,8 @@ async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<Ex
         Command::List { all, state, format } => jobs::list(&connect().await?, all, state, format).await?,
         Command::Wait { job, running, timeout, format } => {
             let goal = if running { jobs::Goal::Running } else { jobs::Goal::Ended };
-            return jobs::wait(&connect().await?, &job, goal, timeout, format).await;
+            let waiting = async { jobs::wait(&connect().await?, &job, goal, timeout, format).await };
+            return jobs::unless_interrupted(&job, waiting).await;
         }
         Command::Kill { job, format } => jobs::kill(&connect().await?, &job, format).await?,
         Command::Pause { job, format } => {
@@ -83,13 +92,15 @@ async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<Ex
             jobs::report(&client.resume(client.find(&job).await?.id).await?, "resumed", format)?;
         }
         Command::Secret(command) => return secrets::secret(&connect().await?, command).await,
-        Command::Logs(logs) => jobs::logs(&connect().await?, logs).await?,
+        Command::Logs(logs) => return logs::logs(&connect().await?, logs).await,
         Command::Nodes { format } => {
             let nodes = connect().await?.nodes().await?;
             if format.json { print_json(&nodes)? } else { print(tables::nodes(&nodes))? }
         }
         Command::Token(Token::Create { user, account }) => {
-            print(connect().await?.create_token(&user, account.as_deref()).await?.to_toml().trim_end())?;
+            print_private(
+                connect().await?.create_token(&user, account.as_deref()).await?.to_toml().trim_end(),
+            )?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -30,7 +30,7 @@ pub async fn upload(client: &Client, job: &PreparedJob) -> Result<(), Error> {
 }
 
 pub struct Progress {
-    job: JobId,
+    pub job: JobId,
     /// Only a job of many tasks that finish has one.
     pub bar: Option<ProgressBar>,
 }
@@ -40,7 +40,7 @@ impl Progress {
         let many = job.counts.total() > 1 && job.kind == Kind::Batch;
         Self {
             job: job.id,
-            bar: many.then(|| bar("{bar:30} {pos}/{len} {wide_msg}")).filter(|bar| !bar.is_hidden()),
+            bar: many.then(|| bar("{wide_bar} {pos}/{len} {msg}")).filter(|bar| !bar.is_hidden()),
         }
     }
 

@@ -1,19 +1,24 @@
 //! `heddle run`.
 
-use std::{env, ffi::OsStr, os::unix::ffi::OsStrExt, path::Path, process::ExitCode};
+use std::{ffi::OsString, future::pending, pin::pin, process::ExitCode};
 
-use anyhow::Context;
-use heddle_protocol::{launch::is_task_variable, settings::Value};
+use futures_util::TryStreamExt;
 
 use super::{
     args::Run,
+    console::Console,
     jobs::{self, Goal},
     log_printer::{LogPrinter, Style},
     progress::{self, Progress},
+    run_flags::{inherit_surroundings, job_from},
     signals::interruption,
     terminal::tell,
 };
-use crate::{Client, Error, Job, JobState, JobStatus, LogOptions, LogSource, Output, PreparedJob, Source};
+use crate::{
+    Client, Error, ExitReason, JobState, JobStatus, LogOptions, LogSource, Output, PreparedJob, TaskState,
+};
+
+const NOT_FOUND: i32 = 127;
 
 pub async fn run(
     flags: Run,
@@ -23,6 +28,7 @@ pub async fn run(
     if !(flags.isolated || client.credentials().isolated || job.ships_anything()) {
         inherit_surroundings(&mut job)?;
     }
+    let console = job.interactive.then(|| Console::new(flags.streams)).transpose()?;
     let job = PreparedJob::new(&job)?;
     progress::upload(&client, &job).await?;
     if flags.detach {
@@ -32,9 +38,18 @@ pub async fn run(
     // From here on a signal must not simply end us: that would leave the job running.
     let interrupted = interruption()?;
     let submitted = client.submit_prepared(&job, None).await?;
+    let progress = Progress::new(&submitted);
+    let mut printer = LogPrinter::to_both(style(&submitted, flags.label), progress.bar.clone());
+    let attend = async {
+        match console {
+            Some(console) => converse(&client, progress, console).await,
+            None => show_logs(&client, progress, &mut printer).await,
+        }
+    };
     let outcome = tokio::select! {
-        outcome = attend(&client, &submitted, flags.label) => outcome,
+        outcome = attend => outcome,
         Ok(code) = interrupted => {
+            printer.abandon().await;
             tell("note", &format!("killing {}; interrupt again to leave without waiting", submitted.name));
             client.kill(submitted.id).await?;
             return Ok(code.into());
@@ -49,6 +64,12 @@ pub async fn run(
         Err(error) => return Err(error),
     };
     let verdict = jobs::verdict(&ended);
+    if is_script_without_shell(&client, &ended, &flags.command).await {
+        tell(
+            "hint",
+            "the whole of that was taken as a program's name; for a shell's syntax, use: heddle run -- sh -c '…'",
+        );
+    }
     let code = ended
         .exit_code
         .and_then(|code| u8::try_from(code).ok())
@@ -56,75 +77,27 @@ pub async fn run(
     Ok(code.map_or(verdict, ExitCode::from))
 }
 
-fn job_from(flags: &Run) -> Result<Job, String> {
-    let mut job = Job::new(&flags.command);
-    let named = [
-        ("name", &flags.name),
-        ("tasks", &flags.tasks),
-        ("parallel", &flags.parallel),
-        ("cpus", &flags.cpus),
-        ("memory", &flags.memory),
-        ("gpus", &flags.gpus),
-        ("time_limit", &flags.time_limit),
-    ];
-    for (key, value) in named {
-        value.iter().try_for_each(|value| job.set(key, &Value::Text(value.clone()), Path::new("")))?;
-    }
-    job.each_line.clone_from(&flags.each_line);
-    for setting in &flags.set {
-        let (key, value) =
-            setting.split_once('=').ok_or_else(|| format!("--set takes KEY=VALUE, not `{setting}`"))?;
-        let value =
-            if key.starts_with("env.") { Value::Text(value.to_owned()) } else { Value::from_argument(value) };
-        job.set(key.trim(), &value, Path::new(""))?;
-    }
-    let source = |text| Source::parse(text, Path::new(""));
-    job.package = flags.package.as_ref().map(source).or(job.package);
-    job.files.extend(flags.file.iter().map(source));
-    for variable in &flags.env {
-        let mut parts = variable
-            .as_bytes()
-            .splitn(2, |&byte| byte == b'=')
-            .map(|part| OsStr::from_bytes(part).to_owned());
-        let pair = parts.next().zip(parts.next());
-        job.env
-            .extend([pair.ok_or_else(|| format!("--env takes NAME=VALUE, not `{}`", variable.display()))?]);
-    }
-    Ok(job)
-}
-
-fn inherit_surroundings(job: &mut Job) -> anyhow::Result<()> {
-    if job.workdir.is_none() {
-        job.workdir = Some(env::current_dir().context("cannot tell which folder this is")?);
-    }
-    // Our own HEDDLE_TASK and GPUs, if we have any, say nothing of the task's.
-    let is_passed_on = |name: &OsStr| {
-        !is_task_variable(name.as_bytes())
-            && name != "CUDA_VISIBLE_DEVICES"
-            && !name.as_bytes().contains(&b'=')
-            && !name.to_str().is_some_and(|name| job.secret_env.contains_key(name))
-    };
-    for (name, value) in env::vars_os().filter(|(name, _)| is_passed_on(name)) {
-        job.env.entry(name).or_insert(value);
-    }
-    Ok(())
-}
-
-/// Shows the job's output and progress until it has ended.
-async fn attend(client: &Client, job: &JobStatus, label: bool) -> anyhow::Result<JobStatus> {
-    let style = match (label, job.counts.total()) {
+fn style(job: &JobStatus, label: bool) -> Style {
+    match (label, job.counts.total()) {
         (true, _) => Style::Labelled,
         (false, 1) => Style::Exact,
         (false, _) => Style::Lines,
-    };
-    let progress = Progress::new(job);
+    }
+}
+
+/// Shows the job's output and progress until it has ended.
+async fn show_logs(
+    client: &Client,
+    progress: Progress,
+    printer: &mut LogPrinter,
+) -> anyhow::Result<JobStatus> {
     let options = LogOptions {
         outputs: vec![Output::Stdout, Output::Stderr],
         follow: true,
         ..LogOptions::of(LogSource::AllTasks)
     };
     let output = async {
-        match LogPrinter::to_both(style, progress.bar.clone()).print(client.logs(job.id, options)).await {
+        match printer.print(client.logs(progress.job, options)).await {
             Err(error) if matches!(error.downcast_ref(), Some(Error::LogsMissing(_))) => Ok(Some(error)),
             printed => printed.map(|dropped| (dropped > 0).then(|| Error::dropped_output(dropped).into())),
         }
@@ -143,4 +116,32 @@ async fn attend(client: &Client, job: &JobStatus, label: bool) -> anyhow::Result
         }
         None => Ok(ended),
     }
+}
+
+/// Joins an interactive job's task to our own streams, until the job has ended.
+async fn converse(client: &Client, progress: Progress, console: Console) -> anyhow::Result<JobStatus> {
+    let explain_wait = async {
+        progress.follow(client, Goal::Running).await?;
+        pending().await
+    };
+    let session = tokio::select! {
+        session = client.attach(progress.job, console.terminal()) => session,
+        failed = explain_wait => failed,
+    };
+    let Err(error) = async { console.pump(session?).await }.await else {
+        return Ok(client.wait(progress.job).await?);
+    };
+    // Nobody can attach a second time.
+    let ended = client.kill(progress.job).await?;
+    if ended.state == JobState::Failed { Ok(ended) } else { Err(error) }
+}
+
+/// As in `heddle run 'echo hi | wc'`.
+async fn is_script_without_shell(client: &Client, job: &JobStatus, command: &[OsString]) -> bool {
+    matches!(command, [only] if only.as_encoded_bytes().contains(&b' '))
+        && job.exit_code == Some(NOT_FOUND)
+        && pin!(client.tasks(job.id, &[TaskState::Failed]))
+            .try_next()
+            .await
+            .is_ok_and(|task| task.is_some_and(|task| task.reason == Some(ExitReason::LaunchFailed)))
 }

@@ -2,24 +2,24 @@
 
 use std::process;
 
+use futures_util::future::select_all;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::oneshot,
 };
 
+const STOPPING: [SignalKind; 4] =
+    [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()];
+
 /// Completes at the first signal to stop, with the exit code for it. A second one ends the process.
 pub fn interruption() -> std::io::Result<oneshot::Receiver<u8>> {
-    let (mut interrupt, mut terminate, mut hang_up) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+    let mut listeners = STOPPING.into_iter().map(signal).collect::<Result<Vec<_>, _>>()?;
     let (first, interrupted) = oneshot::channel();
     tokio::spawn(async move {
         let mut next = async || {
-            let kind = tokio::select! {
-                _ = interrupt.recv() => SignalKind::interrupt(),
-                _ = terminate.recv() => SignalKind::terminate(),
-                _ = hang_up.recv() => SignalKind::hangup(),
-            };
-            128 + kind.as_raw_value() as u8
+            let (_, which, _) =
+                select_all(listeners.iter_mut().map(|listener| Box::pin(listener.recv()))).await;
+            128 + STOPPING[which].as_raw_value() as u8
         };
         let _ = first.send(next().await);
         process::exit(next().await.into());

@@ -76,9 +76,17 @@ struct Reader {
     subscription: Arc<Subscription>,
     /// What is left of this pass.
     news: News,
-    /// The log being sent, up to its length when it was opened. So a busy log cannot starve the rest.
-    current: Option<(LogName, File, u64)>,
+    current: Option<OpenLog>,
     complete: bool,
+}
+
+/// A log is sent up to its length when it was opened. So a busy log cannot starve the rest.
+struct OpenLog {
+    name: LogName,
+    file: File,
+    length: u64,
+    /// That length is its last.
+    ended: bool,
 }
 
 impl Reader {
@@ -96,13 +104,14 @@ impl Reader {
         }
         let (mut chunks, mut room) = (Vec::new(), BATCH_BYTES);
         while room > 0 && chunks.len() < PAGE {
-            if let Some((name, file, length)) = self.current.take() {
-                let (offset, data) = self.read(&file, self.subscription.offset(name), length, room)?;
+            if let Some(log @ OpenLog { name, length, ended, .. }) = self.current.take() {
+                let (offset, data) = self.read(&log.file, self.subscription.offset(name), length, room)?;
                 let end = offset + data.len() as u64;
                 self.subscription.set_offset(name, end);
-                self.current = (!data.is_empty() && end < length).then_some((name, file, length));
+                self.current = (!data.is_empty() && end < length).then_some(log);
+                let ended = ended && self.current.is_none();
                 room -= data.len() as u64;
-                chunks.push(LogChunk { data: data.into(), ..chunk_at(name, offset) });
+                chunks.push(LogChunk { data: data.into(), ended, ..chunk_at(name, offset) });
             } else if let Some((name, length)) = self.news.deleted.pop() {
                 chunks.push(chunk_at(name, length));
             } else if let Some(name) = self.news.grown.pop_first() {
@@ -121,12 +130,19 @@ impl Reader {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             file => file?,
         };
+        // Asked before it is measured, or its last bytes could come between the two.
+        let ended = self.registry.begun_as(name.container).is_none();
         let length = file.metadata()?.len();
         if self.subscription.offset(name) > length {
             self.subscription.set_offset(name, 0);
             chunks.push(LogChunk { rewound: true, ..chunk_at(name, 0) });
         }
-        self.current = (length > self.subscription.offset(name)).then_some((name, file, length));
+        self.current = (ended || length > self.subscription.offset(name)).then_some(OpenLog {
+            name,
+            file,
+            length,
+            ended,
+        });
         Ok(())
     }
 

@@ -101,6 +101,8 @@ impl Registry {
         if state.live.remove(&container).is_some() {
             state.watched.entry(job).and_modify(|watched| watched.writers -= 1);
         }
+        // Readers look once more, and find that the log has ended.
+        state.readers(job).for_each(|reader| written.iter().for_each(|&name| reader.tell_grown(name)));
         state.chores.changed.extend(written.into_iter().map(|name| (job, name)));
         self.leave(&mut state, job);
     }

@@ -1,0 +1,160 @@
+//! `heddle exec`, and `heddle run` with -i or -t.
+
+use integration_tests::{Cluster, Run, eventually, is_alive, signal, until};
+use nix::sys::signal::Signal;
+
+use crate::{piped, screen::Screen};
+
+/// The two ways to start a session, in a cluster from `with_host`.
+const COMMANDS: [&[&str]; 2] = [&["exec", "host"], &["run", "--name", "session"]];
+/// Prints its own pid and a child's, and stays.
+const FAMILY: &str = "sleep 999 & echo $$ $!; wait";
+
+fn with_host() -> Cluster {
+    let cluster = Cluster::start(1);
+    cluster.submit("host", "command = ['sleep', '999']");
+    cluster.pids("host");
+    cluster
+}
+
+fn shell<'a>(command: &[&'a str], flags: &'a str, script: &'a str) -> Vec<&'a str> {
+    [command, &[flags, "--", "sh", "-c", script]].concat()
+}
+
+fn family_of(run: &Run) -> Vec<i32> {
+    let line = eventually("the pids", || Some(run.stdout()).filter(|line| line.ends_with('\n')));
+    line.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
+}
+
+#[test]
+fn exec_runs_in_the_task_that_is_named() {
+    let cluster = Cluster::start(2);
+    cluster.submit("pair", "tasks = 2\ncommand = ['sleep', '999']\nenv.MODE = 'live'");
+    cluster.pids("pair");
+    let exec = |rest: &[&str]| cluster.heddle([&["exec", "pair"], rest].concat());
+    assert_eq!(exec(&["--task", "1", "--", "sh", "-c", "echo $HEDDLE_TASK $MODE"]).ok(), "1 live");
+    exec(&["--", "true"]).fails(2, &["pair has 2 tasks", "--task"]);
+    exec(&["--task", "2", "--", "true"]).fails(1, &["task"]);
+    exec(&["--task", "0", "--", "no-such-program"]).fails(127, &["`no-such-program` was not found"]);
+    cluster.heddle(["kill", "pair"]).ok();
+    exec(&["--task", "0", "--", "true"]).fails(1, &["not running"]);
+}
+
+#[test]
+fn without_i_the_input_is_empty() {
+    let cluster = with_host();
+    assert_eq!(piped(&cluster, &["exec", "host", "--", "wc", "-c"], b"unsent").ok(), "0");
+}
+
+#[test]
+fn outputs_stay_apart_and_the_exit_code_is_passed_on() {
+    let cluster = with_host();
+    for command in COMMANDS {
+        let ended = cluster.heddle(shell(command, "-i", "printf out; printf err >&2; exit 7")).fails(7, &[]);
+        assert!(ended.stdout == b"out" && ended.stderr.starts_with("err"), "{ended:?}");
+        cluster.heddle(shell(command, "-i", "kill -USR1 $$")).fails(138, &[]);
+    }
+    assert_eq!(cluster.heddle(["logs", "session"]).ok(), "");
+    cluster.heddle(["run", "-i", "no-such-program"]).fails(127, &["`no-such-program` was not found"]);
+    cluster
+        .heddle(["run", "-i", "--set", "workdir=/no/such", "true"])
+        .fails(126, &["cannot enter the folder"]);
+}
+
+#[test]
+fn many_megabytes_pass_both_ways_unchanged() {
+    let cluster = with_host();
+    let bytes = Vec::from_iter((0..3 << 20).flat_map(|_| fastrand::u64(..).to_le_bytes()));
+    for command in COMMANDS {
+        assert!(piped(&cluster, &shell(command, "-i", "cat"), &bytes).bytes() == bytes, "{command:?}");
+        // It may also end with most of its input unread.
+        assert_eq!(piped(&cluster, &shell(command, "-i", "head -c 5"), &bytes).bytes(), bytes[..5]);
+    }
+}
+
+#[test]
+fn a_terminal_is_raw_and_passes_on_its_kind_its_size_and_ctrl_c() {
+    let cluster = with_host();
+    let script = "trap 'echo now $(stty size)' WINCH; trap 'echo caught; exit 9' INT
+                  echo $TERM $(stty size); read line; echo got $line; while :; do sleep 0.02; done";
+    for command in COMMANDS {
+        let mut screen = Screen::start(&cluster, &shell(command, "-it", script));
+        screen.expect("vt220 24 80\r\n");
+        assert!(screen.is_raw());
+        screen.press("hellp\x7fo\r");
+        screen.expect("got hello\r\n");
+        screen.resize(50, 132);
+        screen.expect("now 50 132");
+        screen.press("\x03");
+        screen.expect("caught");
+        assert_eq!(screen.finish(), 9);
+    }
+}
+
+#[test]
+fn the_terminal_is_restored_when_heddle_is_stopped() {
+    let cluster = with_host();
+    for command in COMMANDS {
+        let mut screen = Screen::start(&cluster, &shell(command, "-it", "echo ready; exec sleep 999"));
+        screen.expect("ready");
+        signal(screen.pid(), Signal::SIGTERM);
+        assert_eq!(screen.finish(), 143);
+
+        // With no -i, Ctrl-C is ours.
+        let mut screen = Screen::start(&cluster, &shell(command, "-t", "echo ready; exec sleep 999"));
+        screen.expect("ready");
+        screen.press("\x03");
+        assert_eq!(screen.finish(), 130);
+    }
+    assert_eq!(cluster.status("session")["state"], "killed");
+}
+
+#[test]
+fn a_client_that_is_killed_leaves_no_process() {
+    let cluster = with_host();
+    for command in COMMANDS {
+        let run = cluster.background(shell(command, "-i", FAMILY));
+        let family = family_of(&run);
+        signal(run.pid(), Signal::SIGKILL);
+        until("its processes to go", || !family.iter().copied().any(is_alive));
+    }
+    cluster.status_when("session", |job| !job["finished_at"].is_null());
+    assert_eq!(cluster.status("host")["tasks"][0]["state"], "running");
+}
+
+#[test]
+fn a_broken_session_is_not_retried_and_leaves_no_process() {
+    let mut cluster = with_host();
+    for daemon in ["rm", "n1"] {
+        let runs = COMMANDS.map(|command| cluster.background(shell(command, "-i", FAMILY)));
+        let family = Vec::from_iter(runs.iter().flat_map(family_of));
+        cluster.stop_daemon(daemon, Signal::SIGKILL);
+        cluster.start_daemon(daemon);
+        for run in runs {
+            run.finish().fails(1, &["the session broke"]);
+        }
+        until("their processes to go", || !family.iter().copied().any(is_alive));
+    }
+}
+
+#[test]
+fn an_interactive_run_says_why_it_waits() {
+    let mut cluster = Cluster::start(0);
+    let run = cluster.background(["run", "-i", "echo", "at last"]);
+    until("the reason", || run.stderr().contains("no node is running"));
+    cluster.add_node("n1", &[]);
+    assert_eq!(run.finish().ok(), "at last");
+}
+
+#[test]
+fn what_cannot_be_interactive_is_refused() {
+    let cluster = with_host();
+    for command in COMMANDS {
+        cluster.heddle(shell(command, "-it", "true")).fails(2, &["-t needs a terminal", "-i alone"]);
+    }
+    cluster.heddle(["run", "-i", "--detach", "true"]).fails(2, &["--detach", "--interactive"]);
+    for flag in ["--tasks=2", "--set=retry.count=1"] {
+        cluster.heddle(["run", "-i", flag, "true"]).fails(2, &["must be 1, with no retries"]);
+    }
+    assert_eq!(cluster.heddle(["list", "--all", "--json"]).json().as_array().unwrap().len(), 1);
+}
