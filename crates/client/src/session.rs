@@ -3,9 +3,11 @@
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
 use heddle_protocol::{
-    JobId, transport,
+    JobId, OwnConnection,
+    transport::{self, BadEndpoint, Bearer},
     wire::{
         self,
+        cluster_client::ClusterClient,
         session_input::{Input, Open},
         session_output,
     },
@@ -61,12 +63,11 @@ pub struct Session {
 #[derive(Clone, Debug)]
 pub struct SessionInput(mpsc::Sender<wire::SessionInput>);
 
-/// Receives from a session's process. Dropping it and the input ends the session, and kills a command that it started.
+/// Receives from a session's process. Dropping it ends the session, and kills a command that it started.
 #[derive(Debug)]
 pub struct SessionOutput {
     messages: Streaming<wire::SessionOutput>,
-    /// So that dropping the input is not taken for hanging up.
-    _input: SessionInput,
+    _connection: OwnConnection,
 }
 
 /// What a session's process did.
@@ -136,9 +137,12 @@ impl Client {
         let (sender, receiver) = mpsc::channel(BACKLOG);
         let input = SessionInput(sender);
         input.send(Input::Open(open)).await;
-        let reply = self.cluster().open_session(ReceiverStream::new(receiver)).await;
+        let damaged = |problem: BadEndpoint| Error::Denied(problem.to_string());
+        let (channel, connection) = OwnConnection::to(self.credentials().endpoint().map_err(damaged)?);
+        let channel = Bearer::new(&self.credentials().token).map_err(damaged)?.on(channel);
+        let reply = ClusterClient::new(channel).open_session(ReceiverStream::new(receiver)).await;
         let messages = reply.map_err(|status| failure(&status))?.into_inner();
-        Ok(Session { output: SessionOutput { messages, _input: input.clone() }, input })
+        Ok(Session { output: SessionOutput { messages, _connection: connection }, input })
     }
 }
 

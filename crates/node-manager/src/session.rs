@@ -17,7 +17,7 @@ use rustix::{
     termios::{Winsize, tcsetwinsize},
 };
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncReadExt, AsyncWriteExt, Interest},
     net::unix::pipe,
     sync::{mpsc, oneshot},
 };
@@ -151,29 +151,45 @@ impl Ends {
         Ok((ends, [device.try_clone()?, device.try_clone()?, device]))
     }
 
-    /// Returns when the process has closed its outputs.
+    /// Returns when the process has closed its outputs, and can be given no more input.
     async fn pump(self, mut messages: Streaming<SessionInput>, sink: &Sink) {
         let Self { input, outputs, terminal } = self;
-        let typing = async {
-            let mut input = Some(input);
-            while let Ok(Some(message)) = messages.message().await {
-                match (message.input, &mut input) {
-                    (Some(Input::Resize(size)), _) => {
-                        terminal.iter().for_each(|terminal| resize(terminal, size))
-                    }
-                    (Some(Input::Data(data)), Some(open)) if !data.is_empty() => {
-                        // A process that has closed its input wants no more.
-                        let _ = open.write_all(&data).await;
-                    }
-                    _ => input = None,
-                }
-            }
+        let showing = try_join_all(outputs.into_iter().map(|(output, wrap)| show(output, wrap, sink)));
+        let Some(terminal) = terminal else {
+            // A process can send its outputs elsewhere and go on reading.
+            return drop(tokio::join!(showing, feed_pipe(input, &mut messages)));
         };
-        let mut showing =
-            pin!(try_join_all(outputs.into_iter().map(|(output, wrap)| show(output, wrap, sink))));
+        let mut showing = pin!(showing);
         tokio::select! {
             _ = &mut showing => {}
-            () = typing => drop(showing.await),
+            () = feed_terminal(input, &terminal, &mut messages) => drop(showing.await),
+        }
+    }
+}
+
+/// Returns when the client has no more input, or the process wants no more.
+async fn feed_pipe(mut input: pipe::Sender, messages: &mut Streaming<SessionInput>) {
+    loop {
+        let message = tokio::select! {
+            message = messages.message() => message,
+            _ = input.ready(Interest::ERROR) => return,
+        };
+        let Ok(Some(message)) = message else { return };
+        if let Some(Input::Data(data)) = message.input
+            && (data.is_empty() || input.write_all(&data).await.is_err())
+        {
+            return;
+        }
+    }
+}
+
+async fn feed_terminal(mut input: pipe::Sender, terminal: &OwnedFd, messages: &mut Streaming<SessionInput>) {
+    while let Ok(Some(message)) = messages.message().await {
+        match message.input {
+            Some(Input::Resize(size)) => resize(terminal, size),
+            // It fails only once the terminal has been hung up.
+            Some(Input::Data(data)) => drop(input.write_all(&data).await),
+            Some(Input::Open(_)) | None => {}
         }
     }
 }

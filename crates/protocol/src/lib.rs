@@ -10,6 +10,7 @@ pub mod frames;
 mod ids;
 pub mod launch;
 pub mod machine;
+mod own_connection;
 pub mod packages;
 mod resources;
 pub mod settings;
@@ -23,6 +24,7 @@ pub mod units;
 pub use backoff::Backoff;
 pub use exit::clip;
 pub use ids::{ContainerId, JobId};
+pub use own_connection::OwnConnection;
 pub use resources::Resources;
 pub use time::{Clock, Time, Timers};
 

@@ -1,5 +1,10 @@
 //! `heddle exec`, and `heddle run` with -i or -t.
 
+use std::{
+    fs::{self, File},
+    process::Stdio,
+};
+
 use integration_tests::{Cluster, Run, eventually, is_alive, signal, until};
 use nix::sys::signal::Signal;
 
@@ -69,6 +74,56 @@ fn many_megabytes_pass_both_ways_unchanged() {
         assert!(piped(&cluster, &shell(command, "-i", "cat"), &bytes).bytes() == bytes, "{command:?}");
         // It may also end with most of its input unread.
         assert_eq!(piped(&cluster, &shell(command, "-i", "head -c 5"), &bytes).bytes(), bytes[..5]);
+    }
+}
+
+#[test]
+fn input_still_arrives_once_the_outputs_are_closed() {
+    let cluster = with_host();
+    for (command, file) in COMMANDS.into_iter().zip(["first", "second"]) {
+        piped(&cluster, &shell(command, "-i", &format!("exec cat > {file} 2>&1")), &vec![7; 4 << 20]).ok();
+        assert_eq!(cluster.path(file).metadata().unwrap().len(), 4 << 20);
+    }
+}
+
+#[test]
+fn a_session_ends_with_its_command_though_the_input_has_not() {
+    let cluster = with_host();
+    for command in COMMANDS {
+        let mut heddle = cluster.command("heddle");
+        heddle.args(shell(command, "-i", "sleep 999 & exit 3")).stdin(Stdio::piped()).stderr(Stdio::null());
+        let mut heddle = heddle.spawn().unwrap();
+        until("it to end", || heddle.try_wait().unwrap().is_some());
+        assert_eq!(heddle.wait().unwrap().code(), Some(3));
+    }
+}
+
+#[test]
+fn a_client_that_is_killed_with_input_backed_up_leaves_no_process() {
+    let cluster = with_host();
+    let [exec, run] = COMMANDS;
+    for (command, how, file) in
+        [(exec, Signal::SIGKILL, "a"), (run, Signal::SIGINT, "b"), (run, Signal::SIGKILL, "c")]
+    {
+        let (mut heddle, script) = (cluster.command("heddle"), format!("echo $$ > {file}; exec sleep 999"));
+        heddle
+            .args(shell(command, "-i", &script))
+            .stdin(File::open("/dev/zero").unwrap())
+            .stderr(Stdio::null());
+        let mut heddle = heddle.spawn().unwrap();
+        let process = eventually("its pid", || cluster.lines(file).pop()?.parse().ok());
+        let (counters, mut unchanged, mut last) = (format!("/proc/{}/io", heddle.id()), 0, String::new());
+        until("every buffer to fill", || {
+            let now = fs::read_to_string(&counters).unwrap();
+            (unchanged, last) = (if now == last { unchanged + 1 } else { 0 }, now);
+            unchanged == 10
+        });
+        // Other calls to the same node are not held up.
+        assert_eq!(cluster.heddle(["exec", "host", "--", "echo", "free"]).ok(), "free");
+        signal(heddle.id().cast_signed(), how);
+        until("heddle to end", || heddle.try_wait().unwrap().is_some());
+        heddle.wait().unwrap();
+        until("its process to go", || !is_alive(process));
     }
 }
 

@@ -20,7 +20,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
 #[tonic::async_trait]
 impl Cluster for Services {
     type WatchJobStream = Replies<JobStatus>;
-    type OpenSessionStream = Streaming<SessionOutput>;
+    type OpenSessionStream = Replies<SessionOutput>;
     type ReadLogsStream = Replies<LogBatch>;
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Reply<JobStatus> {

@@ -8,15 +8,19 @@ use std::{
 
 use futures_util::{StreamExt, future::join_all, stream};
 use heddle_protocol::{
-    JobId,
+    JobId, OwnConnection,
     transport::{self, Authorized, BadEndpoint, Bearer, Peer},
     wire::{
         MeasureRequest, NodeAccess, SessionInput, SessionOutput, TaskStatus, claims,
         containers_client::ContainersClient, session_input::Input,
     },
 };
-use tonic::{Status, Streaming, transport::Channel};
+use tonic::{
+    Status, Streaming,
+    transport::{Channel, Endpoint},
+};
 
+use super::Replies;
 use crate::driver::{Handle, stopping};
 
 /// A status is not held up longer than this by a node that is slow to answer.
@@ -69,7 +73,7 @@ impl NodeCalls {
         &self,
         client: claims::Client,
         mut input: Streaming<SessionInput>,
-    ) -> Result<Streaming<SessionOutput>, Status> {
+    ) -> Result<Replies<SessionOutput>, Status> {
         let Some(Input::Open(mut open)) = input.message().await?.and_then(|first| first.input) else {
             return Err(Status::invalid_argument("a session starts by naming its task"));
         };
@@ -84,15 +88,28 @@ impl NodeCalls {
         open.container = container.0;
         let rest = input.filter_map(|message| std::future::ready(message.ok()));
         let input = stream::iter([SessionInput { input: Some(Input::Open(open)) }]).chain(rest);
-        let mut client =
-            self.client(&node).await.ok_or_else(|| Status::failed_precondition(format!("{node} is lost")))?;
-        Ok(client.open_session(input).await?.into_inner())
+        let lost = Status::failed_precondition(format!("{node} is lost"));
+        let access = self.core.read(move |core| Ok(core.route_to(&node))).await?.ok_or(lost)?;
+        let unusable = |bad: BadEndpoint| Status::failed_precondition(bad.to_string());
+        let (channel, connection) = OwnConnection::to(self.endpoint(&access).map_err(unusable)?);
+        let mut client = ContainersClient::new(Bearer::new(&access.token).map_err(unusable)?.on(channel));
+        let output = client.open_session(input).await?.into_inner();
+        // The node's connection closes when the client's stream is dropped.
+        Ok(output
+            .inspect(move |_| {
+                let _kept = &connection;
+            })
+            .boxed())
+    }
+
+    fn endpoint(&self, access: &NodeAccess) -> Result<Endpoint, BadEndpoint> {
+        transport::endpoint(&access.address, &self.authority, Peer::Node(&access.name))
     }
 
     fn channel(&self, access: &NodeAccess) -> Result<Authorized, BadEndpoint> {
         let mut channels = self.channels.lock().unwrap_or_else(PoisonError::into_inner);
         if channels.get(&access.name).is_none_or(|(address, _)| *address != access.address) {
-            let endpoint = transport::endpoint(&access.address, &self.authority, Peer::Node(&access.name))?;
+            let endpoint = self.endpoint(access)?;
             channels.insert(access.name.clone(), (access.address.clone(), endpoint.connect_lazy()));
         }
         Ok(Bearer::new(&access.token)?.on(channels[&access.name].1.clone()))

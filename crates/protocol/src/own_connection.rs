@@ -1,0 +1,32 @@
+//! A connection for one call, whose requests may go unread for as long as a user's program likes.
+//!
+//! On a shared connection they would use up the server's window, and hold up every other call. Nor could
+//! the call be cancelled: hyper does not notice that a reply has been dropped while it waits to send.
+
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use tokio::task::JoinSet;
+use tonic::transport::{Channel, Endpoint};
+
+/// Dropping it closes the connection at once, whatever is still to be sent.
+#[derive(Debug)]
+pub struct OwnConnection(Arc<Mutex<JoinSet<()>>>);
+
+impl OwnConnection {
+    /// The channel connects when it is first used, and works for as long as the other half is kept.
+    pub fn to(endpoint: Endpoint) -> (Channel, Self) {
+        let connection = Self(Arc::default());
+        (endpoint.executor(Spawner(Arc::downgrade(&connection.0))).connect_lazy(), connection)
+    }
+}
+
+/// Runs the tasks that hold the socket.
+struct Spawner(Weak<Mutex<JoinSet<()>>>);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Spawner {
+    fn execute(&self, task: F) {
+        if let Some(tasks) = self.0.upgrade() {
+            tasks.lock().unwrap_or_else(PoisonError::into_inner).spawn(task);
+        }
+    }
+}
