@@ -60,6 +60,10 @@ fn outputs_stay_apart_and_the_exit_code_is_passed_on() {
         cluster.heddle(shell(command, "-i", "kill -USR1 $$")).fails(138, &[]);
     }
     assert_eq!(cluster.heddle(["logs", "session"]).ok(), "");
+    cluster.write("cut.tar.gz", b"\x1f\x8b\x08\0");
+    assert!(
+        cluster.heddle(["run", "-i", "--package", "cut.tar.gz", "true"]).stderr.contains("could not start")
+    );
     cluster.heddle(["run", "-i", "no-such-program"]).fails(127, &["`no-such-program` was not found"]);
     cluster
         .heddle(["run", "-i", "--set", "workdir=/no/such", "true"])

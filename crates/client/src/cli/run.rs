@@ -1,8 +1,9 @@
 //! `heddle run`.
 
-use std::{ffi::OsString, future::pending, pin::pin, process::ExitCode};
+use std::{ffi::OsString, future::pending, pin::pin, process::ExitCode, time::Duration};
 
 use futures_util::TryStreamExt;
+use tokio::time::timeout;
 
 use super::{
     args::Run,
@@ -19,6 +20,8 @@ use crate::{
 };
 
 const NOT_FOUND: i32 = 127;
+/// How long a task's failure may take to become its job's.
+const VERDICT_DELAY: Duration = Duration::from_secs(2);
 
 pub async fn run(
     flags: Run,
@@ -131,9 +134,15 @@ async fn converse(client: &Client, progress: Progress, console: Console) -> anyh
     let Err(error) = async { console.pump(session?).await }.await else {
         return Ok(client.wait(progress.job).await?);
     };
+    // A task that could not start refuses its session. The job is about to say why.
+    if matches!(error.downcast_ref(), Some(Error::Refused(_) | Error::NotFound(_)))
+        && let Ok(ended) = timeout(VERDICT_DELAY, client.wait(progress.job)).await
+    {
+        return Ok(ended?);
+    }
     // Nobody can attach a second time.
-    let ended = client.kill(progress.job).await?;
-    if ended.state == JobState::Failed { Ok(ended) } else { Err(error) }
+    client.kill(progress.job).await?;
+    Err(error)
 }
 
 /// As in `heddle run 'echo hi | wc'`.
