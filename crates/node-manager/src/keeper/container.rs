@@ -18,6 +18,8 @@ use super::{
     protocol::Limits,
 };
 
+const HUGE_PAGE_BYTES: u64 = 2 << 20;
+
 pub struct Container {
     pub entry: Entry,
     pub slot: Slot,
@@ -117,8 +119,7 @@ impl Container {
 
     pub fn usage(&self, group: Option<Group<'_>>) -> Usage {
         let usage = group.map_or_else(|| procfs::usage(&procfs::tree(self.roots())), Group::usage);
-        let cpu_micros =
-            usage.cpu_micros.saturating_sub(self.lease.as_ref().map_or(0, |lease| lease.cpu_base));
+        let cpu_micros = usage.cpu_micros.saturating_sub(group.map_or(0, |_| self.entry.cpu_base));
         Usage { container: self.entry.held.container, cpu_micros, ..usage }
     }
 
@@ -134,6 +135,10 @@ impl Container {
             (None, _) => exit,
             (Some(used), limit) => {
                 let message = match limit {
+                    // The kernel may refuse a whole huge page, so a group can be stopped a little short.
+                    Some(limit) if used.0 + HUGE_PAGE_BYTES < limit.0 => {
+                        format!("the node ran short while it used {used}, within its limit of {limit}")
+                    }
                     Some(limit) => format!("it used {used}, and its limit is {limit}\nhint: raise `memory`"),
                     None => format!(
                         "the node ran short while it used {used}\nhint: set `memory` to what it needs"

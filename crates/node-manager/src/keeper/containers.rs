@@ -73,13 +73,13 @@ enum Awaited {
 }
 
 impl Containers {
-    /// Takes over whatever an earlier keeper left. With a `tree`, it tries to use cgroups of that name.
-    pub fn open(ledger: &Path, tree: Option<&str>) -> io::Result<Self> {
-        let (ledger, entries) = Ledger::open(ledger)?;
+    /// Takes over whatever an earlier keeper left in `folder`. With a `tree`, it tries to use cgroups of that name.
+    pub fn open(folder: &Path, tree: Option<&str>) -> io::Result<Self> {
+        let (ledger, entries) = Ledger::open(&folder.join("ledger"))?;
         let running = entries.iter().filter(|(_, entry)| entry.held.exit.is_none());
         let in_use: Vec<_> = running.filter_map(|(_, entry)| entry.group).collect();
         let cgroups = tree.and_then(|name| {
-            Cgroups::open(name, &in_use)
+            Cgroups::open(name, &in_use, &folder.join("cgroups"))
                 .inspect_err(|error| eprintln!("cannot use cgroups, so memory is watched: {error}"))
                 .ok()
         });
@@ -267,7 +267,9 @@ impl Containers {
         let stdio =
             if let Some(Recipe::Spawn(process)) = &recipe { self.stdio(process)? } else { Stdio::Logs };
         if let (Some(cgroups), Some(limits)) = (&mut self.cgroups, &container.entry.limits) {
-            let lease = cgroups.take(limits).map_err(|error| node_fault("cannot make a cgroup", error))?;
+            let (lease, cpu_base) =
+                cgroups.take(limits).map_err(|error| node_fault("cannot make a cgroup", error))?;
+            container.entry.cpu_base = cpu_base;
             (container.entry.group, container.lease) = (Some(lease.name), Some(lease));
         }
         self.ledger
@@ -332,11 +334,9 @@ impl Containers {
         }
         let group =
             self.cgroups.as_ref().zip(container.entry.group).map(|(cgroups, name)| cgroups.group(name));
-        container.lease = group.filter(|group| group.exists()).map(|group| Lease {
-            name: group.name,
-            alarm: group.oom_alarm().ok().flatten(),
-            cpu_base: 0,
-        });
+        container.lease = group
+            .filter(|group| group.exists())
+            .map(|group| Lease { name: group.name, alarm: group.oom_alarm().ok().flatten() });
         let found = Pid::from_raw(container.entry.held.pid.cast_signed()).and_then(|pid| {
             // Opened before the check, so that the check is of the process that is watched.
             let pidfd = process::pidfd_open(pid, PidfdFlags::empty()).ok()?;
@@ -349,6 +349,9 @@ impl Containers {
         self.track(container);
         if gone {
             self.adoptee_ended(id);
+        } else {
+            // An alarm that was raised while there was no keeper is not raised again.
+            self.awaited.push((id, Awaited::OomKill { rechecks: 0 }));
         }
     }
 

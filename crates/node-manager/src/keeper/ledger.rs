@@ -35,6 +35,9 @@ pub struct Entry {
     /// We have signalled it, so its end is our doing.
     #[prost(bool, tag = "4")]
     pub stopped: bool,
+    /// The CPU time that earlier containers spent in its cgroup.
+    #[prost(uint64, tag = "5")]
+    pub cpu_base: u64,
 }
 
 /// Where in the file. The first slot holds the id of the boot instead.

@@ -68,7 +68,7 @@ pub fn run_keeper(data_dir: &Path, cgroups: Option<&str>) -> anyhow::Result<()> 
     let keeper = Keeper {
         listener: io::stdin().as_fd().try_clone_to_owned()?.into(),
         signals: SignalFd::with_flags(&awaited, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
-        containers: Containers::open(&data_dir.join("keeper/ledger"), cgroups)?,
+        containers: Containers::open(&data_dir.join("keeper"), cgroups)?,
         manager: None,
         stopping: false,
     };

@@ -94,7 +94,9 @@ impl Group<'_> {
             Layout::V1(_) => ("memory.oom_control", "memory.max_usage_in_bytes"),
             Layout::V2(_) => ("memory.events", "memory.peak"),
         };
-        (self.field(Memory, events, "oom_kill")? > 0).then(|| self.number(Memory, peak).unwrap_or(0))
+        // Before Linux 5.19, v2 keeps no peak.
+        let peak = || self.number(Memory, peak).or_else(|| self.number(Memory, "memory.max"));
+        (self.field(Memory, events, "oom_kill")? > 0).then(|| peak().unwrap_or_else(|| self.charged()))
     }
 
     pub fn cpu_micros(self) -> u64 {
@@ -105,15 +107,19 @@ impl Group<'_> {
         .unwrap_or(0)
     }
 
+    /// All the memory that counts against its limit.
+    pub fn charged(self) -> u64 {
+        let file =
+            if matches!(self.tree, Layout::V1(_)) { "memory.usage_in_bytes" } else { "memory.current" };
+        self.number(Memory, file).unwrap_or(0)
+    }
+
     /// Memory leaves out file pages that have not been used lately.
     pub fn usage(self) -> Usage {
-        let (charged, idle) = match self.tree {
-            Layout::V1(_) => ("memory.usage_in_bytes", "total_inactive_file"),
-            Layout::V2(_) => ("memory.current", "inactive_file"),
-        };
+        let idle = if matches!(self.tree, Layout::V1(_)) { "total_inactive_file" } else { "inactive_file" };
         let idle = self.field(Memory, "memory.stat", idle).unwrap_or(0);
         Usage {
-            memory_bytes: self.number(Memory, charged).unwrap_or(0).saturating_sub(idle),
+            memory_bytes: self.charged().saturating_sub(idle),
             cpu_micros: self.cpu_micros(),
             processes: self.number(Pids, "pids.current").unwrap_or(0) as u32,
             ..Usage::default()

@@ -23,6 +23,8 @@ const POOL_LIFE: Duration = Duration::from_secs(1);
 const POOL_SIZE: usize = 256;
 /// So that removing a large pool delays no launch for long.
 const REMOVALS_AT_ONCE: usize = 8;
+/// The most that a group may be charged and still be used again. Files left in a tmpfs stay charged to it.
+const LEFTOVER_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Controller {
@@ -45,8 +47,6 @@ pub enum Layout {
 pub struct Lease {
     pub name: u64,
     pub alarm: Option<OwnedFd>,
-    /// The CPU time of earlier containers.
-    pub cpu_base: u64,
 }
 
 pub struct Cgroups {
@@ -61,6 +61,13 @@ impl Controller {
 }
 
 impl Layout {
+    fn join(self, name: &str) -> Self {
+        match self {
+            Self::V1(folders) => Self::V1(folders.map(|folder| folder.join(name))),
+            Self::V2(folder) => Self::V2(folder.join(name)),
+        }
+    }
+
     fn folder(&self, controller: Controller) -> &Path {
         match self {
             Self::V1(folders) => &folders[controller as usize],
@@ -84,14 +91,25 @@ impl Layout {
 
 impl Cgroups {
     /// Makes the tree called `name`, or finds it again. Groups in it that are not `in_use` are cleared away.
-    pub fn open(name: &str, in_use: &[u64]) -> io::Result<Self> {
-        let (mounts, membership) =
-            (fs::read("/proc/self/mountinfo")?, fs::read_to_string("/proc/self/cgroup")?);
-        let tree = match discovery::own(&String::from_utf8_lossy(&mounts), &membership) {
-            None => return Err(io::Error::other("no cgroup hierarchy is mounted")),
-            Some(Layout::V1(own)) => Layout::V1(own.map(|folder| folder.join(name))),
-            Some(Layout::V2(own)) => {
-                discovery::enable_controllers(&own).map(|()| Layout::V2(own.join(name)))?
+    ///
+    /// The file `origin` records where it was made, since the next keeper may be started in other cgroups.
+    pub fn open(name: &str, in_use: &[u64], origin: &Path) -> io::Result<Self> {
+        let mounts = fs::read("/proc/self/mountinfo")?;
+        let locate = |membership: &str| discovery::own(&String::from_utf8_lossy(&mounts), membership);
+        let earlier = fs::read_to_string(origin).ok().and_then(|membership| locate(&membership));
+        let earlier = earlier.map(|own| own.join(name));
+        let tree = match earlier.filter(|tree| in_use.iter().any(|&name| Group { tree, name }.exists())) {
+            Some(tree) => tree,
+            None => {
+                let membership = fs::read_to_string("/proc/self/cgroup")?;
+                let own =
+                    locate(&membership).ok_or_else(|| io::Error::other("no cgroup hierarchy is mounted"))?;
+                if let Layout::V2(folder) = &own {
+                    discovery::enable_controllers(folder)?;
+                }
+                // A full disk is no reason to do without limits.
+                let _ = fs::write(origin, membership);
+                own.join(name)
             }
         };
         // From here on, dropping it removes what was made.
@@ -110,7 +128,7 @@ impl Cgroups {
         cgroups.last_name = found.iter().chain(in_use).copied().max().unwrap_or(0);
         for name in found.into_iter().filter(|name| !in_use.contains(name)) {
             cgroups.group(name).kill();
-            cgroups.discard(Lease { name, alarm: None, cpu_base: 0 });
+            cgroups.discard(Lease { name, alarm: None });
         }
         Ok(cgroups)
     }
@@ -126,16 +144,22 @@ impl Cgroups {
         Group { tree: &self.tree, name }
     }
 
-    /// An empty group with these limits.
-    pub fn take(&mut self, limits: &Limits) -> io::Result<Lease> {
+    /// An empty group with these limits, and the CPU time that it has already counted.
+    pub fn take(&mut self, limits: &Limits) -> io::Result<(Lease, u64)> {
         let pooled = self.pool.iter().rposition(|(_, pooled, _)| pooled.as_ref() == Some(limits));
         if let Some((_, _, lease)) = pooled.and_then(|at| self.pool.remove(at)) {
-            return Ok(Lease { cpu_base: self.group(lease.name).cpu_micros(), ..lease });
+            let group = self.group(lease.name);
+            if group.charged()
+                <= limits.memory_bytes.map_or(LEFTOVER_BYTES, |limit| LEFTOVER_BYTES.min(limit / 8))
+            {
+                return Ok((lease, group.cpu_micros()));
+            }
+            self.discard(lease);
         }
         self.last_name += 1;
         let group = self.group(self.last_name);
         let alarm = group.create().and_then(|()| group.limit(limits)).and_then(|()| group.oom_alarm());
-        alarm.map(|alarm| Lease { name: group.name, alarm, cpu_base: 0 }).inspect_err(|_| _ = group.remove())
+        alarm.map(|alarm| (Lease { name: group.name, alarm }, 0)).inspect_err(|_| _ = group.remove())
     }
 
     /// Takes back an empty group, for another container with the same limits.
