@@ -55,12 +55,17 @@ impl Cluster {
     }
 
     pub fn add_node(&mut self, name: &str, flags: &[&str]) {
+        self.define_node(name, flags);
+        self.start_daemon(name);
+    }
+
+    /// Adds a node without starting it.
+    pub fn define_node(&mut self, name: &str, flags: &[&str]) {
         let mut command = self.command("heddle-nm");
         // As variables, so that `flags` can override them.
         command.env("HEDDLE_CPUS", "4").env("HEDDLE_MEMORY", "8GiB");
         command.args(["--join", "rm/join.toml", "--data-dir", name, "--name", name]).args(flags);
         self.daemons.insert(name.into(), (command, None));
-        self.start_daemon(name);
     }
 
     /// Starts a daemon that is stopped, and waits until it is ready.

@@ -1,13 +1,14 @@
-//! The project's chores: `cargo xtask demo`, `test` and `bench`.
+//! The project's chores: `cargo xtask demo`, `test`, `vm` and `bench`.
 
 mod bench;
 mod demo;
 mod test;
+mod vm;
 
 use std::{
     env,
     path::PathBuf,
-    process::{Command, ExitCode},
+    process::{Command, ExitCode, Stdio},
 };
 
 use anyhow::{Context, ensure};
@@ -21,10 +22,15 @@ enum Chore {
     Demo,
     /// Check formatting and lints, and run every test
     Test {
-        /// Only the tests, without lints, docs or the demo
+        /// Only the tests, without lints, docs, the demo or the VM
         #[arg(long)]
         quick: bool,
         /// Only the tests whose names hold this; implies --quick
+        filter: Option<String>,
+    },
+    /// Run the tests of limits in a VM that has cgroup v2. As root, this installs qemu and busybox if need be
+    Vm {
+        /// Only the tests whose names hold this
         filter: Option<String>,
     },
     /// Measure speed and memory with a release build, and check them against the targets
@@ -45,6 +51,7 @@ fn run(chore: Chore) -> anyhow::Result<()> {
         Chore::Demo => demo::run(&build_release()?),
         Chore::Test { quick: false, filter: None } => test::everything(),
         Chore::Test { filter, .. } => test::tests(filter.as_deref()),
+        Chore::Vm { filter } => vm::run(filter.as_deref()),
         Chore::Bench { filter } => bench::run(build_release()?, filter.as_deref().unwrap_or_default()),
     }
 }
@@ -71,12 +78,17 @@ fn cargo(arguments: &str) -> Command {
 }
 
 fn succeed(command: &mut Command) -> anyhow::Result<()> {
+    output(command.stdout(Stdio::inherit())).map(drop)
+}
+
+/// Runs a command, which must succeed, and gives what it printed.
+fn output(command: &mut Command) -> anyhow::Result<String> {
     let line = format!(
         "{} {}",
         command.get_program().display(),
         command.get_args().collect::<Vec<_>>().join(" ".as_ref()).display()
     );
-    let status = command.status().with_context(|| format!("cannot run `{line}`"))?;
-    ensure!(status.success(), "`{line}` failed");
-    Ok(())
+    let output = command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot run `{line}`"))?;
+    ensure!(output.status.success(), "`{line}` failed");
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

@@ -11,6 +11,7 @@ mod examples;
 mod guidance;
 mod job_keys;
 mod jobs;
+mod limits;
 mod local_cluster;
 mod logs;
 mod packages;
