@@ -25,7 +25,7 @@ pub use crate::{
 };
 
 /// Long enough for a loaded machine. Nothing waits this long unless it has failed.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The project's top folder.
 pub fn repository() -> &'static Path {

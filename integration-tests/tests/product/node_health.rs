@@ -190,13 +190,7 @@ fn ten_thousand_containers_of_every_kind_leave_nothing_behind() {
     fs::create_dir(cluster.path("package")).unwrap();
     cluster.write("package/large", vec![0; 8 << 20]);
     cluster.write("small", "small");
-    Outcome::of(
-        Command::new("sh")
-            .args(["-c", "echo hush | \"$0\" --config rm/admin.toml secret set key"])
-            .arg(cluster.command("heddle").get_program())
-            .current_dir(cluster.path("")),
-    )
-    .ok();
+    crate::piped(&cluster, &["secret", "set", "key"], b"hush").ok();
     // The connections that a node keeps are made by its first job.
     cluster.heddle(["run", "--file", "small", "true"]).ok();
     let before = eventually("the node to be idle", || {

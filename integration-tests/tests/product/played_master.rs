@@ -7,10 +7,10 @@ use heddle_protocol::{
     transport::{self, Authorized, Bearer, Peer},
     wire::{containers_client::ContainersClient, control_request::Action, masters_client::MastersClient, *},
 };
-use integration_tests::{Cluster, Outcome, eventually, programs, scratch};
+use integration_tests::{Cluster, Outcome, PATIENCE, eventually, programs, scratch};
 use prost::Message;
 use tempfile::TempDir;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
@@ -95,7 +95,7 @@ impl Stage {
 
 impl Master {
     pub async fn read(&mut self) {
-        let update = self.updates.message().await.unwrap().unwrap();
+        let update = timeout(PATIENCE, self.updates.message()).await.unwrap().unwrap().unwrap();
         for NodeAccess { name, address, token } in update.nodes {
             let channel =
                 transport::endpoint(&address, &self.authority, Peer::Node(&name)).unwrap().connect_lazy();
@@ -151,7 +151,7 @@ impl Master {
                 }
             }
         };
-        tokio::time::timeout(std::time::Duration::from_secs(60), poll).await.unwrap()
+        timeout(PATIENCE, poll).await.unwrap()
     }
 
     /// The size that the container has afterwards.

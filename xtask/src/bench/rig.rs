@@ -46,9 +46,17 @@ impl Tools {
 
     /// `slots` is the number of one-CPU tasks that each node takes.
     pub fn rig(&self, slots: u32) -> anyhow::Result<Rig> {
+        self.rig_with(slots, &[])
+    }
+
+    /// The same, with more flags for the nodes.
+    pub fn rig_with(&self, slots: u32, flags: &[&str]) -> anyhow::Result<Rig> {
         let mut cluster = Cluster::without_nodes(self.programs.clone(), &[]);
         for node in ["n1", "n2"] {
-            cluster.add_node(node, &["--cpus", &slots.to_string(), "--memory", &format!("{slots}GiB")]);
+            cluster.add_node(
+                node,
+                &[&["--cpus", &slots.to_string(), "--memory", &format!("{slots}GiB")], flags].concat(),
+            );
         }
         let rig = Rig { cluster, probe: self.folder.path().join("probe").display().to_string() };
         rig.run_batch(1)?;
@@ -143,12 +151,21 @@ pub fn millis(from: SystemTime, to: SystemTime) -> f64 {
 
 /// Proportional set size: shared pages are split among those who share them.
 pub fn memory_mib(pids: &[i32]) -> anyhow::Result<f64> {
+    Ok(rollup_kib(pids, "Pss:")? / 1024.0)
+}
+
+/// Memory other than the programs' own files, which does not grow with the work.
+pub fn anonymous_kib(pids: &[i32]) -> anyhow::Result<f64> {
+    rollup_kib(pids, "Pss_Anon:")
+}
+
+fn rollup_kib(pids: &[i32], key: &str) -> anyhow::Result<f64> {
     let kib = |pid: &i32| {
         let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
-        let line = rollup.lines().find_map(|line| line.strip_prefix("Pss:")).context("no Pss")?;
+        let line = rollup.lines().find_map(|line| line.strip_prefix(key)).context("the kernel is too old")?;
         anyhow::Ok(line.trim_end_matches("kB").trim().parse::<f64>()?)
     };
-    Ok(pids.iter().map(kib).sum::<anyhow::Result<f64>>()? / 1024.0)
+    pids.iter().map(kib).sum()
 }
 
 pub fn cpu_time(pids: &[i32]) -> nix::Result<Duration> {

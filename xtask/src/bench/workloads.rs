@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 use super::{
     Figure,
     Target::{self, AtLeast, AtMost, Unset},
-    rig::{Tools, cpu_time, memory_mib, millis, settle},
+    rig::{Rig, Tools, cpu_time, memory_mib, millis, settle},
 };
 
 type Workload = fn(&Tools) -> Result<Vec<Figure>>;
@@ -23,6 +23,8 @@ pub const ALL: &[(&str, Workload)] = &[
     ("churn", churn),
     ("restart", restart),
     ("idle", idle),
+    ("cgroups", super::node::cgroups),
+    ("node", super::node::thousand_tasks),
     ("logs", super::logs::logs),
     ("packages", super::packages::cached_package),
 ];
@@ -66,13 +68,14 @@ fn wide(tools: &Tools) -> Result<Vec<Figure>> {
     ])
 }
 
+pub fn churn_rate(rig: &Rig, tasks: usize) -> Result<f64> {
+    let (began, ended) = rig.run_batch(tasks)?;
+    rig.stamps(tasks)?;
+    Ok(tasks as f64 * 1000.0 / millis(began, ended))
+}
+
 fn churn(tools: &Tools) -> Result<Vec<Figure>> {
-    let rate = |tasks: usize| {
-        let rig = tools.rig(16)?;
-        let (began, ended) = rig.run_batch(tasks)?;
-        rig.stamps(tasks)?;
-        Ok(tasks as f64 * 1000.0 / millis(began, ended))
-    };
+    let rate = |tasks| churn_rate(&tools.rig(16)?, tasks);
     Ok(vec![
         figure("1,000 short tasks, to completion", "a second", AtLeast(1200.0), repeat(5, || rate(1000))?),
         figure("10,000 short tasks, to completion", "a second", AtLeast(1200.0), repeat(3, || rate(10_000))?),

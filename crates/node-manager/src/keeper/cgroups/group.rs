@@ -51,8 +51,12 @@ impl Group<'_> {
                 let Some(bytes) = bytes else { return Ok(()) };
                 // The limit with swap may never be below the one without, whichever way they move.
                 let with_swap = || unless_absent(self.write(Memory, "memory.memsw.limit_in_bytes", bytes));
-                if self.write(Memory, "memory.limit_in_bytes", bytes).is_err() {
-                    with_swap().and_then(|()| self.write(Memory, "memory.limit_in_bytes", bytes))?;
+                let without_swap = || self.write(Memory, "memory.limit_in_bytes", bytes);
+                match without_swap() {
+                    Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                        with_swap().and_then(|()| without_swap())?
+                    }
+                    written => written?,
                 }
                 // For kernels that do not account for swap.
                 with_swap().and_then(|()| self.write(Memory, "memory.swappiness", 0))
