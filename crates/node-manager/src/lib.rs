@@ -125,6 +125,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
         manager: member.downloads,
         folders: folders.clone(),
         accounts,
+        busy: Default::default(),
     });
 
     let ((handle, inbox), probe) = (Handle::new(), Arc::new(Notify::new()));

@@ -3,11 +3,12 @@
 //! Most containers need nothing fetched, and only `furnish` is on their path.
 
 use std::{
+    collections::HashSet,
     fs::{self, DirBuilder},
     io,
     os::unix::fs::{DirBuilderExt, fchown},
     path::Path,
-    sync::Arc,
+    sync::{Arc, Condvar, Mutex, PoisonError},
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -46,6 +47,26 @@ pub struct Localizer {
     pub cache: Arc<Cache>,
     pub hooks: Arc<Hooks>,
     pub manager: Authorized,
+    pub busy: Busy,
+}
+
+/// The folders that are being made or deleted. A container can be killed at any point, and
+/// deleting a folder while it is being mounted would leave the mount behind.
+#[derive(Default)]
+pub struct Busy {
+    folders: Mutex<HashSet<(ContainerId, u32)>>,
+    freed: Condvar,
+}
+
+impl Busy {
+    fn exclusively<T>(&self, folder: (ContainerId, u32), work: impl FnOnce() -> T) -> T {
+        let lock = || self.folders.lock().unwrap_or_else(PoisonError::into_inner);
+        drop(self.freed.wait_while(lock(), |busy| !busy.insert(folder)));
+        let result = work();
+        lock().remove(&folder);
+        self.freed.notify_all();
+        result
+    }
 }
 
 /// What had to be waited for.
@@ -87,25 +108,39 @@ impl Localizer {
             .map_err(|stopped| Exit::because(ExitReason::NodeFault, stopped.to_string()))?
     }
 
-    /// Makes a version's folder, unless it has one, and says where its process is to run. It blocks.
-    pub fn furnish(&self, plan: &Plan, Fetched { resources, secrets }: Fetched) -> Result<Prepared, Exit> {
-        let account = self.accounts.resolve(&plan.user)?;
+    /// Makes all that a launch needs. It blocks.
+    pub fn furnish(&self, plan: &Plan, fetched: Fetched) -> Result<Prepared, Exit> {
         let logs = self
             .logs
             .begin(plan.job(), plan.status.task, plan.container())
             .map_err(cannot_make(&self.folders.logs))?;
-        let launch = match &plan.work {
-            Work::Task(context) => &context.launch,
-            Work::Master { token } => {
-                let input = Assignment { job: plan.status.job, token: token.clone(), account }
-                    .encode_length_delimited_to_vec();
-                return Ok(Prepared::Master(Handover {
-                    spare: self.spare.clone(),
-                    input,
-                    log: bytes(logs.stderr),
-                }));
+        match &plan.work {
+            Work::Task(context) => {
+                let site = self.busy.exclusively((plan.container(), plan.folder), || {
+                    self.site(plan, &context.launch, fetched)
+                })?;
+                Ok(Prepared::Task(Site { stdout: logs.stdout, stderr: logs.stderr, ..site }))
             }
-        };
+            Work::Master { token } => {
+                let assignment = Assignment {
+                    job: plan.status.job,
+                    token: token.clone(),
+                    account: self.accounts.resolve(&plan.user)?,
+                };
+                let input = assignment.encode_length_delimited_to_vec();
+                Ok(Prepared::Master(Handover { spare: self.spare.clone(), input, log: bytes(logs.stderr) }))
+            }
+        }
+    }
+
+    /// Makes a version's folder, unless it has one, and says where a process is to run. It has no logs. It blocks.
+    pub fn site(
+        &self,
+        plan: &Plan,
+        launch: &Launch,
+        Fetched { resources, secrets }: Fetched,
+    ) -> Result<Site, Exit> {
+        let account = self.accounts.resolve(&plan.user)?;
         let home = self.folders.of_container(plan.container(), plan.folder);
         let temporary = if launch.workdir.is_empty() { home.join(TEMPORARY) } else { home.clone() };
         let secrets_folder =
@@ -120,15 +155,7 @@ impl Localizer {
             }
         }
         let secret_env = secrets::variables(launch, &secrets);
-        Ok(Prepared::Task(Site {
-            account,
-            home,
-            temporary,
-            secrets: secrets_folder,
-            secret_env,
-            stdout: logs.stdout,
-            stderr: logs.stderr,
-        }))
+        Ok(Site { account, home, temporary, secrets: secrets_folder, secret_env, ..Site::default() })
     }
 
     /// Puts resources in a folder of their own, and links to them from a running container's. It blocks.
@@ -149,7 +176,7 @@ impl Localizer {
             }
             Ok(())
         };
-        link().map_err(cannot_make(&aside))
+        self.busy.exclusively((plan.container(), plan.folder), link).map_err(cannot_make(&aside))
     }
 
     /// Deletes an ended container's folders, and its logs if they are empty. It blocks.
@@ -163,8 +190,11 @@ impl Localizer {
 
     /// It blocks.
     pub fn free_folder(&self, container: ContainerId, folder: u32) {
-        let secrets = remove_tree(&self.folders.of_secrets(container, folder));
-        if let Err(error) = self.cache.clear(&self.folders.of_container(container, folder)).and(secrets) {
+        let removed = self.busy.exclusively((container, folder), || {
+            let secrets = remove_tree(&self.folders.of_secrets(container, folder));
+            self.cache.clear(&self.folders.of_container(container, folder)).and(secrets)
+        });
+        if let Err(error) = removed {
             tracing::warn!(%container, %error, "cannot delete a container's folder");
         }
     }

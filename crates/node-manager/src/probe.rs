@@ -1,4 +1,4 @@
-//! Looks at the node's disks and runs its health script: regularly, and whenever a launch has failed.
+//! Looks at the node's keeper and disks, and runs its health script: regularly, and whenever a launch has failed.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -9,6 +9,9 @@ use crate::{core::Event, driver::Handle, folders::Folders, scripts};
 
 /// A disk that takes this long to make an empty file is as good as broken.
 const DISK_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Longer than the slowest spawn may take, during which a keeper is deaf.
+const KEEPER_PATIENCE: Duration = Duration::from_secs(12);
 
 /// How the node's health is checked.
 #[derive(Clone, Debug, clap::Args)]
@@ -41,7 +44,13 @@ impl HealthChecks {
     pub async fn keep_looking(self, folders: Folders, wanted: Arc<Notify>, driver: Handle) {
         loop {
             let _ = timeout(self.health_interval, wanted.notified()).await;
-            driver.send(Event::Probed(self.look(&folders).await)).await;
+            let keeper = timeout(KEEPER_PATIENCE, driver.measure(Vec::new())).await;
+            let problem = if keeper.is_err() {
+                Some("its keeper does not answer".into())
+            } else {
+                self.look(&folders).await
+            };
+            driver.send(Event::Probed(problem)).await;
         }
     }
 }

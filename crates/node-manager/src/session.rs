@@ -27,7 +27,7 @@ use crate::{
     core::Event,
     driver::Handle,
     localizer::Localizer,
-    plan::{Attachment, Prepared, Work},
+    plan::{Attachment, Work},
 };
 
 const READ_BYTES: usize = 64 * 1024;
@@ -101,14 +101,14 @@ async fn start(
         return driver.attach(id, attachment, streams).await.map(|()| Target::Task(id));
     }
     let (plan, around) = driver.ask(move |core, _| core.plan_for_exec(id)).await?;
-    let prepare = async {
-        let (fetched, plan) = (localizer.fetch(&plan).await?, plan.clone());
-        localizer.blocking(move |localizer| localizer.furnish(&plan, fetched)).await
-    };
-    let prepared = prepare.await.map_err(|exit| Status::failed_precondition(exit.message))?;
-    let (Prepared::Task(site), Work::Task(context)) = (prepared, &plan.work) else {
+    let Work::Task(context) = &plan.work else {
         return Err(Status::failed_precondition("that container is not a task's"));
     };
+    let prepare = async {
+        let (fetched, plan, context) = (localizer.fetch(&plan).await?, plan.clone(), context.clone());
+        localizer.blocking(move |localizer| localizer.site(&plan, &context.launch, fetched)).await
+    };
+    let site = prepare.await.map_err(|exit| Status::failed_precondition(exit.message))?;
     let process = plan.process(context, site, &around, Some(attachment));
     driver.exec(id, process, streams).await.map(|(session, exit)| Target::Command(session, exit))
 }

@@ -1,12 +1,16 @@
 //! The rules for how a container's process is started: its command, variables, ports and secrets.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use crate::{
     shipping,
     spec::{
-        Invalid, PORT_LIMIT, REFERENCE_LIMIT, SECRETS_PER_JOB, check_name, check_size, check_string, require,
+        Invalid, PORT_LIMIT, SECRETS_PER_JOB, STRING_LIMIT, check_name, check_size, check_string, require,
     },
+    units::{Size, format_duration},
     wire::Launch,
 };
 
@@ -26,6 +30,10 @@ pub const TASK_VARIABLES: [&str; 12] = [
     "HEDDLE_SECRETS_DIR",
 ];
 
+/// A task that ignores SIGTERM holds up whoever kills it for this long at most.
+const GRACE_LIMIT: Duration = Duration::from_secs(3600);
+/// What the `${HEDDLE_…}` of a command may grow to. Linux takes no larger command line by default.
+const EXPANSION_LIMIT: Size = Size::mib(2);
 const PORT_PREFIX: &str = "HEDDLE_PORT_";
 
 /// Whether Heddle sets the variable with this name.
@@ -78,6 +86,11 @@ impl Launch {
         )?;
         let problem = "cannot be combined with `package` or `files`, which go into a fresh folder";
         require(self.workdir.is_empty() || self.resources.is_empty(), "workdir", problem)?;
+        require(
+            self.stop_grace_ms <= GRACE_LIMIT.as_millis() as u64,
+            "stop_grace",
+            format!("is longer than the limit of {}", format_duration(GRACE_LIMIT)),
+        )?;
         self.check_ports()?;
         self.check_secrets()?;
         shipping::validate(&self.resources)
@@ -138,24 +151,24 @@ impl Launch {
         });
         let given: Vec<_> =
             given.map(str::to_owned).chain(self.ports.keys().map(|name| port_variable(name))).collect();
-        let set: BTreeSet<_> = self
-            .env
-            .iter()
-            .map(|variable| &*variable.name)
-            .chain(given.iter().map(String::as_bytes))
-            .collect();
-        let (mut unset, mut count) = (None, 0);
+        // The most that each can become. A number or a name is short, and an input is not yet known.
+        let longest = |name: &str| if name == "HEDDLE_INPUT" { STRING_LIMIT.0 } else { 4096 };
+        let own = self.env.iter().map(|variable| (&*variable.name, variable.value.len() as u64));
+        let set: BTreeMap<_, _> =
+            own.chain(given.iter().map(|name| (name.as_bytes(), longest(name)))).collect();
+        let (mut unset, mut expanded) = (None, 0);
         for argument in &self.argv {
             expand(argument, |name| {
-                if unset.is_none() && !set.contains(name) {
-                    unset = Some(String::from_utf8_lossy(name).into_owned());
+                match set.get(name) {
+                    Some(length) => expanded += length,
+                    None => drop(unset.get_or_insert_with(|| String::from_utf8_lossy(name).into_owned())),
                 }
-                count += 1;
                 None
             });
         }
-        let problem = format!("uses ${{HEDDLE_…}} more than the limit of {REFERENCE_LIMIT} times");
-        require(count <= REFERENCE_LIMIT, "command", problem)?;
+        let problem =
+            format!("uses ${{HEDDLE_…}} so often that it could pass the limit of {EXPANSION_LIMIT}");
+        require(expanded <= EXPANSION_LIMIT.0, "command", problem)?;
         let Some(name) = unset else { return Ok(()) };
         let hint = match &*name {
             "HEDDLE_INPUT" => "it is set only with `each_line`".to_owned(),
@@ -178,6 +191,21 @@ fn check_variable(key: &str, name: &[u8]) -> Result<(), Invalid> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_small_launch_cannot_cost_a_node_much() {
+        let echo = |times| Launch {
+            argv: vec![b"echo".into(), b"${HEDDLE_INPUT}".repeat(times)],
+            ..Launch::default()
+        };
+        assert!(echo(16).validate(true).is_ok());
+        assert!(echo(17).validate(true).unwrap_err().problem.contains("limit of 2MiB"));
+        let stubborn = Launch { stop_grace_ms: 3_600_001, ..echo(0) };
+        assert_eq!(
+            stubborn.validate(false).unwrap_err().to_string(),
+            "`stop_grace` is longer than the limit of 1h"
+        );
+    }
 
     #[test]
     fn only_heddle_references_are_expanded() {

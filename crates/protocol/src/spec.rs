@@ -18,8 +18,6 @@ pub const TASK_LIMIT: u32 = 10_000_000;
 pub const SIZE_LIMIT: Size = Size(256 * 1024);
 /// The longest argument, variable or input line. Linux refuses any over 128 KiB.
 pub const STRING_LIMIT: Size = Size(127 * 1024);
-/// The most `${HEDDLE_…}` in a command. It bounds what a small job can grow to on a node.
-pub const REFERENCE_LIMIT: usize = 100;
 /// The largest `each_line` file. A master holds it in memory.
 pub const INPUTS_LIMIT: Size = Size::mib(256);
 /// The longest name of a job, a user or a node, in bytes.

@@ -67,6 +67,16 @@ fn a_failing_script_keeps_new_work_away_and_leaves_old_work_alone() {
 }
 
 #[test]
+fn a_keeper_that_stalls_makes_its_node_unhealthy() {
+    let cluster = Cluster::with_flags(1, &[], &["--health-interval", "100ms"]);
+    let keeper = cluster.keeper("n1").unwrap();
+    integration_tests::signal(keeper, Signal::SIGSTOP);
+    await_problem(&cluster, "n1", "its keeper does not answer");
+    integration_tests::signal(keeper, Signal::SIGCONT);
+    assert_eq!(cluster.heddle(["run", "echo", "awake"]).ok(), "awake");
+}
+
+#[test]
 fn a_full_disk_harms_no_running_task() {
     if !as_root() {
         return;

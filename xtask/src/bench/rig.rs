@@ -14,7 +14,7 @@ use integration_tests::{Cluster, repository, scratch, until};
 use nix::{time::ClockId, unistd::Pid};
 use tempfile::TempDir;
 
-use crate::succeed;
+use crate::{output, succeed};
 
 /// The programs under test, and the probe.
 pub struct Tools {
@@ -97,7 +97,7 @@ impl Rig {
         let mut command = self.cluster.command("heddle");
         command.args(arguments).stdout(Stdio::null());
         let began = SystemTime::now();
-        succeed(&mut command)?;
+        output(&mut command)?;
         Ok((began, SystemTime::now()))
     }
 

@@ -19,6 +19,7 @@ use zip::ZipArchive;
 use super::{
     failure::Failure,
     tree::{PATH_LIMIT, Tree, damaged, refuse},
+    zip_guard::{DIRECTORY_LIMIT, Guarded},
 };
 
 /// What may lie between two files of a tar. The tar crate holds long names and attributes in memory.
@@ -67,7 +68,10 @@ fn unpack_tar(source: impl Read, tree: &mut Tree<'_>) -> Result<(), Failure> {
 }
 
 fn unpack_zip(source: File, tree: &mut Tree<'_>) -> Result<(), Failure> {
-    let mut archive = ZipArchive::new(BufReader::new(source)).map_err(|cause| corrupt(cause.into()))?;
+    let allowance = Cell::new(Some(DIRECTORY_LIMIT));
+    let source = BufReader::new(Guarded { file: source, allowance: &allowance });
+    let mut archive = ZipArchive::new(source).map_err(|cause| corrupt(cause.into()))?;
+    allowance.set(None);
     for index in 0..archive.len() {
         let mut entry = archive.by_index(index).map_err(|cause| corrupt(cause.into()))?;
         let (name, mode) = (entry.name_raw().to_vec(), entry.unix_mode().filter(|&mode| mode != 0));

@@ -16,6 +16,7 @@ mod s3;
 mod shelf;
 mod tree;
 mod web;
+mod zip_guard;
 
 use std::{
     collections::HashMap,

@@ -20,7 +20,7 @@ use super::{failure::Failure, hand_over};
 /// With the cache's own path before it, a name still fits in the 4,096 bytes that Linux allows.
 pub const PATH_LIMIT: usize = 2048;
 const NAME_LIMIT: usize = 255;
-const ENTRY_LIMIT: u64 = 1_000_000;
+pub const ENTRY_LIMIT: u64 = 1_000_000;
 /// What an entry is counted as taking, besides its content.
 const ENTRY_SIZE: u64 = 4096;
 const BUFFER: usize = 256 * 1024;

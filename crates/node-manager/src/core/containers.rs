@@ -39,6 +39,8 @@ pub struct Container {
     prepared: Option<(u32, Box<Prepared>)>,
     pub attachment: Option<Box<Attachment>>,
     pub process: Presence,
+    /// Resources are being added to it.
+    pub linking: bool,
     pub stored: bool,
 }
 
@@ -63,6 +65,7 @@ impl Container {
             prepared: None,
             attachment: None,
             process: Presence::Absent,
+            linking: false,
             stored: false,
         })
     }
@@ -236,6 +239,7 @@ impl Core {
         if !self.is_live(id) {
             return self.effects.push(Effect::FreeFolder(id, folder));
         }
+        self.containers.entry(id).and_modify(|container| container.linking = false);
         self.note(
             id,
             &result.map_or_else(

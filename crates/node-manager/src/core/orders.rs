@@ -56,11 +56,7 @@ impl Core {
             self.tell(id, Event::Kill(Exit::because(ExitReason::Killed, "")));
         }
         orders.forget.into_iter().for_each(|id| self.forget(ContainerId(id)));
-        for fence in orders.fences {
-            self.jobs
-                .entry(JobId(fence.job))
-                .and_modify(|job| job.least_attempt = job.least_attempt.max(fence.attempt));
-        }
+        orders.fences.into_iter().for_each(|fence| self.fence_masters(JobId(fence.job), fence.attempt));
         for pause in orders.pauses {
             self.tell(ContainerId(pause.container), if pause.paused { Event::Pause } else { Event::Resume });
         }
@@ -160,9 +156,13 @@ impl Core {
             return;
         };
         (record.status.size, record.revision) = (size, record.revision + 1);
-        let limits = limits(record, self.around.process_limit);
-        self.effects.push(Effect::Keeper(Command::Resize(Resize { container, limits })));
-        self.relabel(id);
+        self.apply_size(id);
         self.note_change(id);
+    }
+
+    pub(super) fn apply_size(&mut self, id: ContainerId) {
+        let limits = limits(&self.containers[&id].record, self.around.process_limit);
+        self.effects.push(Effect::Keeper(Command::Resize(Resize { container: id.0, limits })));
+        self.relabel(id);
     }
 }

@@ -106,6 +106,14 @@ impl Core {
         match held.filter(|held| pid != 0 || held.born != born) {
             Some(held) => {
                 let running = held.exit.is_none();
+                let size = container.record.status.size;
+                // A label follows the order to resize, so an old one says that the order was lost.
+                if running
+                    && ContainerRecord::decode(&*held.record)
+                        .is_ok_and(|label| label.status.container == id.0 && label.status.size != size)
+                {
+                    self.apply_size(id);
+                }
                 self.on_keeper_report(held);
                 if running {
                     self.set_time_limit(id);

@@ -93,6 +93,7 @@ impl Core {
         });
         finish(&mut container);
         self.admit(container);
+        self.fence_masters(JobId(grant.job), grant.attempt);
         self.tell(id, Event::Init);
         Ok(())
     }
@@ -172,6 +173,11 @@ impl Core {
         Ok(())
     }
 
+    /// From now on, obeys none of a job's masters from before this attempt.
+    pub(super) fn fence_masters(&mut self, job: JobId, attempt: u32) {
+        self.jobs.entry(job).and_modify(|job| job.least_attempt = job.least_attempt.max(attempt));
+    }
+
     fn require(&mut self, id: ContainerId, event: Event) -> Result<(), Denial> {
         self.step(id, event).map_err(|_| Denial::WrongState(self.containers[&id].state()))
     }
@@ -205,8 +211,12 @@ impl Core {
         let (plan, context) = self.current_plan(id)?;
         let launch = Launch { resources, ..context.launch.clone() };
         launch.validate(plan.input.is_some())?;
+        if self.containers[&id].linking {
+            return Err(Denial::Impossible("resources are still being added to the container"));
+        }
         let (into, folder) = (plan.folder, self.next_folder(id)?);
         let work = Work::Task(Arc::new(Context { launch, ..Context::default() }));
+        self.containers.entry(id).and_modify(|container| container.linking = true);
         self.relabel(id);
         self.effects.push(Effect::Link(Plan { folder, is_new: true, work, ..*plan }.into(), into));
         Ok(())

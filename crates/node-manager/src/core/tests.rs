@@ -262,6 +262,27 @@ fn an_older_resource_manager_or_master_is_refused() {
 }
 
 #[test]
+fn a_later_masters_grant_fences_the_earlier_masters() {
+    let (mut node, mut later) = (Node::connected(), task(ID.0, 1));
+    later.grant.attempt = 2;
+    node.start(launch("a"), later);
+    assert!(matches!(node.control(None), Err(Denial::StaleMaster)));
+}
+
+#[test]
+fn a_resize_that_a_keeper_never_read_is_given_to_the_next() {
+    let mut node = Node::running(launch("a"));
+    let size = Some(Resources { millicpus: 7, ..Resources::default() });
+    node.order(NodeOrders {
+        resize: vec![heddle_protocol::wire::Resize { container: ID.0, size }],
+        ..NodeOrders::default()
+    });
+    let greeting = node.greeting();
+    node.event(Event::KeeperGreeted(greeting));
+    assert!(matches!(&node.to_keeper[0], Command::Resize(resize) if resize.limits.millicpus == 7));
+}
+
+#[test]
 fn a_large_snapshot_is_paged() {
     let mut node = Node::connected();
     node.core.start_tasks(Context::default(), (1..=1200).map(|id| task(id, 1)).collect(), node.now);

@@ -288,10 +288,7 @@ impl Containers {
 
     fn exec(&mut self, &Exec { container: id, session, ref process }: &Exec) {
         let started = self.stdio(process).and_then(|stdio| {
-            let freezing = self
-                .awaited
-                .iter()
-                .any(|(other, awaited)| *other == id && matches!(awaited, Awaited::Frozen));
+            let freezing = self.is_freezing(id);
             let container = self
                 .held
                 .get_mut(&id)
@@ -436,6 +433,10 @@ impl Containers {
         }
     }
 
+    fn is_freezing(&self, id: u64) -> bool {
+        self.awaited.iter().any(|(other, awaited)| *other == id && matches!(awaited, Awaited::Frozen))
+    }
+
     fn recheck(&mut self, id: u64, awaited: Awaited) {
         match awaited {
             Awaited::Frozen => self.set_paused(id, true),
@@ -451,8 +452,8 @@ impl Containers {
     }
 
     fn adoptee_ended(&mut self, id: u64) {
+        // Its orphans do not come to us. If it ended unwatched, its group's id may be a stranger's by now.
         if let Some(&Container { leader: Some(leader), lease: None, .. }) = self.held.get(&id) {
-            // Its orphans do not come to us. Its group's id is not reused while any member lives.
             let _ = process::kill_process_group(leader, Signal::KILL);
         }
         self.leader_ended(id, None).into_iter().for_each(|(id, exit, _)| self.finish_when_empty(id, exit));
@@ -460,12 +461,13 @@ impl Containers {
 
     /// Gives how the container ended, and its sessions, which are now strays.
     fn leader_ended(&mut self, id: u64, status: Option<WaitStatus>) -> Option<(u64, Exit, HashSet<Pid>)> {
+        let freezing = self.is_freezing(id);
         let container = self.held.get_mut(&id)?;
         (container.leader, container.pidfd) = (None, None);
         let group = container.group(&self.cgroups);
         let exit = container.verdict(status, group);
         // A frozen process does not die until it is thawed.
-        if container.entry.held.paused || !container.sessions.is_empty() {
+        if freezing || container.entry.held.paused || !container.sessions.is_empty() {
             container.kill(group);
         }
         self.strays.extend(&container.sessions);

@@ -34,6 +34,7 @@ use super::{
 
 /// A keeper that is just exiting can take a connection and drop it.
 const ATTEMPTS: usize = 6;
+const GREETING_PATIENCE: Duration = Duration::from_secs(5);
 const BUFFER_BYTES: usize = 16 * 1024;
 
 /// How to find a node's keeper, or start one.
@@ -100,7 +101,7 @@ impl KeeperLink {
         };
         let mut link =
             Self { socket, inbox: BytesMut::new(), outbox: BytesMut::new(), streams: VecDeque::new() };
-        let greeting = link.receive().await?;
+        let greeting = tokio::time::timeout(GREETING_PATIENCE, link.receive()).await??;
         Ok((link, greeting))
     }
 

@@ -36,6 +36,9 @@ use super::{
     watchdog::{PATIENCE, Watchdog},
 };
 
+/// No file has a longer name, and no real `PATH` has more folders. Together they bound a search.
+const NAME_BYTES: usize = 255;
+const SEARCHED_FOLDERS: usize = 1024;
 const STACK_BYTES: usize = 64 * 1024;
 /// Lets the daemons stay responsive where no cgroup weighs containers against them.
 const NICENESS: i32 = 10;
@@ -263,8 +266,9 @@ pub fn disinherit() {
 fn candidates(process: &Process) -> Box<dyn Iterator<Item = Vec<u8>> + '_> {
     let program = process.argv.first().map_or(&[][..], Vec::as_slice);
     match process.env.iter().find_map(|variable| variable.strip_prefix(b"PATH=")) {
-        Some(path) if !program.contains(&b'/') => Box::new(
+        Some(path) if program.len() <= NAME_BYTES && !program.contains(&b'/') => Box::new(
             path.split(|&byte| byte == b':')
+                .take(SEARCHED_FOLDERS)
                 .map(move |folder| [if folder.is_empty() { b"." } else { folder }, b"/", program].concat()),
         ),
         _ => Box::new(iter::once(program.to_vec())),
