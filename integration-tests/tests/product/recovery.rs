@@ -31,14 +31,11 @@ fn no_acknowledged_job_is_lost_when_the_resource_manager_is_killed() {
     let acknowledged: Vec<String> = thread::scope(|scope| {
         let submitters = commands.map(|mut command| {
             command.args(["run", "--detach", "true"]);
-            let submits = std::iter::repeat_with(move || Outcome::of(&mut command));
-            scope.spawn(|| {
-                submits
-                    .take_while(|_| !stop.load(Ordering::Relaxed))
-                    .filter(|run| run.code == 0)
-                    .map(Outcome::ok)
-                    .collect::<Vec<_>>()
-            })
+            let stop = &stop;
+            let submits = std::iter::from_fn(move || {
+                (!stop.load(Ordering::Relaxed)).then(|| Outcome::of(&mut command))
+            });
+            scope.spawn(|| submits.filter(|run| run.code == 0).map(Outcome::ok).collect::<Vec<_>>())
         });
         for _ in 0..15 {
             let count = || cluster.heddle(["list", "--json"]).json().as_array().unwrap().len();
@@ -53,8 +50,7 @@ fn no_acknowledged_job_is_lost_when_the_resource_manager_is_killed() {
     let jobs = cluster.heddle(["list", "--json"]).json();
     let known: Vec<_> = jobs.as_array().unwrap().iter().map(|job| job["id"].as_str().unwrap()).collect();
     assert!(acknowledged.iter().all(|id| known.contains(&&**id)));
-    // Each submitter's last run is not counted; a repeated submit must not have made a second job.
-    assert_eq!(known.len(), acknowledged.len() + 3);
+    assert_eq!(known.len(), acknowledged.len(), "a repeated submit must not make a second job");
     cluster.add_node("n1", &[]);
     until("every job to succeed", || {
         cluster.heddle(["list", "--state", "succeeded", "--json"]).json().as_array().unwrap().len()
