@@ -107,7 +107,9 @@ impl Cluster {
     /// The pid of a node's keeper, if it has one.
     pub fn keeper(&self, node: &str) -> Option<i32> {
         let lock = File::open(self.path(node).join("keeper.pid")).ok()?;
-        lock.try_lock_shared().is_err().then(|| std::io::read_to_string(lock).ok()?.parse().ok())?
+        lock.try_lock_shared().err()?;
+        // A new keeper takes the lock a moment before it replaces the last one's pid.
+        std::io::read_to_string(lock).ok()?.parse().ok().filter(|&pid| is_alive(pid))
     }
 
     /// A path in the scratch folder, which is also where commands run.
