@@ -17,6 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(".")
         .bytes(".heddle.v1.LogChunk.data")
         .bytes(".heddle.v1.PackageChunk.data")
+        .bytes(".heddle.v1.StateChunk.data")
         .boxed(".heddle.v1.ContainerStatus.details")
         .boxed(".heddle.v1.TaskStatus.details")
         .skip_debug([".heddle.v1.Secrets", ".heddle.v1.PutSecretRequest"])

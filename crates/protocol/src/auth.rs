@@ -19,12 +19,13 @@ fn may_call(holder: &Holder, path: &str) -> bool {
             matches!(holder, Holder::Client(_))
         }
         (Some("Packages"), "Download") => matches!(holder, Holder::Node(_) | Holder::Master(_)),
-        (Some("Masters"), _) | (Some("Containers"), "Start" | "Control") => {
+        (Some("Masters"), _) | (Some("Containers"), "Start" | "Control") | (Some("StateFolders"), "Read") => {
             matches!(holder, Holder::Master(_))
         }
         (Some("Nodes"), "Join") => matches!(holder, Holder::Joiner(_)),
         (Some("Nodes"), "Attach" | "FetchSecrets") => matches!(holder, Holder::Node(_)),
-        (Some("Containers"), "ReadLogs" | "Measure" | "OpenSession") => matches!(holder, Holder::Manager(_)),
+        (Some("Containers"), "ReadLogs" | "Measure" | "OpenSession")
+        | (Some("StateFolders"), "List" | "Delete") => matches!(holder, Holder::Manager(_)),
         (Some(_), _) => false,
         (None, _) => service.starts_with("grpc.health.") || service.starts_with("grpc.reflection."),
     }

@@ -5,8 +5,8 @@ use std::fmt;
 use nix::sys::signal::Signal;
 
 use crate::{
-    ContainerId,
-    wire::{Exit, ExitReason, Run, TaskRecord},
+    ContainerId, TaskId,
+    wire::{Exit, ExitReason, JobSpec, Run, TaskRecord},
 };
 
 /// Cuts a message for people down to a length that is safe to store and list by the thousand.
@@ -50,10 +50,10 @@ impl fmt::Display for Exit {
             ExitReason::Exited => &format!("exited with code {}", self.code()),
             ExitReason::Signaled => return write!(f, "was ended by {}", self.message),
             ExitReason::Killed => "was killed",
-            ExitReason::LaunchFailed | ExitReason::NodeFault => "could not start",
+            ExitReason::LaunchFailed | ExitReason::NodeFault | ExitReason::StateMissing => "could not start",
             ExitReason::NodeLost => "was lost with its node",
             ExitReason::OutOfMemory => "ran out of memory",
-            ExitReason::TimeLimit => "was stopped",
+            ExitReason::TimeLimit | ExitReason::Unhealthy => "was stopped",
             ExitReason::Unused => "never started",
             ExitReason::ExitUnknown | ExitReason::Unspecified => "ended in an unknown way",
         };
@@ -73,16 +73,12 @@ impl TaskRecord {
         self.previous = self.last.replace(Run { container: container.0, node: node.to_owned() });
         self.exit = Some(exit);
     }
-}
 
-/// Says how the task last ended: "task 3 on n1 exited with code 2".
-impl fmt::Display for TaskRecord {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "task {}", self.task)?;
-        if !self.input.is_empty() {
-            write!(f, " ({})", self.input)?;
-        }
-        self.last.iter().try_for_each(|last| write!(f, " on {}", last.node))?;
-        self.exit.iter().try_for_each(|exit| write!(f, " {exit}"))
+    /// Says how the task last ended: "task 3 on n1 exited with code 2".
+    pub fn describe(&self, spec: &JobSpec) -> String {
+        let input = if self.input.is_empty() { String::new() } else { format!(" ({})", self.input) };
+        let place = self.last.as_ref().map(|last| format!(" on {}", last.node)).unwrap_or_default();
+        let exit = self.exit.as_ref().map(|exit| format!(" {exit}")).unwrap_or_default();
+        format!("{}{input}{place}{exit}", spec.name_of(TaskId(self.task)))
     }
 }

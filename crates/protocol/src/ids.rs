@@ -1,6 +1,6 @@
-//! The numbers that name jobs and containers.
+//! The numbers that name jobs, tasks and containers.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, ops::Range, str::FromStr};
 
 /// A job's number, shown as `j42`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -12,6 +12,13 @@ pub struct JobId(pub u64);
 /// The bits are laid out as in YARN's container ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ContainerId(pub u64);
+
+/// One copy of one task of a job: the task itself, or one of its standbys.
+///
+/// Tasks sort before all standbys, and a role's tasks are neighbours, so a range of numbers can stand
+/// for millions of them. In the first role, a task's number is its index.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TaskId(pub u32);
 
 /// Text that is not an id.
 #[derive(Debug, thiserror::Error)]
@@ -29,6 +36,65 @@ impl FromStr for JobId {
 
     fn from_str(text: &str) -> Result<Self, BadId> {
         text.strip_prefix('j').and_then(|number| number.parse().ok()).map(Self).ok_or(BadId("j42"))
+    }
+}
+
+impl TaskId {
+    const INDEX_BITS: u32 = 24;
+    const ROLE_BITS: u32 = 5;
+    /// The most roles in a job.
+    pub const ROLES: u32 = 1 << Self::ROLE_BITS;
+    /// The most standbys of a task.
+    pub const STANDBYS: u32 = u32::MAX >> (Self::INDEX_BITS + Self::ROLE_BITS);
+
+    /// The task with this index in the role with this number.
+    pub fn new(role: u32, index: u32) -> Self {
+        Self((role % Self::ROLES) << Self::INDEX_BITS | (index % (1 << Self::INDEX_BITS)))
+    }
+
+    /// The number of its role.
+    pub fn role(self) -> u32 {
+        (self.0 >> Self::INDEX_BITS) % Self::ROLES
+    }
+
+    /// Its place in its role, from 0.
+    pub fn index(self) -> u32 {
+        self.0 % (1 << Self::INDEX_BITS)
+    }
+
+    /// 0 for the task itself, and from 1 for its standbys.
+    pub fn copy(self) -> u32 {
+        self.0 >> (Self::INDEX_BITS + Self::ROLE_BITS)
+    }
+
+    /// Whether it is a standby.
+    pub fn is_standby(self) -> bool {
+        self.copy() > 0
+    }
+
+    /// Another copy of the same task.
+    pub fn with_copy(self, copy: u32) -> Self {
+        Self(copy << (Self::INDEX_BITS + Self::ROLE_BITS) | self.active().0)
+    }
+
+    /// The task that it is, or stands by for.
+    pub fn active(self) -> Self {
+        Self::new(self.role(), self.index())
+    }
+
+    /// The numbers of one copy of each of these tasks of a role.
+    pub fn range(role: u32, copy: u32, indices: Range<u32>) -> Range<u32> {
+        let [start, end] = [indices.start, indices.end].map(|index| Self::new(role, index).with_copy(copy).0);
+        start..end
+    }
+
+    /// What people call it: `task 3`, `task worker/3` or `standby 1 of task 3`.
+    pub fn name(self, role: &str) -> String {
+        let task = match role {
+            crate::spec::MAIN_ROLE => format!("task {}", self.index()),
+            role => format!("task {role}/{}", self.index()),
+        };
+        if self.is_standby() { format!("standby {} of {task}", self.copy()) } else { task }
     }
 }
 
@@ -75,6 +141,16 @@ mod tests {
         assert_eq!(late_in_first.to_string(), "c1-1000000000001");
         assert_eq!("c1-1000000000001".parse().ok(), Some(late_in_first));
         assert!(late_in_first < ContainerId::first_of(2));
+    }
+
+    #[test]
+    fn a_task_number_holds_its_three_parts_and_standbys_sort_last() {
+        let last = TaskId::new(TaskId::ROLES - 1, crate::spec::TASK_LIMIT);
+        let standby = last.with_copy(TaskId::STANDBYS);
+        assert_eq!((standby.role(), standby.index(), standby.copy()), (31, 10_000_000, 7));
+        assert_eq!((standby.active(), TaskId::new(0, 17)), (last, TaskId(17)));
+        assert!(last < TaskId(0).with_copy(1));
+        assert_eq!(TaskId::new(1, 3).with_copy(2).name("db"), "standby 2 of task db/3");
     }
 
     #[test]

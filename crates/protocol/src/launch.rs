@@ -8,14 +8,15 @@ use std::{
 use crate::{
     shipping,
     spec::{
-        Invalid, PORT_LIMIT, SECRETS_PER_JOB, STRING_LIMIT, check_name, check_size, check_string, require,
+        Invalid, PEER_LIMIT, PORT_LIMIT, SECRETS_PER_JOB, STRING_LIMIT, check_name, check_size, check_string,
+        require,
     },
     units::{Size, format_duration},
     wire::Launch,
 };
 
 /// The variables that Heddle sets for a task, besides one for each port.
-pub const TASK_VARIABLES: [&str; 12] = [
+pub const TASK_VARIABLES: [&str; 15] = [
     "HEDDLE_JOB_ID",
     "HEDDLE_JOB_NAME",
     "HEDDLE_ROLE",
@@ -27,8 +28,22 @@ pub const TASK_VARIABLES: [&str; 12] = [
     "HEDDLE_CONTAINER_ID",
     "HEDDLE_EPOCH",
     "HEDDLE_STANDBY",
+    "HEDDLE_COPY",
     "HEDDLE_SECRETS_DIR",
+    "HEDDLE_STATE_DIR",
+    "HEDDLE_PEERS",
 ];
+
+/// Which of the variables that not every task has are given to one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Given {
+    /// `HEDDLE_INPUT`.
+    pub input: bool,
+    /// `HEDDLE_STATE_DIR`.
+    pub state: bool,
+    /// `HEDDLE_PEERS`.
+    pub peers: bool,
+}
 
 /// A task that ignores SIGTERM holds up whoever kills it for this long at most.
 const GRACE_LIMIT: Duration = Duration::from_secs(3600);
@@ -65,14 +80,9 @@ pub fn expand<'a>(argument: &[u8], mut lookup: impl FnMut(&[u8]) -> Option<&'a [
 
 impl Launch {
     /// Checks that the process can be started as described.
-    pub fn validate(&self, has_input: bool) -> Result<(), Invalid> {
+    pub fn validate(&self, given: Given) -> Result<(), Invalid> {
         check_size(self)?;
-        let has_program = self.argv.first().is_some_and(|program| !program.is_empty());
-        require(has_program == self.script.trim_ascii().is_empty(), "command", "must name a program")?;
-        for text in self.argv.iter().chain([&self.script]) {
-            check_string("command", text)?;
-        }
-        self.check_references(has_input)?;
+        self.check_command("command", &self.argv, &self.script, given)?;
         for variable in &self.env {
             let key = format!("env.{}", String::from_utf8_lossy(&variable.name).escape_debug());
             check_variable(&key, &variable.name)?;
@@ -93,6 +103,7 @@ impl Launch {
         )?;
         self.check_ports()?;
         self.check_secrets()?;
+        self.check_health(given)?;
         shipping::validate(&self.resources)
     }
 
@@ -142,10 +153,30 @@ impl Launch {
         })
     }
 
+    pub(crate) fn check_command(
+        &self,
+        key: &str,
+        argv: &[Vec<u8>],
+        script: &[u8],
+        given: Given,
+    ) -> Result<(), Invalid> {
+        let has_program = argv.first().is_some_and(|program| !program.is_empty());
+        require(has_program == script.trim_ascii().is_empty(), key, "must name a program")?;
+        argv.iter().map(Vec::as_slice).chain([script]).try_for_each(|text| check_string(key, text))?;
+        self.check_references(key, argv, given)
+    }
+
     /// A misspelt `${HEDDLE_…}` would otherwise reach the program unnoticed.
-    fn check_references(&self, has_input: bool) -> Result<(), Invalid> {
+    pub(crate) fn check_references(
+        &self,
+        key: &str,
+        arguments: &[Vec<u8>],
+        given: Given,
+    ) -> Result<(), Invalid> {
         let given = TASK_VARIABLES.into_iter().filter(|&name| match name {
-            "HEDDLE_INPUT" => has_input,
+            "HEDDLE_INPUT" => given.input,
+            "HEDDLE_STATE_DIR" => given.state,
+            "HEDDLE_PEERS" => given.peers,
             "HEDDLE_SECRETS_DIR" => !self.secrets.is_empty(),
             _ => true,
         });
@@ -157,7 +188,7 @@ impl Launch {
         let set: BTreeMap<_, _> =
             own.chain(given.iter().map(|name| (name.as_bytes(), longest(name)))).collect();
         let (mut unset, mut expanded) = (None, 0);
-        for argument in &self.argv {
+        for argument in arguments {
             expand(argument, |name| {
                 match set.get(name) {
                     Some(length) => expanded += length,
@@ -168,14 +199,16 @@ impl Launch {
         }
         let problem =
             format!("uses ${{HEDDLE_…}} so often that it could pass the limit of {EXPANSION_LIMIT}");
-        require(expanded <= EXPANSION_LIMIT.0, "command", problem)?;
+        require(expanded <= EXPANSION_LIMIT.0, key, problem)?;
         let Some(name) = unset else { return Ok(()) };
         let hint = match &*name {
             "HEDDLE_INPUT" => "it is set only with `each_line`".to_owned(),
             "HEDDLE_SECRETS_DIR" => "it is set only with `secrets`".to_owned(),
+            "HEDDLE_STATE_DIR" => "it is set only with `stateful = true`".to_owned(),
+            "HEDDLE_PEERS" => format!("it is set only in a job of at most {PEER_LIMIT} tasks"),
             _ => format!("its tasks get {}", given.join(", ")),
         };
-        require(false, "command", format!("uses ${{{name}}}, which is not set\nhint: {hint}"))
+        require(false, key, format!("uses ${{{name}}}, which is not set\nhint: {hint}"))
     }
 }
 
@@ -198,11 +231,17 @@ mod tests {
             argv: vec![b"echo".into(), b"${HEDDLE_INPUT}".repeat(times)],
             ..Launch::default()
         };
-        assert!(echo(16).validate(true).is_ok());
-        assert!(echo(17).validate(true).unwrap_err().problem.contains("limit of 2MiB"));
+        assert!(echo(16).validate(Given { input: true, ..Given::default() }).is_ok());
+        assert!(
+            echo(17)
+                .validate(Given { input: true, ..Given::default() })
+                .unwrap_err()
+                .problem
+                .contains("limit of 2MiB")
+        );
         let stubborn = Launch { stop_grace_ms: 3_600_001, ..echo(0) };
         assert_eq!(
-            stubborn.validate(false).unwrap_err().to_string(),
+            stubborn.validate(Given::default()).unwrap_err().to_string(),
             "`stop_grace` is longer than the limit of 1h"
         );
     }

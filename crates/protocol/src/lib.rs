@@ -7,12 +7,14 @@ pub mod credentials;
 mod exit;
 pub mod files;
 pub mod frames;
+mod health;
 mod ids;
 pub mod launch;
 pub mod machine;
 mod own_connection;
 pub mod packages;
 mod resources;
+mod role;
 pub mod settings;
 pub mod shipping;
 pub mod spec;
@@ -23,13 +25,16 @@ pub mod units;
 
 pub use backoff::Backoff;
 pub use exit::clip;
-pub use ids::{ContainerId, JobId};
+pub use ids::{ContainerId, JobId, TaskId};
 pub use own_connection::OwnConnection;
 pub use resources::Resources;
 pub use time::{Clock, Time, Timers};
 
 /// The user that a cluster starts with, who may do anything.
 pub const ADMIN: &str = "admin";
+
+/// The version of the services in `proto/`. Nodes and their resource manager must agree on it.
+pub const PROTOCOL: u32 = 2;
 
 /// How long a grant may go unused.
 pub const GRANT_LIFETIME: std::time::Duration = std::time::Duration::from_secs(30);

@@ -1,19 +1,29 @@
 //! The rules that a job must meet. The client checks them to fail early, and the daemons because
 //! they trust no client.
 
-use std::ops::Range;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use prost::Message;
 use rangemap::RangeSet;
 
 use crate::{
-    JobId, Resources, packages,
+    JobId, Resources, TaskId,
+    launch::Given,
     units::Size,
-    wire::{JobKind, JobSpec, JobState, TaskRange, TaskState},
+    wire::{JobKind, JobSpec, JobState, Launch, Role, RolloutState, TaskRange, TaskState, action},
 };
 
 /// The most tasks in a job.
 pub const TASK_LIMIT: u32 = 10_000_000;
+/// The most tasks in a job that has a `HEDDLE_PEERS`. Each of its nodes hears of every change.
+pub const PEER_LIMIT: u32 = 10_000;
+/// The most tasks in a stateful role. Each has a record of its own, which outlives the job.
+pub const STATEFUL_LIMIT: u32 = 100_000;
+/// The most labels that a node has, or that a job asks for.
+pub const LABEL_LIMIT: usize = 64;
 /// The largest job, with its arguments and environment. It keeps the store's commits small.
 pub const SIZE_LIMIT: Size = Size(256 * 1024);
 /// The longest argument, variable or input line. Linux refuses any over 128 KiB.
@@ -69,62 +79,113 @@ pub fn check_name(name: &str) -> Result<(), String> {
     }
 }
 
+/// Checks the labels that a node has, or that a job asks for.
+pub fn check_labels(key: &str, labels: &BTreeMap<String, String>) -> Result<(), Invalid> {
+    require(labels.len() <= LABEL_LIMIT, key, format!("has more than the limit of {LABEL_LIMIT}"))?;
+    labels.iter().try_for_each(|(name, value)| {
+        let key = format!("{key}.{}", name.escape_debug());
+        check_name(name).map_err(|problem| Invalid::new(&key, format!("has a name that {problem}")))?;
+        check_name(value).map_err(|problem| Invalid::new(&key, problem))
+    })
+}
+
 impl JobSpec {
-    /// Checks every rule.
+    /// Checks every rule of a job as it is submitted. In a job with named roles, a broken rule of one
+    /// has the key `role.NAME.KEY`.
     pub fn validate(&self) -> Result<(), Invalid> {
         check_size(self)?;
         if !self.name.is_empty() {
             check_name(&self.name).map_err(|problem| Invalid::new("name", problem))?;
             require(self.name.parse::<JobId>().is_err(), "name", "must not look like a job id")?;
         }
-        require(self.kind() != JobKind::Unspecified, "kind", "must be \"batch\" or \"service\"")?;
-        require((1..=TASK_LIMIT).contains(&self.tasks), "tasks", format!("must be from 1 to {TASK_LIMIT}"))?;
+        require(self.kind() != JobKind::Unspecified, "kind", "is required")?;
         require(
-            self.inputs.is_empty() || packages::is_digest(&self.inputs),
-            "each_line",
-            "is not a package",
+            !self.roles.is_empty(),
+            "command",
+            "is required\nhint: if the job has one, upgrade the client",
         )?;
-        require(self.parallel == 0 || self.kind() == JobKind::Batch, "parallel", "is only for batch jobs")?;
-        require(self.task_size().millicpus > 0, "cpus", "must be more than 0")?;
-        for (key, size) in [("memory", self.task_size()), ("master.memory", self.master_size())] {
-            require(size.memory_bytes >= LEAST_MEMORY.0, key, format!("must be at least {LEAST_MEMORY}"))?;
+        let (mut names, mut numbers) = (BTreeSet::new(), BTreeSet::new());
+        for role in &self.roles {
+            let problem =
+                format!("has more than the limit of {} roles, or two that are alike", TaskId::ROLES);
+            let distinct = names.insert(&role.name) && numbers.insert(role.number);
+            require(distinct && role.number < TaskId::ROLES, "role", problem)?;
+            check_name(&role.name)
+                .map_err(|problem| Invalid::new("role", format!("has a name that {problem}")))?;
+            role.validate(self).map_err(|Invalid { key, problem }| match self.roles.len() {
+                1 if role.name == MAIN_ROLE => Invalid { key, problem },
+                _ => Invalid { key: format!("role.{}.{key}", role.name), problem },
+            })?;
         }
+        let total: u64 = self.roles.iter().map(|role| u64::from(role.tasks)).sum();
         require(
-            self.master.is_some_and(|master| master.attempts > 0),
-            "master.attempts",
-            "must be at least 1",
+            total <= TASK_LIMIT.into(),
+            "tasks",
+            format!("add up to more than the limit of {TASK_LIMIT}"),
         )?;
-        let in_range = self.skip.iter().all(|range| range.start < range.end && range.end <= self.tasks);
-        require(in_range && !self.tasks_to_run().is_empty(), "skip", "must name some of the tasks, not all")?;
-        require(self.launch.is_some(), "command", "is required")?;
-        let single_run = self.tasks == 1 && self.retry.is_none_or(|retry| retry.count == 0);
-        let interactive = self.launch.as_ref().is_some_and(|launch| launch.interactive);
-        require(single_run || !interactive, "tasks", "must be 1, with no retries, in an interactive job")?;
-        self.launch.iter().try_for_each(|launch| launch.validate(!self.inputs.is_empty()))
+        let has_work =
+            self.roles.iter().any(|role| role.kind() == JobKind::Batch && !role.indices().is_empty());
+        require(
+            has_work || self.kind() != JobKind::Batch,
+            "kind",
+            "is \"batch\", and no batch task is to run",
+        )?;
+        self.check_master()
     }
 
-    /// What each task reserves.
-    pub fn task_size(&self) -> Resources {
-        self.size.unwrap_or_default()
+    fn check_master(&self) -> Result<(), Invalid> {
+        let master = self.master.as_ref().ok_or_else(|| Invalid::new("master", "is required"))?;
+        let enough = self.master_size().memory_bytes >= LEAST_MEMORY.0;
+        require(enough, "master.memory", format!("must be at least {LEAST_MEMORY}"))?;
+        require(master.attempts > 0, "master.attempts", "must be at least 1")?;
+        require(master.window_ms > 0, "master.window", "must be at least 1ms")?;
+        check_labels("master.labels", &master.labels)?;
+        let Some(launch) = &master.launch else { return Ok(()) };
+        let plain = launch.ports.is_empty() && launch.health.is_none() && !launch.interactive;
+        require(plain, "master.command", "can have no ports, health check or terminal")?;
+        launch.validate(Given::default()).map_err(|bad| match &*bad.key {
+            "command" => Invalid::new("master.command", bad.problem),
+            _ => bad,
+        })
     }
 
     /// What the master reserves.
     pub fn master_size(&self) -> Resources {
-        self.master.and_then(|master| master.size).unwrap_or_default()
+        self.master.as_ref().and_then(|master| master.size).unwrap_or_default()
     }
 
-    /// The tasks that are not skipped.
-    pub fn tasks_to_run(&self) -> RangeSet<u32> {
-        let skipped: RangeSet<u32> =
-            self.skip.iter().map(TaskRange::range).filter(|r| !r.is_empty()).collect();
-        skipped.gaps(&(0..self.tasks)).collect()
+    /// The role with this number.
+    pub fn role(&self, number: u32) -> Option<&Role> {
+        self.roles.iter().find(|role| role.number == number)
+    }
+
+    /// The numbers of every task and standby that is to run.
+    pub fn members(&self) -> RangeSet<u32> {
+        self.roles.iter().flat_map(Role::members).collect()
+    }
+
+    /// What people call a task, which the job may no longer have.
+    pub fn name_of(&self, task: TaskId) -> String {
+        task.name(self.role(task.role()).map_or("(removed)", |role| &role.name))
+    }
+
+    /// Whether its tasks are given `HEDDLE_PEERS`.
+    pub fn has_peers(&self) -> bool {
+        let fixed = self.roles.iter().filter(|role| role.kind() != JobKind::System);
+        fixed.map(|role| u64::from(role.tasks)).sum::<u64>() <= PEER_LIMIT.into()
+    }
+
+    /// How each of its roles is started, and its master if that is a custom one.
+    pub fn launches(&self) -> impl Iterator<Item = &Launch> {
+        let master = self.master.iter().flat_map(|master| &master.launch);
+        self.roles.iter().flat_map(|role| &role.launch).chain(master)
     }
 
     /// The uploaded packages that the job needs.
     pub fn packages(&self) -> impl Iterator<Item = &str> {
-        let resources = self.launch.iter().flat_map(|launch| &launch.resources);
+        let resources = self.launches().flat_map(|launch| &launch.resources);
         let uploaded = resources.filter(|resource| resource.url.is_empty()).map(|resource| &*resource.digest);
-        uploaded.chain((!self.inputs.is_empty()).then_some(&*self.inputs))
+        uploaded.chain(self.roles.iter().map(|role| &*role.inputs).filter(|inputs| !inputs.is_empty()))
     }
 }
 
@@ -172,6 +233,20 @@ impl TaskState {
     /// Whether the task will not run again.
     pub fn is_final(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed | Self::Killed)
+    }
+}
+
+impl RolloutState {
+    /// Whether tasks are still being replaced.
+    pub fn is_under_way(self) -> bool {
+        matches!(self, Self::Updating | Self::RollingBack)
+    }
+}
+
+impl action::State {
+    /// Whether the action has ended.
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Accepted | Self::InProgress)
     }
 }
 

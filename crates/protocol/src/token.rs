@@ -65,7 +65,10 @@ mod tests {
 
     #[test]
     fn a_token_opens_only_whole_and_under_its_own_key() {
-        let (key, holder) = (Key::new(b"one"), Holder::Master(Master { job: 1, attempt: 2, container: 3 }));
+        let (key, holder) = (
+            Key::new(b"one"),
+            Holder::Master(Master { job: 1, attempt: 2, container: 3, ..Master::default() }),
+        );
         let token = key.issue_token(holder.clone()).into_bytes();
         assert_eq!(key.verify_token(&token), Some(holder));
         assert_eq!(Key::new(b"two").verify_token(&token), None);
