@@ -99,8 +99,8 @@ impl Value {
     }
 }
 
-/// Reads a file's keys, each table before its own.
-pub fn read(path: &Path) -> Result<Vec<Entry>, FileError> {
+/// Reads a file of settings whole, unless it is too large to be one.
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>, FileError> {
     let mut bytes = Vec::new();
     fs::File::open(path)
         .and_then(|file| file.take(SIZE_LIMIT.0 + 1).read_to_end(&mut bytes))
@@ -108,6 +108,12 @@ pub fn read(path: &Path) -> Result<Vec<Entry>, FileError> {
     if bytes.len() as u64 > SIZE_LIMIT.0 {
         return Err(FileError::new(path, None, format!("is larger than the limit of {SIZE_LIMIT}")));
     }
+    Ok(bytes)
+}
+
+/// Reads a file's keys, each table before its own.
+pub fn read(path: &Path) -> Result<Vec<Entry>, FileError> {
+    let bytes = read_bytes(path)?;
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     let newlines: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
     let source = Source { path, newlines };
@@ -123,6 +129,17 @@ pub fn read(path: &Path) -> Result<Vec<Entry>, FileError> {
 
 /// Says that a key is unknown, and which known one is near it. If none is, the hint is `otherwise`.
 pub fn unknown_key<'a>(key: &str, known: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
+    unknown_key_under("", key, known, otherwise)
+}
+
+/// As [`unknown_key`], where `key` and the known ones all follow a `prefix` such as `role.web.`.
+pub fn unknown_key_under<'a>(
+    prefix: &str,
+    key: &str,
+    known: impl IntoIterator<Item = &'a str>,
+    otherwise: &str,
+) -> String {
+    let prefix = prefix.escape_debug().to_string();
     let lowercase = key.to_lowercase();
     let (table, name) = table_and_name(&lowercase);
     // Names are compared alone, since a right name in the wrong table is as near as a key can be.
@@ -133,12 +150,16 @@ pub fn unknown_key<'a>(key: &str, known: impl IntoIterator<Item = &'a str>, othe
     let near = candidates.filter(|&(likeness, ..)| likeness >= LEAST_LIKENESS);
     let hint = match near.max_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))) {
         Some((.., nearest)) if !table.is_empty() && !nearest.contains('.') => {
-            format!("the nearest known key is `{nearest}`; move it above the first [table]")
+            let place = match prefix.strip_suffix('.') {
+                Some(table) => format!("right under [{table}]"),
+                None => "above the first [table]".to_owned(),
+            };
+            format!("the nearest known key is `{nearest}`; move it {place}")
         }
         Some((.., nearest)) => format!("the nearest known key is `{nearest}`"),
         None => otherwise.to_owned(),
     };
-    format!("unknown key `{}`\nhint: {hint}", key.escape_debug())
+    format!("unknown key `{prefix}{}`\nhint: {hint}", key.escape_debug())
 }
 
 fn table_and_name(key: &str) -> (&str, &str) {
