@@ -79,15 +79,7 @@ impl Client {
 
     /// Submits a job with its files. When this returns, the job is on the resource manager's disk.
     pub async fn submit(&self, job: &Job) -> Result<JobStatus, Error> {
-        let prepared = if !job.ships_anything() && job.each_line.is_none() {
-            PreparedJob::new(job)?
-        } else {
-            let job = job.clone();
-            let reading = tokio::task::spawn_blocking(move || PreparedJob::new(&job));
-            reading.await.map_err(|stopped| Error::InvalidJob(stopped.to_string()))??
-        };
-        self.upload(&prepared, |_, _| {}).await?;
-        self.submit_prepared(&prepared, None).await
+        self.submit_prepared(&self.prepare_and_upload(job).await?, None).await
     }
 
     /// Submits a job whose files have been uploaded. Submitting again with the same `key` gives the same job.
@@ -119,31 +111,9 @@ impl Client {
 
     /// A job's status now and as it changes. The last is its final one.
     pub fn watch(&self, job: JobId) -> impl Stream<Item = Result<JobStatus, Error>> + Send + use<> {
-        let watch = (self.clone(), None::<Streaming<wire::JobStatus>>, false);
-        stream::try_unfold(watch, move |(client, mut open, ended)| async move {
-            if ended {
-                return Ok(None);
-            }
-            let mut outage = Outage::default();
-            loop {
-                let next = async {
-                    let statuses = match &mut open {
-                        Some(statuses) => statuses,
-                        None => open.insert(
-                            client.cluster().watch_job(wire::JobRequest { job: job.0 }).await?.into_inner(),
-                        ),
-                    };
-                    statuses.message().await?.ok_or_else(|| Status::unavailable("the watch was closed"))
-                };
-                match next.await.map(JobStatus::from) {
-                    Ok(status) => return Ok(Some((status.clone(), (client, open, status.state.is_final())))),
-                    Err(status) => {
-                        open = None;
-                        outage.ride_out(&client, &status).await?;
-                    }
-                }
-            }
-        })
+        let request = wire::JobRequest { job: job.0 };
+        let open = move |client: Client| async move { client.cluster().watch_job(request).await };
+        self.watch_until(open, |job| job.state().is_final()).map_ok(JobStatus::from)
     }
 
     /// Waits for a job to end, in any way, and gives its final status.
@@ -253,13 +223,68 @@ impl Client {
         &self,
         first: wire::ListTasksRequest,
     ) -> impl Stream<Item = Result<TaskStatus, Error>> + use<'_> {
-        paged(0, move |start| {
+        let job = self.status(JobId(first.job));
+        let page = move |start| {
             let request = wire::ListTasksRequest { start, ..first.clone() };
             async move {
                 let page = self
                     .call(request, async |mut cluster, request| cluster.list_tasks(request).await)
                     .await?;
                 Ok((page.tasks, page.next))
+            }
+        };
+        let tasks = stream::once(job).map_ok(move |job| {
+            paged(0, page.clone()).map_ok(move |task: TaskStatus| task.with_role_from(&job))
+        });
+        tasks.try_flatten()
+    }
+
+    pub(crate) async fn prepare_and_upload(&self, job: &Job) -> Result<PreparedJob, Error> {
+        let prepared = if job.names_files() {
+            let job = job.clone();
+            let reading = tokio::task::spawn_blocking(move || PreparedJob::new(&job));
+            reading.await.map_err(|stopped| Error::InvalidJob(stopped.to_string()))??
+        } else {
+            PreparedJob::new(job)?
+        };
+        self.upload(&prepared, |_, _| {}).await?;
+        Ok(prepared)
+    }
+
+    /// The messages of a call that starts with how things stand, and so can be made again if it breaks.
+    pub(crate) fn watch_until<M, O, F>(
+        &self,
+        open: O,
+        is_last: fn(&M) -> bool,
+    ) -> impl Stream<Item = Result<M, Error>> + Send + use<M, O, F>
+    where
+        M: Send,
+        O: Fn(Self) -> F + Copy + Send + Sync,
+        F: Future<Output = Result<Response<Streaming<M>>, Status>> + Send,
+    {
+        stream::try_unfold((self.clone(), None, false), move |(client, mut call, ended)| async move {
+            if ended {
+                return Ok(None);
+            }
+            let mut outage = Outage::default();
+            loop {
+                let next = async {
+                    let messages: &mut Streaming<M> = match &mut call {
+                        Some(messages) => messages,
+                        None => call.insert(open(client.clone()).await?.into_inner()),
+                    };
+                    messages.message().await?.ok_or_else(|| Status::unavailable("the watch was closed"))
+                };
+                match next.await {
+                    Ok(message) => {
+                        let ended = is_last(&message);
+                        return Ok(Some((message, (client, call, ended))));
+                    }
+                    Err(status) => {
+                        call = None;
+                        outage.ride_out(&client, &status).await?;
+                    }
+                }
             }
         })
     }
@@ -324,8 +349,8 @@ fn tasks_request(job: JobId, states: &[TaskState]) -> wire::ListTasksRequest {
     wire::ListTasksRequest { job: job.0, states, ..Default::default() }
 }
 
-/// Makes a submit safe to repeat when its reply is lost.
-fn fresh_key() -> String {
+/// Makes a request safe to repeat when its reply is lost.
+pub(crate) fn fresh_key() -> String {
     uuid::Uuid::new_v4().to_string()
 }
 

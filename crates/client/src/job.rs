@@ -8,7 +8,14 @@ use std::{
     time::Duration,
 };
 
-use heddle_protocol::units::{Cpus, Size};
+use heddle_protocol::{
+    units::{Cpus, Size},
+    wire::JobKind,
+};
+
+use crate::resources::Attachment;
+
+const BUILT_IN_MASTER_MEMORY: Size = Size::mib(8);
 
 /// A job to submit. The fields are the keys of a job file, and have the same defaults.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,7 +27,7 @@ pub struct Job {
     pub kind: Kind,
     /// What each task runs.
     pub command: Command,
-    /// How many tasks. One, unless this or `each_line` is set.
+    /// How many tasks. One, unless this, `each_line` or `nodes` is set.
     pub tasks: Option<u32>,
     /// A file with a line for each task, which gets it as `HEDDLE_INPUT`.
     pub each_line: Option<PathBuf>,
@@ -53,13 +60,49 @@ pub struct Job {
     pub time_limit: Option<Duration>,
     /// The time between SIGTERM and SIGKILL.
     pub stop_grace: Duration,
+    /// What a node must have to be given a task.
+    pub labels: BTreeMap<String, String>,
+    /// The one node of each task, in order. Empty to run anywhere.
+    pub nodes: Vec<String>,
+    /// The most tasks and standbys on one node.
+    pub max_per_node: Option<u32>,
+    /// Each task has a `HEDDLE_STATE_DIR`, stays with it, and never runs twice at once.
+    pub stateful: bool,
+    /// How many warm copies each stateful task has, on other nodes.
+    pub standbys: u32,
+    /// How long a stateful task waits for its node before it starts empty elsewhere. Without it, for ever.
+    pub affinity_wait: Option<Duration>,
+    /// No task is stopped on purpose while so many are down.
+    pub max_unavailable: u32,
+    /// How long a task must be up before it no longer counts as down. By default a second, or no time
+    /// at all if it has a health check.
+    pub min_uptime: Option<Duration>,
+    /// How to tell that a task is doing its work.
+    pub health: Option<Health>,
     /// What to do when a task fails.
     pub retry: Retry,
     /// The process that keeps the tasks running.
     pub master: Master,
+    /// A master of your own. It gets the job's `package`, `files`, `env`, secrets and `workdir`.
+    pub master_command: Option<Command>,
+    /// What a node must have to be given the master.
+    pub master_labels: BTreeMap<String, String>,
+    /// If there are any, they are what runs. [`Job::role`] adds one.
+    pub roles: Vec<Role>,
     /// Its one task starts when [`Client::attach`](crate::Client::attach) is called, and has that session in place
     /// of logs. A job file has no such key.
     pub interactive: bool,
+    pub(crate) attachments: Vec<Attachment>,
+}
+
+/// Tasks of a job that run the same thing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Role {
+    /// Unique in its job.
+    pub name: String,
+    /// What it runs, and how. The fields for a job's name, master and roles mean nothing here.
+    pub keys: Job,
 }
 
 /// Whether a job's tasks ever finish.
@@ -71,6 +114,34 @@ pub enum Kind {
     Batch,
     /// A task is started again after any exit.
     Service,
+    /// A service with one task on every node that has its labels.
+    System,
+}
+
+/// How a node tells that a task is doing its work.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Health {
+    /// What to try. A job whose `Health` lacks it is refused.
+    pub check: Option<HealthCheck>,
+    /// The time between checks.
+    pub interval: Duration,
+    /// How long one check may take.
+    pub timeout: Duration,
+    /// A task that goes this long without passing, from its start or its last pass, is stopped.
+    pub deadline: Duration,
+}
+
+/// What a healthy task does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HealthCheck {
+    /// It answers a GET of this URL, on its own node, with 2xx or 3xx. `${HEDDLE_…}` is expanded.
+    Http(String),
+    /// It accepts a connection on the one of its `ports` that has this name.
+    Tcp(String),
+    /// This exits with 0 in its container.
+    Command(Command),
 }
 
 /// What a task runs.
@@ -126,6 +197,8 @@ pub struct Retry {
     pub max_backoff: Duration,
     /// Stop the other tasks when one is given up. By default only for a service.
     pub fail_job: Option<bool>,
+    /// Added to the wait before a stateful task's last retry.
+    pub last_delay: Duration,
 }
 
 /// A job's master.
@@ -134,10 +207,54 @@ pub struct Retry {
 pub struct Master {
     /// What it reserves.
     pub cpus: Cpus,
-    /// What it reserves.
+    /// What it reserves. If this is left alone, a custom master reserves what a task does; if it is set,
+    /// it is also the most that a custom master may use.
     pub memory: Size,
     /// How many masters in a row may fail before the job does.
     pub attempts: u32,
+    /// A master that lived this long did not fail in a row with those before it.
+    pub window: Duration,
+    /// A file gave `memory`, if only at its default.
+    pub(crate) memory_written: bool,
+}
+
+impl Master {
+    pub(crate) fn chosen_memory(&self) -> Option<Size> {
+        (self.memory_written || self.memory != BUILT_IN_MASTER_MEMORY).then_some(self.memory)
+    }
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        let [interval, timeout, deadline] = [1, 2, 30].map(Duration::from_secs);
+        Self { check: None, interval, timeout, deadline }
+    }
+}
+
+impl From<HealthCheck> for Health {
+    fn from(check: HealthCheck) -> Self {
+        Self { check: Some(check), ..Self::default() }
+    }
+}
+
+impl From<Kind> for JobKind {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Batch => Self::Batch,
+            Kind::Service => Self::Service,
+            Kind::System => Self::System,
+        }
+    }
+}
+
+impl From<JobKind> for Kind {
+    fn from(kind: JobKind) -> Self {
+        match kind {
+            JobKind::Unspecified | JobKind::Batch => Self::Batch,
+            JobKind::Service => Self::Service,
+            JobKind::System => Self::System,
+        }
+    }
 }
 
 impl Source {
@@ -162,8 +279,31 @@ impl Job {
         Self::running(Command::Shell(script.into()))
     }
 
+    /// The keys of the role with this name. If there is none, it is added, with the job's own keys as they
+    /// are now.
+    pub fn role(&mut self, name: &str) -> &mut Self {
+        let place = self.roles.iter().position(|role| role.name == name).unwrap_or_else(|| {
+            let roles = std::mem::take(&mut self.roles);
+            let keys = self.clone();
+            self.roles = roles;
+            self.roles.push(Role { name: name.to_owned(), keys });
+            self.roles.len() - 1
+        });
+        &mut self.roles[place].keys
+    }
+
     pub(crate) fn ships_anything(&self) -> bool {
-        self.package.is_some() || !self.files.is_empty()
+        self.any_level(|keys| {
+            keys.package.is_some() || !keys.files.is_empty() || !keys.attachments.is_empty()
+        })
+    }
+
+    pub(crate) fn names_files(&self) -> bool {
+        self.ships_anything() || self.any_level(|keys| keys.each_line.is_some())
+    }
+
+    fn any_level(&self, holds: impl Fn(&Self) -> bool) -> bool {
+        holds(self) || self.roles.iter().any(|role| holds(&role.keys))
     }
 
     fn running(command: Command) -> Self {
@@ -187,15 +327,35 @@ impl Job {
             ports: BTreeMap::new(),
             time_limit: None,
             stop_grace: Duration::from_secs(10),
+            labels: BTreeMap::new(),
+            nodes: Vec::new(),
+            max_per_node: None,
+            stateful: false,
+            standbys: 0,
+            affinity_wait: None,
+            max_unavailable: 1,
+            min_uptime: None,
+            health: None,
             retry: Retry {
                 count: None,
                 window: Duration::from_secs(300),
                 backoff: Duration::from_millis(100),
                 max_backoff: Duration::from_secs(30),
                 fail_job: None,
+                last_delay: Duration::ZERO,
             },
-            master: Master { cpus: Cpus(0), memory: Size::mib(8), attempts: 5 },
+            master: Master {
+                cpus: Cpus(0),
+                memory: BUILT_IN_MASTER_MEMORY,
+                attempts: 5,
+                window: Duration::from_secs(300),
+                memory_written: false,
+            },
+            master_command: None,
+            master_labels: BTreeMap::new(),
+            roles: Vec::new(),
             interactive: false,
+            attachments: Vec::new(),
         }
     }
 }

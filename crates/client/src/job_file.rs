@@ -1,233 +1,130 @@
-//! Job files, and their keys. `heddle run` sets the same keys from its flags.
+//! Job files, and the line that each mistake in one is on.
 
 use std::{
-    fmt::Display,
+    collections::BTreeMap,
+    iter,
     path::{Path, PathBuf},
-    str::FromStr,
 };
 
 use heddle_protocol::{
-    settings::{self, FileError, Value},
-    units::parse_duration,
+    settings::{self, FileError},
+    spec::{Invalid, MAIN_ROLE},
 };
 
-use crate::{Cache, Command, Error, Job, Kind, Port, PreparedJob, Source};
-
-/// Sets one key of a job. Relative paths are relative to the folder.
-type Setter = fn(&mut Job, &Value, &Path) -> Result<(), String>;
-
-const KEYS: &[(&str, Setter)] = &[
-    ("name", |job, value, _| set(&mut job.name, Some(value.text()?.trim().to_owned()))),
-    ("kind", |job, value, _| set(&mut job.kind, kind(value)?)),
-    ("command", |job, value, _| set(&mut job.command, command(value)?)),
-    ("tasks", |job, value, _| set(&mut job.tasks, Some(count(value)?))),
-    ("each_line", |job, value, folder| set(&mut job.each_line, Some(folder.join(value.text()?)))),
-    ("parallel", |job, value, _| set(&mut job.parallel, Some(count(value)?))),
-    ("cpus", |job, value, _| set(&mut job.cpus, quantity(value, str::parse)?)),
-    ("memory", |job, value, _| set(&mut job.memory, Some(quantity(value, str::parse)?))),
-    ("gpus", |job, value, _| set(&mut job.gpus, plain(value, "a whole number")?)),
-    ("package", |job, value, folder| set(&mut job.package, Some(source(value.text()?, folder)?))),
-    ("files", |job, value, folder| {
-        set(&mut job.files, value.list()?.iter().map(|file| source(file, folder)).collect::<Result<_, _>>()?)
-    }),
-    ("cache", |job, value, _| set(&mut job.cache, cache(value)?)),
-    ("workdir", |job, value, folder| set(&mut job.workdir, Some(workdir(value.text()?, folder)?))),
-    ("env", table),
-    ("secrets", |job, value, _| set(&mut job.secrets, value.list()?.to_vec())),
-    ("secret_env", table),
-    ("ports", table),
-    ("time_limit", |job, value, _| set(&mut job.time_limit, Some(quantity(value, parse_duration)?))),
-    ("stop_grace", |job, value, _| set(&mut job.stop_grace, quantity(value, parse_duration)?)),
-    ("retry", table),
-    ("retry.count", |job, value, _| {
-        set(&mut job.retry.count, Some(plain(value, "a whole number, or -1 for ever")?))
-    }),
-    ("retry.window", |job, value, _| set(&mut job.retry.window, quantity(value, parse_duration)?)),
-    ("retry.backoff", |job, value, _| set(&mut job.retry.backoff, quantity(value, parse_duration)?)),
-    ("retry.max_backoff", |job, value, _| set(&mut job.retry.max_backoff, quantity(value, parse_duration)?)),
-    ("retry.fail_job", |job, value, _| set(&mut job.retry.fail_job, Some(plain(value, "true or false")?))),
-    ("master", table),
-    ("master.cpus", |job, value, _| set(&mut job.master.cpus, quantity(value, str::parse)?)),
-    ("master.memory", |job, value, _| set(&mut job.master.memory, quantity(value, str::parse)?)),
-    ("master.attempts", |job, value, _| set(&mut job.master.attempts, count(value)?)),
-];
-
-/// Keys whose features this version lacks. Ignoring one would run a job other than the one described.
-const UNSUPPORTED: &[&str] = &[
-    "queue",
-    "priority",
-    "labels",
-    "nodes",
-    "max_per_node",
-    "stateful",
-    "standbys",
-    "affinity_wait",
-    "max_unavailable",
-    "gang",
-    "opportunistic",
-    "after",
-    "schedule",
-    "keep_nodes",
-    "health",
-    "role",
-    "retry.last_delay",
-    "master.command",
-    "master.labels",
-];
+use crate::{Error, Job, PreparedJob, job_keys::role_and_key, samza};
 
 impl Job {
-    /// Reads a TOML job file.
+    /// Reads a job file: Samza's if its name ends in `.properties`, and otherwise TOML.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Ok(JobFile::read(path.as_ref()).map_err(Error::bad_job_file)?.job)
-    }
-
-    /// Sets a key as a job file would. The error is a whole sentence.
-    pub(crate) fn set(&mut self, key: &str, value: &Value, folder: &Path) -> Result<(), String> {
-        let unsupported =
-            |name: &&str| key.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
-        let result = if let Some(name) = key.strip_prefix("env.") {
-            value.text().map(|text| _ = self.env.insert(name.into(), text.into())).map_err(String::from)
-        } else if let Some(name) = key.strip_prefix("secret_env.") {
-            value
-                .text()
-                .map(|text| _ = self.secret_env.insert(name.into(), text.into()))
-                .map_err(String::from)
-        } else if let Some(name) = key.strip_prefix("ports.") {
-            port(value).map(|port| _ = self.ports.insert(name.into(), port))
-        } else if let Some((_, setter)) = KEYS.iter().find(|(name, _)| *name == key) {
-            setter(self, value, folder)
-        } else if UNSUPPORTED.iter().any(unsupported) {
-            Err("is not supported by this version of Heddle\nhint: remove it".into())
-        } else {
-            return Err(settings::unknown_key(
-                key,
-                KEYS.iter().map(|&(name, _)| name),
-                "docs/job-file.md lists the keys",
-            ));
-        };
-        result.map_err(|problem| format!("`{}` {problem}", key.escape_debug()))
+        Ok(JobFile::read(path.as_ref())?.runnable()?.job)
     }
 }
 
 impl PreparedJob {
-    /// Reads a TOML job file and prepares its job. Every error names the file and the line.
+    /// Reads a job file, as [`Job::load`] does, and prepares its job. Every error names the file and the line.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let file = JobFile::read(path).map_err(Error::bad_job_file)?;
-        Self::try_from_job(&file.job).map_err(|invalid| {
-            let line = file.lines.iter().find(|(key, _)| *key == invalid.key).map(|&(_, line)| line);
-            Error::bad_job_file(FileError::new(path, line, invalid))
-        })
+        JobFile::read(path.as_ref())?.runnable()?.prepare()
     }
 }
 
-struct JobFile {
-    job: Job,
-    lines: Vec<(String, usize)>,
+pub struct JobFile {
+    pub path: PathBuf,
+    pub job: Job,
+    /// By the key that a TOML file would have.
+    pub origins: BTreeMap<String, Origin>,
+    /// What the file asks for and will not get.
+    pub warnings: Vec<String>,
+    /// Why the job cannot be submitted, though the file is sound.
+    pub obstacle: Option<&'static str>,
+}
+
+/// Where a key was given.
+pub struct Origin {
+    pub line: usize,
+    /// What the file calls it, if that is something else.
+    pub written_as: Option<String>,
 }
 
 impl JobFile {
-    fn read(path: &Path) -> Result<Self, FileError> {
-        if path.extension().is_some_and(|extension| extension == "properties") {
-            let problem =
-                "Samza job files are not supported by this version of Heddle\nhint: write the job as TOML";
-            return Err(FileError::new(path, None, problem));
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let is_samza = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("properties"));
+        if is_samza { samza::read(path) } else { Self::read_toml(path) }.map_err(Error::bad_job_file)
+    }
+
+    pub fn runnable(self) -> Result<Self, Error> {
+        match self.obstacle {
+            Some(obstacle) => Err(Error::bad_job_file(FileError::new(&self.path, None, obstacle))),
+            None => Ok(self),
         }
-        let (mut job, mut lines) = (Job::shell(""), Vec::new());
-        for entry in settings::read(path)? {
-            let folder = path.parent().unwrap_or(Path::new(""));
-            job.set(&entry.key, &entry.value, folder)
-                .map_err(|problem| FileError::new(path, Some(entry.line), problem))?;
-            lines.push((entry.key, entry.line));
+    }
+
+    pub fn prepare(&self) -> Result<PreparedJob, Error> {
+        PreparedJob::try_from_job(&self.job).map_err(|Invalid { key, problem }| {
+            let origin = self.origin(&key);
+            let key = origin.and_then(|origin| origin.written_as.clone()).unwrap_or(key);
+            let line = origin.map(|origin| origin.line);
+            Error::bad_job_file(FileError::new(&self.path, line, Invalid { key, problem }))
+        })
+    }
+
+    /// The key itself, or the one that it inherits, or else the nearest table around either.
+    fn origin(&self, key: &str) -> Option<&Origin> {
+        let (role, key) = role_and_key(key).unwrap_or((MAIN_ROLE, key));
+        iter::successors(Some(key), |key| Some(key.rsplit_once('.')?.0))
+            .flat_map(|key| [format!("role.{role}.{key}"), key.to_owned()])
+            .chain([format!("role.{role}")])
+            .find_map(|key| self.origins.get(&key))
+    }
+
+    fn read_toml(path: &Path) -> Result<Self, FileError> {
+        let (mut job, mut entries) = (Job::shell(""), settings::read(path)?);
+        entries.sort_by_key(|entry| entry.line);
+        let origins: BTreeMap<_, _> = entries
+            .iter()
+            .map(|entry| (entry.key.clone(), Origin { line: entry.line, written_as: None }))
+            .collect();
+        let lacks_table = |(role, _)| !origins.contains_key(&format!("role.{role}"));
+        if let Some(entry) = entries.iter().find(|entry| role_and_key(&entry.key).is_some_and(lacks_table)) {
+            return Err(FileError::new(path, Some(entry.line), "a role's name cannot hold a `.`"));
         }
-        for (required, example) in [("name", "\"my-job\""), ("command", "[\"echo\", \"hello\"]")] {
-            if !lines.iter().any(|(key, _)| key == required) {
-                let problem =
-                    format!("`{required}` is required\nhint: add a line such as: {required} = {example}");
-                return Err(FileError::new(path, None, problem));
+        job.set_all(&entries, path.parent().unwrap_or(Path::new("")))
+            .map_err(|bad| FileError::new(path, Some(bad.line), bad.problem))?;
+        let file = Self { path: path.to_owned(), job, origins, warnings: Vec::new(), obstacle: None };
+        file.check_required().map(|()| file)
+    }
+
+    fn check_required(&self) -> Result<(), FileError> {
+        let line = |key: &str| self.origins.get(key).map(|origin| origin.line);
+        let require = |table: Option<String>, key: &str, example: &str| {
+            let whole = table.as_ref().map_or_else(|| key.to_owned(), |table| format!("{table}.{key}"));
+            if line(key).or(line(&whole)).is_some() {
+                return Ok(());
+            }
+            let problem = format!("`{whole}` is required\nhint: add a line such as: {key} = {example}");
+            Err(FileError::new(&self.path, table.as_deref().and_then(line), problem))
+        };
+        let require_command = |table| require(table, "command", "[\"echo\", \"hello\"]");
+        require(None, "name", "\"my-job\"")?;
+        match (&*self.job.roles, line("role")) {
+            ([], None) => require_command(None),
+            ([], line) => {
+                Err(FileError::new(&self.path, line, "`role` names no role\nhint: write [role.NAME]"))
+            }
+            (roles, _) => {
+                roles.iter().try_for_each(|role| require_command(Some(format!("role.{}", role.name))))
             }
         }
-        Ok(Self { job, lines })
     }
-}
-
-fn set<T>(field: &mut T, value: T) -> Result<(), String> {
-    *field = value;
-    Ok(())
-}
-
-fn table(_: &mut Job, value: &Value, _: &Path) -> Result<(), String> {
-    if *value == Value::Table { Ok(()) } else { Err("must be a table of keys and values".into()) }
-}
-
-fn kind(value: &Value) -> Result<Kind, String> {
-    match &*value.text()?.trim().to_ascii_lowercase() {
-        "batch" => Ok(Kind::Batch),
-        "service" => Ok(Kind::Service),
-        "system" => Err("\"system\" is not supported by this version of Heddle".into()),
-        other => Err(format!("must be \"batch\" or \"service\", not `{}`", other.escape_debug())),
-    }
-}
-
-fn source(text: &str, folder: &Path) -> Result<Source, String> {
-    // It would otherwise mean the whole of the job file's folder.
-    if text.is_empty() { Err("has an empty path".into()) } else { Ok(Source::parse(text, folder)) }
-}
-
-fn workdir(text: &str, folder: &Path) -> Result<PathBuf, String> {
-    // Whose home it means is not ours to say: tasks run on other machines, and as other accounts.
-    if text.starts_with('~') {
-        return Err(
-            "starts with `~`, which is not expanded\nhint: write the whole path, as the nodes see it".into(),
-        );
-    }
-    Ok(folder.join(text))
-}
-
-fn cache(value: &Value) -> Result<Cache, String> {
-    match &*value.text()?.trim().to_ascii_lowercase() {
-        "user" => Ok(Cache::User),
-        "job" => Ok(Cache::Job),
-        "public" => Ok(Cache::Public),
-        other => Err(format!("must be \"user\", \"job\" or \"public\", not `{}`", other.escape_debug())),
-    }
-}
-
-fn port(value: &Value) -> Result<Port, String> {
-    if value.text()?.trim().eq_ignore_ascii_case("auto") {
-        return Ok(Port::Auto);
-    }
-    plain(value, "\"auto\", or from 1 to 65535").map(Port::Fixed)
-}
-
-fn command(value: &Value) -> Result<Command, String> {
-    Ok(match value {
-        // A file saved on Windows would otherwise end each line of a script with a stray CR.
-        Value::Text(script) => Command::Shell(script.replace("\r\n", "\n").into()),
-        list => Command::Argv(list.list()?.iter().map(Into::into).collect()),
-    })
-}
-
-fn count(value: &Value) -> Result<u32, String> {
-    plain(value, &format!("a whole number from 1 to {}", heddle_protocol::spec::TASK_LIMIT))
-}
-
-fn plain<T: FromStr>(value: &Value, expected: &str) -> Result<T, String> {
-    let text = value.text()?.trim();
-    text.to_ascii_lowercase()
-        .parse()
-        .map_err(|_| format!("must be {expected}, not `{}`", text.escape_debug()))
-}
-
-fn quantity<T, E: Display>(value: &Value, parse: fn(&str) -> Result<T, E>) -> Result<T, String> {
-    parse(value.text()?).map_err(|problem| format!("is wrong: {problem}"))
 }
 
 #[cfg(test)]
 mod tests {
     use std::fs;
 
+    use serde_json::json;
+
     use super::*;
+    use crate::{description::describe, job_keys::UNSUPPORTED};
 
     fn load(text: impl AsRef<[u8]>) -> Result<PreparedJob, String> {
         let folder = tempfile::tempdir().unwrap();
@@ -252,7 +149,7 @@ mod tests {
             ("replicas = 2", "unknown key `replicas`\nhint: docs/job-file.md lists the keys"),
             ("image = 'debian'", "unknown key `image`\nhint: docs/job-file.md"),
             ("args = ['a']", "unknown key `args`\nhint: docs/job-file.md"),
-            ("standby = 1", "unknown key `standby`\nhint: docs/job-file.md"),
+            ("standby = 1", "unknown key `standby`\nhint: the nearest known key is `standbys`"),
             ("[retry]\nretries = 2", "unknown key `retry.retries`\nhint: docs/job-file.md"),
             ("tasks\u{a0}= 2", "FILE:3: this is not TOML: it has a non-breaking space"),
             ("tasks =\u{a0}2", "FILE:3: this is not TOML: it has a non-breaking space"),
@@ -273,7 +170,7 @@ mod tests {
             ("env.A = 'a'\nsecret_env.A = 'key'", "FILE:4: `secret_env.A` is also in `env`"),
             ("parallel = 0", "FILE:3: `parallel` must be at least 1"),
             ("kind = \"service\"\nparallel = 2", "FILE:4: `parallel` is only for batch jobs"),
-            ("kind = \"daemon\"", "FILE:3: `kind` must be \"batch\" or \"service\""),
+            ("kind = \"daemon\"", "FILE:3: `kind` must be \"batch\", \"service\" or \"system\""),
             ("retry.count = -2", "FILE:3: `retry.count` must be 0 or more, or -1"),
             ("env = { A = \"a\\u0000b\" }", "FILE:3: `env.A` holds a NUL byte"),
             ("env = { HEDDLE_TASK = \"1\" }", "FILE:3: `env.HEDDLE_TASK` is set by Heddle"),
@@ -291,11 +188,51 @@ mod tests {
             ("cache = 'all'", "FILE:3: `cache` must be \"user\", \"job\" or \"public\""),
             ("each_line = \"absent\"", "FILE:3: `each_line` names"),
             ("tasks = 2\neach_line = \"job.toml\"", "`tasks` cannot be combined with `each_line`"),
+            ("kind = 'system'\ntasks = 0", "FILE:4: `tasks` cannot be given for a system job"),
+            ("kind = 'system'\nnodes = ['a']", "FILE:4: `nodes` cannot be given for a system job"),
+            ("nodes = ['a']\ntasks = 2", "FILE:3: `nodes` names 1 for 2 tasks"),
+            ("max_per_node = 0", "FILE:3: `max_per_node` must be at least 1"),
+            ("standbys = 1", "FILE:3: `standbys` is only for stateful tasks"),
+            ("affinity_wait = 'soon'", "FILE:3: `affinity_wait` is wrong: `soon` is not a duration"),
+            ("labels.disk = 'a b'", "FILE:3: `labels.disk` may hold only"),
+            ("[health]", "FILE:3: `health` needs one of"),
+            (
+                "[health]\ntcp = 'a'\ncommand = 'b'",
+                "FILE:5: `health.command` cannot be combined with `health.tcp`",
+            ),
+            ("[health]\ncommand = 'a'\ninterval = '1m'", "FILE:3: `health.deadline` must be longer"),
+            ("[health]\ntimout = '1s'", "the nearest known key is `health.timeout`"),
+            ("[master]\ncommand = []", "FILE:4: `master.command` must name a program"),
+            ("[role]", "FILE:3: `role` names no role"),
+            ("role.w = 1", "FILE:3: `role.w` must be a table"),
+            ("[role.'a.b']", "FILE:3: a role's name cannot hold a `.`"),
+            ("[role.'a b']", "FILE:3: `role` has a name that may hold only"),
+            (
+                "[role.w]\nmemroy = 1",
+                "FILE:4: unknown key `role.w.memroy`\nhint: the nearest known key is `memory`",
+            ),
+            ("[role.w.retry]\ntasks = 1", "`tasks`; move it right under [role.w]"),
+            ("[role.w]\nname = 'b'", "FILE:4: `role.w.name` cannot be given for one role"),
+            ("[role.w.master]", "FILE:3: `role.w.master` cannot be given for one role"),
+            ("[role.w.role.x]", "FILE:3: `role.w.role` cannot be given for one role"),
+            ("cpus = 1\n[role.w]\ncpus = 0", "FILE:5: `role.w.cpus` must be more than 0"),
+            ("cpus = 1\n[role.main]\ncpus = 0", "FILE:5: `cpus` must be more than 0"),
+            ("cpus = 0\n[role.w]", "FILE:3: `role.w.cpus` must be more than 0"),
+            ("files = ['absent']\n[role.w]", "FILE:3: `role.w.files` names"),
+            ("[role.w]\ntasks = 2\neach_line = 'job.toml'", "FILE:4: `role.w.tasks` cannot be combined"),
+            (
+                "kind = 'service'\n[role.w]\nkind = 'batch'\ntasks = 0",
+                "FILE:6: `role.w.tasks` must be from 1",
+            ),
             ("tasks = ", "FILE:3: this is not TOML"),
         ] {
             let error = load(format!("name = \"a\"\ncommand = \"true\"\n{line}\n")).unwrap_err();
             assert!(error.contains(expected), "{line}: {error}");
         }
+        let roles: String = (0..33).map(|number| format!("[role.r{number}]\n")).collect();
+        assert!(load(roles).unwrap_err().contains("FILE:33: `role.r32` is past the limit of 32 roles"));
+        let error = load("name = 'a'\n[role.v]\ncommand = 'a'\n[role.w]").unwrap_err();
+        assert!(error.contains("FILE:4: `role.w.command` is required"), "{error}");
         assert!(load("name = \"a\"").unwrap_err().contains("`command` is required"));
         assert!(
             load("name = \"a\"\ncommand = [\"a\", \"${HEDDLE_TSAK}\"]")
@@ -306,6 +243,70 @@ mod tests {
             load(b"name = \"a\"\ncommand = \"caf\xe9\"").unwrap_err().contains("FILE:2: this is not UTF-8")
         );
         assert!(load(vec![b'#'; 5 << 20]).unwrap_err().contains("larger than the limit of 1MiB"));
+    }
+
+    #[test]
+    fn keys_resolve_to_what_the_manual_says() {
+        let (check, input) = ("health.command = 'a'\n", "each_line = 'job.toml'\n");
+        for (lines, key, expected) in [
+            ("", "/min_uptime", json!("1s")),
+            (check, "/min_uptime", json!("0s")),
+            (check, "/health", json!({"command": "a", "interval": "1s", "timeout": "2s", "deadline": "30s"})),
+            ("nodes = ['a', 'b']", "/tasks", json!(2)),
+            ("kind = 'service'\ntasks = 0", "/tasks", json!(0)),
+            ("kind = 'system'", "/kind", json!("system")),
+            ("kind = 'system'", "/retry/count", json!(-1)),
+            ("affinity_wait = 'Never'", "/affinity_wait", json!("never")),
+            ("stateful = true\naffinity_wait = '0s'", "/affinity_wait", json!("0s")),
+            ("", "/master/memory", json!("8MiB")),
+            ("master.command = 'a'", "/master/memory", json!("256MiB")),
+            ("master.command = 'a'", "/master/limit_memory", json!(false)),
+            ("master = { command = 'a', memory = '8MiB' }", "/master/limit_memory", json!(true)),
+            ("env.A = 'b'\nports.p = 1\nmaster.command = 'a'", "/master/env", json!({"A": "b"})),
+            ("role.w.env.A = 'w'\n[env]\nA = 'a'\nB = 'b'", "/role/w/env", json!({"A": "w", "B": "b"})),
+            ("role.v.cpus = 2\nrole.w.gpus = 1", "/role/w/cpus", json!(1.0)),
+            ("retry.count = 3\nrole.w.retry.window = '1s'", "/role/w/retry/count", json!(3)),
+            ("role.w.kind = 'service'", "/kind", json!("service")),
+            ("role.v.kind = 'service'\n[role.w]", "/kind", json!("batch")),
+            ("role.v.kind = 'service'\n[role.w]", "/role/v/retry/fail_job", json!(true)),
+            ("tasks = 4\nparallel = 2\nrole.w.kind = 'system'", "/role/w/tasks", json!(null)),
+            (&format!("{input}role.w.tasks = 7"), "/role/w/tasks", json!(7)),
+            (&format!("tasks = 9\n[role.w]\n{input}"), "/role/w/tasks", json!(5)),
+            (&format!("{check}role.w.health = false"), "/role/w/health", json!(null)),
+            ("health.timeout = '5s'\n[role.w]", "/role/w/health", json!(null)),
+            (
+                "health = { command = 'a', timeout = '5s' }\n[role.w]\nports.p = 1\nhealth.tcp = 'p'",
+                "/role/w/health",
+                json!({"tcp": "p", "interval": "1s", "timeout": "5s", "deadline": "30s"}),
+            ),
+        ] {
+            let job = load(format!("name = 'a'\ncommand = 'true'\n{lines}\n")).expect(lines);
+            assert_eq!(describe(&job.spec).pointer(key), Some(&expected), "{lines}: {key}");
+        }
+    }
+
+    #[test]
+    fn roles_are_numbered_in_the_order_of_the_file() {
+        let spec =
+            load("name = 'a'\ncommand = 'a'\n[role.z.env]\n[role.b]\n[role.z]\n[role.k]").unwrap().spec;
+        let roles: Vec<_> = spec.roles.iter().map(|role| (role.number, &*role.name)).collect();
+        assert_eq!(roles, [(0, "z"), (1, "b"), (2, "k")]);
+    }
+
+    #[test]
+    fn only_a_change_of_content_changes_the_spec() {
+        let folder = tempfile::tempdir().unwrap();
+        let (file, program) = (folder.path().join("job.toml"), folder.path().join("app/run"));
+        fs::create_dir(folder.path().join("app")).unwrap();
+        fs::write(&file, "name = 'a'\ncommand = 'a'\npackage = 'app'\n[role.v]\n[role.w]").unwrap();
+        fs::write(&program, "one").unwrap();
+        let first = PreparedJob::load(&file).unwrap();
+        assert_eq!(first.packages.len(), 1);
+
+        fs::File::open(&program).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        assert_eq!(PreparedJob::load(folder.path().join("app/../job.toml")).unwrap().spec, first.spec);
+        fs::write(&program, "two").unwrap();
+        assert_ne!(PreparedJob::load(&file).unwrap().spec, first.spec);
     }
 
     #[test]

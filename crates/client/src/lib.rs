@@ -1,4 +1,4 @@
-//! Submit, watch and stop jobs on a Heddle cluster.
+//! Submit, watch, change and stop jobs on a Heddle cluster.
 //!
 //! ```
 //! use heddle_client::{Client, Job, JobState, LogOptions};
@@ -22,39 +22,58 @@
 //! ```
 //!
 //! Once connected, a client rides out a restart of the resource manager: calls are repeated, and
-//! watches and logs carry on where they were. No call has its effect twice. Only a [`Session`] breaks.
+//! watches, logs and events carry on where they were. No call has its effect twice. Only a [`Session`] breaks.
 
 #![warn(missing_docs)]
 
+mod actions;
 #[doc(hidden)]
 pub mod cli;
 mod client;
+mod description;
 mod error;
+mod events;
 mod folder_archive;
+mod inputs;
 mod job;
 mod job_file;
+mod job_keys;
 mod logs;
+mod metrics;
 mod node_status;
 mod prepared;
 mod resources;
+mod roles;
+mod rollouts;
+mod samza;
 mod secrets;
 mod session;
+mod state_folders;
 mod status;
+mod task_status;
 mod upload;
 
 pub use heddle_protocol::{
-    JobId,
+    JobId, TaskId,
     credentials::Credentials,
     units::{Cpus, Size},
 };
 
 pub use crate::{
+    actions::{Action, ActionState, ActionStatus, Destination, Operation},
     client::{Client, Rerun},
+    description::Change,
     error::Error,
-    job::{Cache, Command, Job, Kind, Master, Port, Retry, Source},
+    events::{Event, EventOptions, Events},
+    job::{Cache, Command, Health, HealthCheck, Job, Kind, Master, Port, Retry, Role, Source},
     logs::{LogOptions, LogPiece, LogSource, Logs, Output},
+    metrics::Metrics,
     node_status::{Enforcement, NodeState, NodeStatus},
     prepared::PreparedJob,
+    roles::RoleStatus,
+    rollouts::{Applied, Effect, Rollout, RolloutState},
     session::{Exit, Session, SessionEvent, SessionInput, SessionOutput, Terminal, TerminalSize},
-    status::{Counts, ExitReason, JobState, JobStatus, MasterStatus, TaskState, TaskStatus, Usage},
+    state_folders::{Folders, StateFolder, StateFolders},
+    status::{Counts, JobState, JobStatus, MasterStatus},
+    task_status::{ExitReason, TaskState, TaskStatus, Usage},
 };

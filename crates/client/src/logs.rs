@@ -33,7 +33,8 @@ pub struct LogOptions {
 pub enum LogSource {
     /// Every run of every task.
     AllTasks,
-    /// One task's latest run and, when following, later ones.
+    /// One task's latest run and, when following, later ones. In a job with roles or standbys, this is the
+    /// number from [`JobStatus::task`](crate::JobStatus::task).
     Task(u32),
     /// The latest master, which writes only to standard error.
     Master,
@@ -52,7 +53,7 @@ pub enum Output {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LogPiece {
-    /// Absent for a master.
+    /// The number in a [`TaskId`](crate::TaskId): with no roles or standbys, its index. Absent for a master.
     pub task: Option<u32>,
     /// Tells one run from another. A later run has a larger number.
     pub container: u64,

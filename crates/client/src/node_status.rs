@@ -1,5 +1,7 @@
 //! What the cluster says of nodes. These serialise to what `--json` prints.
 
+use std::collections::BTreeMap;
+
 use heddle_protocol::wire;
 use serde::Serialize;
 
@@ -19,6 +21,10 @@ pub struct NodeStatus {
     pub connected: bool,
     /// Its `HOST:PORT`.
     pub address: String,
+    /// Standbys are kept off the racks of their tasks.
+    pub rack: Option<String>,
+    /// What jobs can ask for with `labels`.
+    pub labels: BTreeMap<String, String>,
     /// Tasks and masters.
     pub containers: u32,
     /// What it offers.
@@ -86,6 +92,8 @@ impl From<wire::NodeStatus> for NodeStatus {
             name: status.name,
             connected: status.connected,
             address: status.address,
+            rack: unless_unset(status.rack),
+            labels: status.labels,
             containers: status.containers,
             cpus: capacity.millicpus as f64 / 1000.0,
             cpus_used: used.millicpus as f64 / 1000.0,

@@ -5,7 +5,7 @@ use std::{
     fs::File,
     io::{self, Write},
     os::unix::{ffi::OsStrExt, fs::PermissionsExt},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use heddle_protocol::{
@@ -15,58 +15,132 @@ use heddle_protocol::{
     wire::{Resource, ResourceForm, Visibility},
 };
 
-use crate::{Cache, Job, Source, folder_archive, prepared::Package};
+use crate::{Cache, Job, Source, folder_archive, inputs::read_lines, prepared::Package};
 
-/// By digest.
-type Uploads = BTreeMap<String, Package>;
+/// Something to ship under a name of its own, as Samza's job files can ask.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Attachment {
+    /// What to blame if it cannot be read.
+    pub key: String,
+    pub name: String,
+    pub content: Content,
+    pub cache: Cache,
+}
 
-pub fn of(job: &Job, uploads: &mut Uploads) -> Result<Vec<Resource>, Invalid> {
-    let visibility = match job.cache {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Content {
+    File(Source),
+    /// It is unpacked.
+    Archive(Source),
+    Text(String),
+}
+
+/// What a job uploads. Each path is read once, however many roles name it.
+#[derive(Default)]
+pub struct Shipment {
+    /// By digest.
+    pub packages: BTreeMap<String, Package>,
+    measured: BTreeMap<PathBuf, Resource>,
+    inputs: BTreeMap<PathBuf, (String, u32)>,
+}
+
+impl Shipment {
+    pub fn resources(&mut self, job: &Job) -> Result<Vec<Resource>, Invalid> {
+        let mut resources = Vec::new();
+        if let Some(source) = &job.package {
+            let hint = "hint: ship a single file with `files`";
+            resources.push(self.archive(source, hint).map_err(|problem| Invalid::new("package", problem))?);
+        }
+        for source in &job.files {
+            resources.push(self.file(source).map_err(|problem| Invalid::new("files", problem))?);
+        }
+        resources.iter_mut().for_each(|resource| resource.set_visibility(visibility(job.cache)));
+        for attachment in &job.attachments {
+            resources
+                .push(self.attach(attachment).map_err(|problem| Invalid::new(&attachment.key, problem))?);
+        }
+        Ok(resources)
+    }
+
+    /// The digest of an `each_line` file's lines, and their count.
+    pub fn inputs(&mut self, path: &Path) -> Result<(String, u32), Invalid> {
+        if !self.inputs.contains_key(path) {
+            let (lines, count) = read_lines(path)?;
+            let digest = self.add_bytes(lines);
+            self.inputs.insert(path.to_owned(), (digest, count));
+        }
+        Ok(self.inputs[path].clone())
+    }
+
+    fn attach(&mut self, Attachment { name, content, cache, .. }: &Attachment) -> Result<Resource, String> {
+        let mut resource = match content {
+            Content::File(source) => self.locate(source)?,
+            Content::Archive(source) => self.archive(source, "hint: only those can be unpacked")?,
+            Content::Text(text) => {
+                Resource { digest: self.add_bytes(text.clone().into()), ..Default::default() }
+            }
+        };
+        // Only what has a checksum can be shared beyond its job.
+        resource.set_visibility(visibility(if resource.digest.is_empty() { Cache::Job } else { *cache }));
+        Ok(Resource { name: name.clone().into(), ..resource })
+    }
+
+    fn archive(&mut self, source: &Source, hint: &str) -> Result<Resource, String> {
+        let resource = self.locate(source)?;
+        if let Source::Path(path) = source {
+            let format = || File::open(path).and_then(|file| ArchiveFormat::of(&file));
+            if !path.is_dir() && format().map_err(|cause| unreadable(path, &cause))?.is_none() {
+                let path = path.display();
+                return Err(format!(
+                    "names {path}, which is not a folder, or a tar, tar.gz, zip or jar archive\n{hint}"
+                ));
+            }
+        }
+        Ok(Resource { name: Vec::new(), form: ResourceForm::Archive.into(), ..resource })
+    }
+
+    fn file(&mut self, source: &Source) -> Result<Resource, String> {
+        let resource = self.locate(source)?;
+        if !resource.name.is_empty() {
+            return Ok(resource);
+        }
+        let shown = match source {
+            Source::Url(_) => resource.label(),
+            Source::Path(path) => path.display().to_string(),
+        };
+        Err(format!(
+            "names {shown}, which does not end in a name\nhint: to ship what it holds, use `package`"
+        ))
+    }
+
+    fn locate(&mut self, source: &Source) -> Result<Resource, String> {
+        let path = match source {
+            Source::Url(url) => return remote(url),
+            Source::Path(path) => path,
+        };
+        if !self.measured.contains_key(path) {
+            let (resource, upload) = local(path)?;
+            self.packages.insert(resource.digest.clone(), upload);
+            self.measured.insert(path.clone(), resource);
+        }
+        Ok(self.measured[path].clone())
+    }
+
+    fn add_bytes(&mut self, content: Vec<u8>) -> String {
+        let mut hasher = Hasher::default();
+        hasher.update(&content);
+        let digest = hasher.finish();
+        self.packages.insert(digest.clone(), Package::Bytes(content.into()));
+        digest
+    }
+}
+
+fn visibility(cache: Cache) -> Visibility {
+    match cache {
         Cache::User => Visibility::User,
         Cache::Job => Visibility::Job,
         Cache::Public => Visibility::Public,
-    };
-    let mut resources = Vec::new();
-    if let Some(source) = &job.package {
-        resources.push(package(source, uploads).map_err(|problem| Invalid::new("package", problem))?);
     }
-    for source in &job.files {
-        resources.push(file(source, uploads).map_err(|problem| Invalid::new("files", problem))?);
-    }
-    resources.iter_mut().for_each(|resource| resource.set_visibility(visibility));
-    Ok(resources)
-}
-
-fn package(source: &Source, uploads: &mut Uploads) -> Result<Resource, String> {
-    let resource = match source {
-        Source::Url(url) => remote(url)?,
-        Source::Path(path) => {
-            let resource = local(path, uploads)?;
-            let format = || File::open(path).and_then(|file| ArchiveFormat::of(&file));
-            if !path.is_dir() && format().map_err(|cause| unreadable(path, &cause))?.is_none() {
-                return Err(format!(
-                    "names {}, which is not a folder, or a tar, tar.gz, zip or jar archive\n\
-                     hint: ship a single file with `files`",
-                    path.display()
-                ));
-            }
-            resource
-        }
-    };
-    Ok(Resource { name: Vec::new(), form: ResourceForm::Archive.into(), ..resource })
-}
-
-fn file(source: &Source, uploads: &mut Uploads) -> Result<Resource, String> {
-    let (resource, shown) = match source {
-        Source::Url(url) => remote(url).map(|resource| (resource.clone(), resource.label()))?,
-        Source::Path(path) => (local(path, uploads)?, path.display().to_string()),
-    };
-    if resource.name.is_empty() {
-        return Err(format!(
-            "names {shown}, which does not end in a name\nhint: to ship what it holds, use `package`"
-        ));
-    }
-    Ok(resource)
 }
 
 fn remote(text: &str) -> Result<Resource, String> {
@@ -88,7 +162,7 @@ fn remote(text: &str) -> Result<Resource, String> {
     })
 }
 
-fn local(path: &Path, uploads: &mut Uploads) -> Result<Resource, String> {
+fn local(path: &Path) -> Result<(Resource, Package), String> {
     let cannot_read = |cause| unreadable(path, &cause);
     let (metadata, mut measure) = (path.metadata().map_err(cannot_read)?, Measure::default());
     let (form, upload) = if metadata.is_dir() {
@@ -106,12 +180,11 @@ fn local(path: &Path, uploads: &mut Uploads) -> Result<Resource, String> {
         (form, Package::File { path: path.to_owned(), size: measure.size })
     };
     let digest = measure.hasher.finish();
-    uploads.insert(digest.clone(), upload);
     let name = path.file_name().unwrap_or_default().as_bytes().to_vec();
-    Ok(Resource { name, digest, form: form.into(), ..Default::default() })
+    Ok((Resource { name, digest, form: form.into(), ..Default::default() }, upload))
 }
 
-fn unreadable(path: &Path, cause: &io::Error) -> String {
+pub fn unreadable(path: &Path, cause: &io::Error) -> String {
     format!("names {}, which cannot be read: {cause}", path.display())
 }
 

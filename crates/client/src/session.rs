@@ -109,7 +109,8 @@ pub struct TerminalSize {
 }
 
 impl Client {
-    /// Starts a command in the container of one of your running tasks.
+    /// Starts a command in the container of one of your running tasks. In a job with roles or standbys,
+    /// `task` is the number from [`JobStatus::task`](crate::JobStatus::task).
     pub async fn exec(
         &self,
         job: JobId,

@@ -1,12 +1,15 @@
-//! What the cluster says of jobs and tasks. These serialise to what `--json` prints.
+//! What the cluster says of jobs. These serialise to what `--json` prints.
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
-use heddle_protocol::{ContainerId, JobId, spec::MAIN_ROLE, wire};
+use heddle_protocol::{JobId, wire};
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use crate::{Enforcement, Kind, NodeState};
+use crate::{
+    ActionState, ActionStatus, Enforcement, ExitReason, Kind, Metrics, NodeState, RoleStatus, Rollout,
+    TaskState,
+};
 
 /// A job at one moment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -37,6 +40,16 @@ pub struct JobStatus {
     pub submitted_at: Timestamp,
     /// When its last process was gone.
     pub finished_at: Option<Timestamp>,
+    /// 1 at the submit, and one more for each apply or rollback that changes the job.
+    pub version: u32,
+    /// How the latest change of version stands.
+    pub rollout: Rollout,
+    /// Its roles.
+    pub roles: Vec<RoleStatus>,
+    /// The latest 20. Only from [`Client::find`](crate::Client::find) and `status`, for its owner and admins.
+    pub actions: Vec<ActionStatus>,
+    /// Only from [`Client::find`](crate::Client::find) and `status`.
+    pub metrics: Option<Metrics>,
 }
 
 /// Where a job is in its life.
@@ -79,100 +92,6 @@ pub struct Counts {
     pub killed: u32,
 }
 
-/// A task at one moment.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct TaskStatus {
-    /// `main`, for a job that names no roles.
-    pub role: String,
-    /// From 0.
-    pub index: u32,
-    /// Where it is in its life.
-    pub state: TaskState,
-    /// Whether its processes are frozen.
-    pub paused: bool,
-    /// What it is queued for on its node, such as a port.
-    pub waiting: Option<String>,
-    /// The container that it has now, as in `HEDDLE_CONTAINER_ID`.
-    pub container: Option<String>,
-    /// Where it runs, or last ran.
-    pub node: Option<String>,
-    /// While it runs.
-    pub pid: Option<u32>,
-    /// How many times it has been started again.
-    pub restarts: u32,
-    /// Of its last container that ended: 128+N for signal N.
-    pub exit_code: Option<i32>,
-    /// Why that container ended.
-    pub reason: Option<ExitReason>,
-    /// More about why, where there is more to say.
-    pub message: String,
-    /// The start of its input line, if it has one and has failed.
-    pub input: Option<String>,
-    /// Its ports, by name.
-    pub ports: BTreeMap<String, u16>,
-    /// Its GPUs, by their indices on its node.
-    pub gpus: Vec<u32>,
-    /// Only from [`Client::tasks_with_usage`](crate::Client::tasks_with_usage), and if its node answered in time.
-    pub usage: Option<Usage>,
-    /// The nodes of its standbys.
-    pub standbys: Vec<String>,
-}
-
-/// What a running task's processes use together.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Usage {
-    /// Now.
-    pub memory_bytes: u64,
-    /// Since this run started.
-    pub cpu_seconds: f64,
-    /// Threads count too.
-    pub processes: u32,
-}
-
-/// Where a task is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum TaskState {
-    /// Waiting for room, or to be started again.
-    Pending,
-    /// It has a process.
-    Running,
-    /// It exited with 0.
-    Succeeded,
-    /// It was given up.
-    Failed,
-    /// Stopped, or never started, because the job ended.
-    Killed,
-}
-
-/// Why a container ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum ExitReason {
-    /// It exited by itself.
-    Exited,
-    /// A signal that Heddle did not send ended it.
-    Signaled,
-    /// Heddle stopped it.
-    Killed,
-    /// It could not start because of something in the job.
-    LaunchFailed,
-    /// It could not start because of something wrong with the node.
-    NodeFault,
-    /// Its node went silent, or came back without it.
-    NodeLost,
-    /// It ended, and the exit code was lost.
-    ExitUnknown,
-    /// It used more memory than its limit, or than its node had.
-    OutOfMemory,
-    /// It ran for longer than its limit.
-    TimeLimit,
-}
-
 impl JobState {
     /// Whether the job has ended.
     pub fn is_final(self) -> bool {
@@ -202,16 +121,15 @@ macro_rules! display_as_serialized {
         }
     )*};
 }
-display_as_serialized!(Kind, JobState, TaskState, ExitReason, NodeState, Enforcement);
+display_as_serialized!(Kind, JobState, TaskState, ExitReason, NodeState, Enforcement, ActionState);
 
 impl From<wire::JobStatus> for JobStatus {
     fn from(status: wire::JobStatus) -> Self {
-        let time = |micros: u64| Timestamp::from_microsecond(micros.cast_signed()).unwrap_or_default();
         let wire::job_status::Counts { pending, running, succeeded, failed, killed } =
             status.counts.unwrap_or_default();
-        Self {
+        let mut job = Self {
             id: JobId(status.job),
-            kind: if status.kind() == wire::JobKind::Service { Kind::Service } else { Kind::Batch },
+            kind: status.kind().into(),
             state: match status.state() {
                 wire::JobState::Unspecified | wire::JobState::Pending => JobState::Pending,
                 wire::JobState::Running => JobState::Running,
@@ -230,67 +148,16 @@ impl From<wire::JobStatus> for JobStatus {
             }),
             counts: Counts { pending, running, succeeded, failed, killed },
             exit_code: status.exit_code,
-            submitted_at: time(status.submitted_at),
-            finished_at: status.finished_at.map(time),
-        }
-    }
-}
-
-impl From<wire::TaskStatus> for TaskStatus {
-    fn from(status: wire::TaskStatus) -> Self {
-        let state = match status.state() {
-            wire::TaskState::Unspecified | wire::TaskState::Pending => TaskState::Pending,
-            wire::TaskState::Running => TaskState::Running,
-            wire::TaskState::Succeeded => TaskState::Succeeded,
-            wire::TaskState::Failed => TaskState::Failed,
-            wire::TaskState::Killed => TaskState::Killed,
+            submitted_at: timestamp(status.submitted_at),
+            finished_at: status.finished_at.map(timestamp),
+            version: status.rollout.as_ref().map_or(1, |rollout| rollout.version),
+            rollout: status.rollout.unwrap_or_default().into(),
+            metrics: status.metrics.map(|metrics| Metrics::new(metrics, &status.roles)),
+            roles: status.roles.into_iter().map(Into::into).collect(),
+            actions: Vec::new(),
         };
-        // A large job keeps no details of most tasks, but success can mean only one thing.
-        let exit = status.exit.or_else(|| (state == TaskState::Succeeded).then(|| wire::Exit::with_code(0)));
-        let details = status.details.unwrap_or_default();
-        Self {
-            role: MAIN_ROLE.to_owned(),
-            index: status.task,
-            state,
-            paused: details.paused,
-            waiting: unless_unset(details.waiting),
-            container: unless_unset(status.container).map(|number| ContainerId(number).to_string()),
-            node: unless_unset(status.node),
-            pid: unless_unset(status.pid),
-            restarts: status.restarts,
-            exit_code: exit.as_ref().and_then(|exit| exit.code),
-            reason: exit.as_ref().map(|exit| exit.reason().into()),
-            message: exit.map(|exit| exit.message).unwrap_or_default(),
-            input: unless_unset(status.input),
-            ports: details
-                .ports
-                .into_iter()
-                .filter_map(|(name, port)| Some((name, port.try_into().ok()?)))
-                .collect(),
-            gpus: details.gpus,
-            usage: status.usage.map(|usage| Usage {
-                memory_bytes: usage.memory_bytes,
-                cpu_seconds: usage.cpu_micros as f64 / 1e6,
-                processes: usage.processes,
-            }),
-            standbys: Vec::new(),
-        }
-    }
-}
-
-impl From<wire::ExitReason> for ExitReason {
-    fn from(reason: wire::ExitReason) -> Self {
-        match reason {
-            wire::ExitReason::Exited => Self::Exited,
-            wire::ExitReason::Signaled => Self::Signaled,
-            wire::ExitReason::Killed | wire::ExitReason::Unused => Self::Killed,
-            wire::ExitReason::LaunchFailed => Self::LaunchFailed,
-            wire::ExitReason::NodeFault => Self::NodeFault,
-            wire::ExitReason::OutOfMemory => Self::OutOfMemory,
-            wire::ExitReason::TimeLimit => Self::TimeLimit,
-            wire::ExitReason::NodeLost => Self::NodeLost,
-            wire::ExitReason::ExitUnknown | wire::ExitReason::Unspecified => Self::ExitUnknown,
-        }
+        job.actions = status.actions.into_iter().map(|action| ActionStatus::of(&job, action)).collect();
+        job
     }
 }
 
@@ -306,21 +173,13 @@ impl From<JobState> for wire::JobState {
     }
 }
 
-impl From<TaskState> for wire::TaskState {
-    fn from(state: TaskState) -> Self {
-        match state {
-            TaskState::Pending => Self::Pending,
-            TaskState::Running => Self::Running,
-            TaskState::Succeeded => Self::Succeeded,
-            TaskState::Failed => Self::Failed,
-            TaskState::Killed => Self::Killed,
-        }
-    }
-}
-
 /// Protocol buffers send "none" as zero or as empty text.
 pub(crate) fn unless_unset<T: Default + PartialEq>(value: T) -> Option<T> {
     (value != T::default()).then_some(value)
+}
+
+pub(crate) fn timestamp(micros: u64) -> Timestamp {
+    Timestamp::from_microsecond(micros.cast_signed()).unwrap_or_default()
 }
 
 fn as_text<S: Serializer>(value: &impl fmt::Display, serializer: S) -> Result<S::Ok, S::Error> {

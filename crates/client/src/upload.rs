@@ -68,7 +68,7 @@ async fn send(
     on_sent: impl OnSent,
 ) -> Result<Response<Digests>, Status> {
     let pieces = match package {
-        Package::Inputs(lines) => chunks(Cursor::new(lines.clone())).left_stream().left_stream(),
+        Package::Bytes(content) => chunks(Cursor::new(content.clone())).left_stream().left_stream(),
         Package::Folder { path, .. } => packed(path.clone()).map(Ok).right_stream(),
         Package::File { path, .. } => match File::open(path).await {
             Ok(file) => chunks(file).right_stream().left_stream(),

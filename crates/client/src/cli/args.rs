@@ -4,10 +4,12 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{
     Args, Parser, Subcommand,
+    builder::NonEmptyStringValueParser,
     error::{ContextKind, ContextValue},
 };
 use heddle_protocol::units::parse_duration;
 
+use super::task_choice::TaskChoice;
 use crate::JobState;
 
 const JOB_HELP: &str = "An id, NAME (your active job of that name, or else your latest) or USER/NAME";
@@ -79,28 +81,77 @@ Examples:
     #[command(after_help = "\
 Examples:
   heddle exec web -- ls -l
-  heddle exec web --task 2 -it -- bash")]
+  heddle exec web --task 2 -it -- bash
+  heddle exec dask --task worker/3 -- env")]
     Exec(Exec),
     /// Submit a job file, and print the job's id once it is stored
     Submit {
-        /// A TOML job file
+        /// A job file: TOML, or Samza's .properties
         file: PathBuf,
         /// Then wait for the job to end
         #[arg(long)]
         wait: bool,
         /// Submitting again with the same key gives the same job
-        #[arg(long, value_name = "K", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        #[arg(long, value_name = "K", value_parser = NonEmptyStringValueParser::new())]
         key: Option<String>,
     },
+    /// Make a job match its file: create it, roll it to a new version, or do nothing
+    ///
+    /// The job is your active one of the file's name, and its id is printed. Tasks are replaced within
+    /// `max_unavailable`, and a version that fails is rolled back.
+    Apply(Apply),
+    /// Roll a job back to the version that it ran before this one
+    Rollback {
+        #[arg(help = JOB_HELP)]
+        job: String,
+        /// Follow the rollout. Exits with 1 if it fails
+        #[arg(long)]
+        wait: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Set how many tasks a service has
+    ///
+    /// The tasks with the highest numbers are the ones to go. Their state folders are kept.
+    Scale(Scale),
+    /// Start tasks again on their nodes: one, those of a role, or all, within `max_unavailable`
+    #[command(after_help = "\
+Examples:
+  heddle restart web --wait
+  heddle restart dask --role worker
+  heddle restart db --task 2 --force")]
+    Restart(Restart),
+    /// Move a task, with its state, to another node
+    ///
+    /// Room is reserved there before the task is stopped. If the move fails, the task stays where it was.
+    #[command(after_help = "\
+Examples:
+  heddle move db --task 2 --to n3 --wait
+  heddle move db --task 2 --to standby
+  heddle move dask --task worker/3 --to any")]
+    Move(Move),
+    /// Show what has happened to a job, or to the cluster and all the jobs that you may see inside
+    Events {
+        #[arg(help = JOB_HELP)]
+        job: Option<String>,
+        /// Go on until the job has ended or, with no job, until interrupted. With --json, each line is an event
+        #[arg(long, short)]
+        follow: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Manage the state folders of stateful jobs, which outlive them
+    #[command(subcommand)]
+    State(State),
     /// Check a job file, with no cluster
     Check {
-        /// A TOML job file
+        /// A job file: TOML, or Samza's .properties
         file: PathBuf,
         /// Print the job with every default filled in
         #[arg(long)]
         json: bool,
     },
-    /// Show a job and its tasks
+    /// Show a job: its version, tasks, standbys, recent actions and metrics
     Status {
         #[arg(help = JOB_HELP)]
         job: String,
@@ -153,6 +204,9 @@ Examples:
         format: Format,
     },
     /// Show what a job's tasks wrote
+    ///
+    /// With --task, the exact bytes of that task's latest run. Without, the lines of every task, or of a
+    /// role's, each after the name of its task.
     Logs(Logs),
     /// Run one of your finished jobs again, and print the new id
     Rerun {
@@ -246,9 +300,8 @@ pub struct Run {
 pub struct Exec {
     #[arg(help = JOB_HELP)]
     pub job: String,
-    /// Which task. Needed if the job has several
-    #[arg(long, value_name = "N")]
-    pub task: Option<u32>,
+    #[command(flatten)]
+    pub task: TaskChoice,
     #[command(flatten)]
     pub streams: Streams,
     /// The program and its arguments
@@ -270,11 +323,10 @@ pub struct Streams {
 pub struct Logs {
     #[arg(help = JOB_HELP)]
     pub job: String,
-    /// The exact bytes of this task's latest run [default: every task's lines, labelled]
-    #[arg(long, value_name = "N", group = "one")]
-    pub task: Option<u32>,
+    #[command(flatten)]
+    pub task: TaskChoice,
     /// The master's log
-    #[arg(long, group = "one")]
+    #[arg(long, conflicts_with = "TaskChoice")]
     pub master: bool,
     /// Standard error, instead of standard output
     #[arg(long)]
@@ -285,6 +337,100 @@ pub struct Logs {
     /// The run before the latest. Needs --task or --master, unless the job has only one task
     #[arg(long, short, conflicts_with = "follow")]
     pub previous: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Apply {
+    /// A job file: TOML, or Samza's .properties
+    pub file: PathBuf,
+    /// Wait until the job is running this version. Exits with 1 if it is rolled back or superseded
+    #[arg(long)]
+    pub wait: bool,
+    /// List the keys that would change, and change and upload nothing
+    #[arg(long, conflicts_with = "wait")]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Debug, Args)]
+pub struct Scale {
+    #[arg(help = JOB_HELP)]
+    pub job: String,
+    /// How many tasks. It may be 0
+    #[arg(value_name = "N")]
+    pub tasks: u32,
+    /// Which role. Needed if the job has several
+    #[arg(long)]
+    pub role: Option<String>,
+    /// Wait until they are all ready
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Debug, Args)]
+pub struct Restart {
+    #[arg(help = JOB_HELP)]
+    pub job: String,
+    #[command(flatten)]
+    pub task: TaskChoice,
+    /// Stop at once, with no room reserved first
+    #[arg(long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub flags: ActionFlags,
+}
+
+#[derive(Debug, Args)]
+pub struct Move {
+    #[arg(help = JOB_HELP)]
+    pub job: String,
+    #[command(flatten)]
+    pub task: TaskChoice,
+    /// A node's name; `standby`; or `any`, for its standby if one is ready and else any other node
+    #[arg(long, value_name = "NODE|any|standby", value_parser = NonEmptyStringValueParser::new())]
+    pub to: String,
+    /// If the node with the task's state cannot be reached, give the state up and start empty
+    #[arg(long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub flags: ActionFlags,
+}
+
+#[derive(Debug, Args)]
+pub struct ActionFlags {
+    /// Wait for it to end. Exits with 1 if it fails or is refused
+    #[arg(long)]
+    pub wait: bool,
+    /// How long it may wait for room, or for other tasks to come up, before it fails [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+    /// Asking again with the same key gives the same action
+    #[arg(long, value_name = "K", value_parser = NonEmptyStringValueParser::new())]
+    pub key: Option<String>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum State {
+    /// List a job's state folders, with their nodes and sizes
+    List(StateFlags),
+    /// Delete them for good. Those of an active job's tasks are refused. Exits with 1 if a node does not answer
+    Delete(StateFlags),
+}
+
+#[derive(Debug, Args)]
+pub struct StateFlags {
+    /// An id, NAME or USER/NAME. State belongs to the name, so the job may have ended
+    pub job: String,
+    /// Only folders that no task would be given, such as those that a move left behind
+    #[arg(long)]
+    pub set_aside: bool,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(Debug, Subcommand)]
@@ -317,4 +463,26 @@ pub enum Token {
         #[arg(long, value_name = "UNIXUSER")]
         account: Option<String>,
     },
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_grammar_is_consistent() {
+        Arguments::command().debug_assert();
+        for (line, valid) in [
+            ("logs a --task w/1 --standby 1", true),
+            ("logs a --master --role w", false),
+            ("exec a --role w --task 1 -- ls --task", true),
+            ("move a --task 1", false),
+            ("apply a --wait --dry-run", false),
+        ] {
+            let arguments = ["heddle"].into_iter().chain(line.split(' '));
+            assert_eq!(Arguments::try_parse_from(arguments).is_ok(), valid, "{line}");
+        }
+    }
 }

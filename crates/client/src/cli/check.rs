@@ -1,82 +1,48 @@
-//! `heddle check`.
+//! `heddle check`, and the reading of job files for other commands.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
-use heddle_protocol::{
-    units::{Size, format_duration},
-    wire::{JobKind, JobSpec, Resource, Visibility},
+use heddle_protocol::wire::{JobKind, Role};
+
+use super::terminal::{print, print_json, tell};
+use crate::{
+    Error, PreparedJob,
+    description::{describe, sole_role},
+    job_file::JobFile,
 };
-use serde_json::{Map, Value, json};
 
-use super::terminal::{print, print_json};
-use crate::PreparedJob;
-
-pub fn check(file: &Path, json: bool) -> anyhow::Result<()> {
-    let spec = PreparedJob::load(file)?.spec;
+pub fn check(path: &Path, json: bool) -> anyhow::Result<()> {
+    let file = JobFile::read(path)?;
+    let spec = prepare(&file)?.spec;
     if json {
-        return Ok(print_json(&describe(&spec))?);
+        print_json(&describe(&spec))?;
+    } else {
+        let named = |role: &Role| format!("\n  {}: {}", role.name, summary(role));
+        let roles = match sole_role(&spec) {
+            Some(role) => summary(role),
+            None => format!("these roles:{}", spec.roles.iter().map(named).collect::<String>()),
+        };
+        print(format_args!("{} is valid: {} has {roles}", path.display(), spec.name))?;
     }
-    let tasks = if spec.tasks == 1 { "1 task".to_owned() } else { format!("{} tasks, each", spec.tasks) };
-    Ok(print(format_args!(
-        "{} is valid: {} has {tasks} with {}",
-        file.display(),
-        spec.name,
-        spec.task_size()
-    ))?)
+    file.obstacle.into_iter().for_each(|obstacle| tell("note", obstacle));
+    Ok(())
 }
 
-fn describe_resource(resource: &Resource) -> Value {
-    json!({
-        "name": (!resource.is_package()).then(|| String::from_utf8_lossy(&resource.name)),
-        "url": resource.shown_url(),
-        "sha256": (!resource.digest.is_empty()).then_some(&resource.digest),
-        "cache": match resource.visibility() {
-            Visibility::Public => "public",
-            Visibility::User if !resource.digest.is_empty() => "user",
-            Visibility::User | Visibility::Job => "job",
-        },
-    })
+/// Reads a job file that is to be run.
+pub fn load(path: &Path) -> Result<PreparedJob, Error> {
+    prepare(&JobFile::read(path)?.runnable()?)
 }
 
-/// The job under the keys of a job file, with every default filled in.
-fn describe(spec: &JobSpec) -> Value {
-    let (launch, retry, master) =
-        (spec.launch.clone().unwrap_or_default(), spec.retry.unwrap_or_default(), spec.master_size());
-    let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
-    let duration = |millis| format_duration(Duration::from_millis(millis));
-    let cpus = |millicpus| millicpus as f64 / 1000.0;
-    let port = |number| if number == 0 { json!("auto") } else { json!(number) };
-    json!({
-        "name": spec.name,
-        "kind": if spec.kind() == JobKind::Service { "service" } else { "batch" },
-        "command": if launch.argv.is_empty() { json!(text(&launch.script)) } else { launch.argv.iter().map(text).collect() },
-        "tasks": spec.tasks,
-        "each_line": (!spec.inputs.is_empty()).then(|| json!({ "sha256": spec.inputs })),
-        "parallel": (spec.parallel > 0).then_some(spec.parallel),
-        "cpus": cpus(spec.task_size().millicpus),
-        "memory": Size(spec.task_size().memory_bytes).to_string(),
-        "limit_memory": launch.limit_memory,
-        "gpus": spec.task_size().gpus,
-        "package": launch.resources.iter().find(|resource| resource.is_package()).map(describe_resource),
-        "files": launch.resources.iter().filter(|resource| !resource.is_package()).map(describe_resource).collect::<Value>(),
-        "workdir": (!launch.workdir.is_empty()).then(|| text(&launch.workdir)),
-        "env": launch.env.iter().map(|variable| (text(&variable.name), text(&variable.value).into())).collect::<Map<_, _>>(),
-        "secrets": launch.secrets,
-        "secret_env": launch.secret_env,
-        "ports": launch.ports.iter().map(|(name, &number)| (name.clone(), port(number))).collect::<Map<_, _>>(),
-        "time_limit": (launch.time_limit_ms > 0).then(|| duration(launch.time_limit_ms)),
-        "stop_grace": duration(launch.stop_grace_ms),
-        "retry": {
-            "count": retry.count,
-            "window": duration(retry.window_ms),
-            "backoff": duration(retry.backoff_ms),
-            "max_backoff": duration(retry.max_backoff_ms),
-            "fail_job": retry.fail_job,
-        },
-        "master": {
-            "cpus": cpus(master.millicpus),
-            "memory": Size(master.memory_bytes).to_string(),
-            "attempts": spec.master.map(|master| master.attempts),
-        },
-    })
+fn prepare(file: &JobFile) -> Result<PreparedJob, Error> {
+    file.warnings.iter().for_each(|warning| tell("warning", warning));
+    file.prepare()
+}
+
+fn summary(role: &Role) -> String {
+    let tasks = match (role.kind(), role.tasks) {
+        (JobKind::System, _) => "a task on every node, each".to_owned(),
+        (_, 1) => "1 task".to_owned(),
+        (_, tasks) => format!("{tasks} tasks, each"),
+    };
+    format!("{tasks} with {}", role.task_size())
 }

@@ -2,20 +2,17 @@
 
 use std::process::ExitCode;
 
-use super::{args::Exec, console::Console, jobs::only_task, signals::interruption, terminal::tell};
+use super::{args::Exec, console::Console, signals::interruption, terminal::tell};
 use crate::{Client, Error, ExitReason};
 
 pub async fn exec(client: &Client, arguments: Exec) -> anyhow::Result<ExitCode> {
     let Exec { job, task, streams, command } = arguments;
     let (console, job) = (Console::new(streams)?, client.find(&job).await?);
-    let task = match task {
-        Some(task) => task,
-        None => only_task(client, &job, "say which with --task").await?,
-    };
+    let task = task.one(client, &job, "say which with --task").await?;
     // A signal must not simply end us: that would leave the terminal raw.
     let interrupted = interruption()?;
     let session = async {
-        let session = client.exec(job.id, task, command, console.terminal()).await?;
+        let session = client.exec(job.id, task.0, command, console.terminal()).await?;
         console.pump(session).await
     };
     let exit = tokio::select! {

@@ -1,6 +1,6 @@
 //! The commands that look at a job, wait for it or stop it.
 
-use std::{io, pin::pin, process::ExitCode, time::Duration};
+use std::{io, process::ExitCode, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
@@ -12,7 +12,7 @@ use super::{
     tables,
     terminal::{print, print_json, tell},
 };
-use crate::{Client, Error, JobState, JobStatus, TaskState, TaskStatus};
+use crate::{Client, JobState, JobStatus, TaskState, TaskStatus};
 
 /// The most tasks in a table. `--json` has them all.
 const TABLE_ROWS: usize = 50;
@@ -63,7 +63,7 @@ pub async fn status(client: &Client, job: &str, format: Format) -> anyhow::Resul
     if tasks.is_empty() {
         tasks = client.tasks_with_usage(job.id, &[]).take(TABLE_ROWS).try_collect().await?;
     }
-    print(format_args!("{}\n\n{}", tables::job(&job), tables::tasks(&tasks)))?;
+    print(format_args!("{}\n\n{}", tables::job(&job), tables::tasks(&job, &tasks)))?;
     if tasks.len() < total {
         print(format_args!("and {} more; --json shows them all", total - tasks.len()))?;
     }
@@ -138,14 +138,6 @@ pub async fn unless_interrupted(
     }
 }
 
-/// The number of a job's one task, which in a rerun need not be 0.
-pub async fn only_task(client: &Client, job: &JobStatus, hint: &str) -> Result<u32, Error> {
-    match job.counts.total() {
-        1 => Ok(pin!(client.tasks(job.id, &[])).try_next().await?.map_or(0, |task| task.index)),
-        tasks => Err(Error::InvalidJob(format!("{} has {tasks} tasks\nhint: {hint}", job.name))),
-    }
-}
-
 impl Goal {
     pub fn is_met_by(self, job: &JobStatus) -> bool {
         job.state.is_final() || (self == Self::Running && job.state == JobState::Running)
@@ -174,7 +166,7 @@ pub fn verdict(job: &JobStatus) -> ExitCode {
 }
 
 /// The verdict, for a user who has not seen what the tasks wrote.
-fn verdict_without_output(job: &JobStatus) -> ExitCode {
+pub fn verdict_without_output(job: &JobStatus) -> ExitCode {
     let code = verdict(job);
     if job.state == JobState::Failed && job.counts.failed > 0 {
         tell("hint", &format!("`heddle logs {} --stderr` shows the errors that its tasks wrote", job.id));

@@ -85,7 +85,8 @@ impl LocalCluster {
         if PidLock::holder(&manager[0], DAEMON_LOCK).is_some() {
             let _ = timeout(PATIENCE, kill_jobs(&manager[0])).await;
         }
-        // A node manager would replace its keeper, so the keepers go last.
+        // A node manager takes its leave of the resource manager, so that must still be there to answer. And
+        // it would replace its keeper, so the keepers go last.
         let stopped = stop(&nodes, DAEMON_LOCK).await?
             + stop(&manager, DAEMON_LOCK).await?
             + stop(&nodes, KEEPER_LOCK).await?;

@@ -1,15 +1,11 @@
 //! Writes tasks' output to our own.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Write},
-    time::Duration,
-};
+use std::{collections::BTreeMap, io, time::Duration};
 
 use indicatif::ProgressBar;
 
 use super::terminal::write_to;
-use crate::{LogPiece, Logs, Output};
+use crate::{JobStatus, LogPiece, Logs, Output, TaskId};
 
 /// A line longer than this is broken, so that output with no newlines takes bounded memory.
 const LINE_LIMIT: usize = 1 << 20;
@@ -22,11 +18,14 @@ pub enum Style {
     Exact,
     /// Whole lines, so that tasks never mix within one.
     Lines,
-    /// Whole lines, each after its task's number.
+    /// Whole lines, each after the name of its task.
     Labelled,
 }
 
 pub struct LogPrinter {
+    job: JobStatus,
+    /// The number of the one role to show.
+    role: Option<u32>,
     style: Style,
     /// Where tasks' standard error goes.
     errors: Output,
@@ -40,12 +39,14 @@ pub struct LogPrinter {
 }
 
 impl LogPrinter {
-    pub fn to_stdout(style: Style) -> Self {
-        Self { errors: Output::Stdout, ..Self::to_both(style, None) }
+    pub fn to_stdout(job: &JobStatus, role: Option<u32>, style: Style) -> Self {
+        Self { role, errors: Output::Stdout, ..Self::to_both(job, style, None) }
     }
 
-    pub fn to_both(style: Style, bar: Option<ProgressBar>) -> Self {
+    pub fn to_both(job: &JobStatus, style: Style, bar: Option<ProgressBar>) -> Self {
         Self {
+            job: job.clone(),
+            role: None,
             style,
             errors: Output::Stderr,
             bar,
@@ -87,6 +88,9 @@ impl LogPrinter {
     }
 
     fn take(&mut self, piece: &LogPiece) {
+        if !is_of_role(piece, self.role) {
+            return;
+        }
         self.saw_output |= piece.dropped > 0 || !piece.data.is_empty();
         if piece.dropped > 0 {
             self.note_gap(piece);
@@ -116,7 +120,8 @@ impl LogPrinter {
         if let Some(line) = self.unfinished.remove(&(task, container, output)) {
             self.push_line(task, output, &line);
         }
-        let writer = task.map_or("the master".into(), |task| format!("task {task}"));
+        let writer =
+            task.map_or("the master".into(), |task| format!("task {}", self.job.label(TaskId(task))));
         let note =
             format!("note: {dropped} bytes from {writer} were dropped here, to keep within the log limits\n");
         self.ready.push((Output::Stderr, note.into_bytes()));
@@ -125,8 +130,9 @@ impl LogPrinter {
 
     fn push_line(&mut self, task: Option<u32>, output: Output, line: &[u8]) {
         let label = task.filter(|_| self.style == Style::Labelled);
+        let label = label.map(|task| format!("{}: ", self.job.label(TaskId(task)))).unwrap_or_default();
         let buffer = self.buffer(output);
-        label.into_iter().for_each(|task| _ = write!(buffer, "{task}: "));
+        buffer.extend_from_slice(label.as_bytes());
         buffer.extend_from_slice(line.strip_suffix(b"\n").unwrap_or(line));
         buffer.push(b'\n');
     }
@@ -150,4 +156,9 @@ impl LogPrinter {
         tokio::task::spawn_blocking(move || if let Some(bar) = bar { bar.suspend(write) } else { write() })
             .await?
     }
+}
+
+/// With no role, every piece is.
+pub fn is_of_role(piece: &LogPiece, role: Option<u32>) -> bool {
+    role.is_none() || piece.task.map(|task| TaskId(task).role()) == role
 }

@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use super::{
     args,
-    jobs::only_task,
-    log_printer::{LogPrinter, Style},
+    log_printer::{LogPrinter, Style, is_of_role},
     signals::interruption,
+    task_choice::Chosen,
     terminal::tell,
 };
 use crate::{Client, LogOptions, LogSource, Logs, Output};
@@ -14,22 +14,27 @@ use crate::{Client, LogOptions, LogSource, Logs, Output};
 pub async fn logs(client: &Client, arguments: args::Logs) -> anyhow::Result<ExitCode> {
     let args::Logs { job, task, master, stderr, follow, previous } = arguments;
     let job = client.find(&job).await?;
-    let source = match task {
-        Some(task) => LogSource::Task(task),
-        None if master => LogSource::Master,
-        None if previous => {
-            LogSource::Task(only_task(client, &job, "--previous needs --task or --master").await?)
-        }
-        None => LogSource::AllTasks,
+    let chosen = match previous && !master {
+        true => Chosen::Task(task.one(client, &job, "--previous needs --task or --master").await?),
+        false => task.some(client, &job).await?,
+    };
+    let (source, role) = match chosen {
+        Chosen::Task(task) => (LogSource::Task(task.0), None),
+        Chosen::Role(role) => (LogSource::AllTasks, Some(role)),
+        Chosen::Job if master => (LogSource::Master, None),
+        Chosen::Job => (LogSource::AllTasks, None),
     };
     let output = if stderr || master { Output::Stderr } else { Output::Stdout };
     let options = LogOptions { source, outputs: vec![output], follow, previous };
     let style = if source == LogSource::AllTasks { Style::Labelled } else { Style::Exact };
-    let (mut printer, interrupted) = (LogPrinter::to_stdout(style), interruption()?);
+    let (mut printer, interrupted) = (LogPrinter::to_stdout(&job, role, style), interruption()?);
     let show = async {
         printer.print(client.logs(job.id, options.clone())).await?;
         let errors = LogOptions { outputs: vec![Output::Stderr], follow: false, ..options };
-        if output == Output::Stdout && printer.saw_nothing() && has_any(client.logs(job.id, errors)).await {
+        if output == Output::Stdout
+            && printer.saw_nothing()
+            && has_any(client.logs(job.id, errors), role).await
+        {
             tell(
                 "note",
                 "nothing was written to standard output; --stderr shows what was written to standard error",
@@ -46,9 +51,9 @@ pub async fn logs(client: &Client, arguments: args::Logs) -> anyhow::Result<Exit
     }
 }
 
-async fn has_any(mut logs: Logs) -> bool {
+async fn has_any(mut logs: Logs, role: Option<u32>) -> bool {
     while let Ok(Some(pieces)) = logs.next().await {
-        if pieces.iter().any(|piece| !piece.data.is_empty()) {
+        if pieces.iter().any(|piece| is_of_role(piece, role) && !piece.data.is_empty()) {
             return true;
         }
     }

@@ -1,20 +1,25 @@
 //! The `heddle` command: a thin layer on [`Client`].
 
+mod actions;
 mod args;
 mod check;
 mod console;
 mod default_cluster;
+mod events;
 mod exec;
 mod jobs;
 mod local_cluster;
 mod log_printer;
 mod logs;
 mod progress;
+mod rollouts;
 mod run;
 mod run_flags;
 mod secrets;
 mod signals;
+mod state_folders;
 mod tables;
+mod task_choice;
 mod terminal;
 mod tty;
 
@@ -25,7 +30,7 @@ use self::{
     local_cluster::LocalCluster,
     terminal::{print, print_json, print_private},
 };
-use crate::{Client, Error, PreparedJob, Rerun};
+use crate::{Client, Error, Rerun};
 
 const BAD_USAGE: u8 = 2;
 
@@ -65,11 +70,22 @@ async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<Ex
         Command::Exec(exec) => return exec::exec(&connect().await?, exec).await,
         Command::Check { file, json } => check::check(&file, json)?,
         Command::Submit { file, wait, key } => {
-            let (job, client) = (PreparedJob::load(file)?, connect().await?);
+            let (job, client) = (check::load(&file)?, connect().await?);
             progress::upload(&client, &job).await?;
             let submitted = client.submit_prepared(&job, key.as_deref()).await?;
             return jobs::announce(&client, &submitted, wait).await;
         }
+        Command::Apply(apply) => return rollouts::apply(apply, connect()).await,
+        Command::Rollback { job, wait, format } => {
+            return rollouts::rollback(&connect().await?, &job, wait, format).await;
+        }
+        Command::Scale(scale) => return rollouts::scale(&connect().await?, scale).await,
+        Command::Restart(restart) => return actions::restart(&connect().await?, restart).await,
+        Command::Move(wish) => return actions::move_task(&connect().await?, wish).await,
+        Command::Events { job, follow, format } => {
+            events::events(&connect().await?, job, follow, format).await?
+        }
+        Command::State(command) => state_folders::state(&connect().await?, command).await?,
         Command::Rerun { job, failed, wait } => {
             let (client, which) = (connect().await?, if failed { Rerun::Failed } else { Rerun::All });
             let submitted = client.rerun(client.find(&job).await?.id, which).await?;

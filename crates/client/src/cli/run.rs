@@ -16,7 +16,8 @@ use super::{
     terminal::tell,
 };
 use crate::{
-    Client, Error, ExitReason, JobState, JobStatus, LogOptions, LogSource, Output, PreparedJob, TaskState,
+    Client, Error, ExitReason, JobState, JobStatus, Kind, LogOptions, LogSource, Output, PreparedJob,
+    TaskState,
 };
 
 const NOT_FOUND: i32 = 127;
@@ -42,7 +43,7 @@ pub async fn run(
     let interrupted = interruption()?;
     let submitted = client.submit_prepared(&job, None).await?;
     let progress = Progress::new(&submitted);
-    let mut printer = LogPrinter::to_both(style(&submitted, flags.label), progress.bar.clone());
+    let mut printer = LogPrinter::to_both(&submitted, style(&submitted, flags.label), progress.bar.clone());
     let attend = async {
         match console {
             Some(console) => converse(&client, progress, console).await,
@@ -83,7 +84,9 @@ pub async fn run(
 fn style(job: &JobStatus, label: bool) -> Style {
     match (label, job.counts.total()) {
         (true, _) => Style::Labelled,
-        (false, 1) => Style::Exact,
+        (false, 1) if job.roles.iter().all(|role| role.standbys == 0 && role.kind != Kind::System) => {
+            Style::Exact
+        }
         (false, _) => Style::Lines,
     }
 }

@@ -8,10 +8,13 @@ use std::{
 };
 
 use anyhow::Context;
-use heddle_protocol::{launch::is_task_variable, settings::Value};
+use heddle_protocol::{
+    launch::is_task_variable,
+    settings::{Entry, Value},
+};
 
 use super::args::Run;
-use crate::{Job, Source};
+use crate::{Job, Source, job_keys::role_and_key};
 
 pub fn job_from(flags: &Run) -> Result<Job, String> {
     refuse_job_file(&flags.command)?;
@@ -26,9 +29,9 @@ pub fn job_from(flags: &Run) -> Result<Job, String> {
         ("time_limit", &flags.time_limit),
         ("queue", &flags.queue),
     ];
-    for (key, value) in named {
-        value.iter().try_for_each(|value| job.set(key, &Value::Text(value.clone()), here))?;
-    }
+    let entry = |key: &str, value| Entry { key: key.to_owned(), value, line: 0 };
+    let mut entries: Vec<_> =
+        named.iter().filter_map(|&(key, value)| Some(entry(key, Value::Text(value.clone()?)))).collect();
     job.interactive = flags.streams.interactive || flags.streams.tty;
     job.each_line.clone_from(&flags.each_line);
     job.package = flags.package.as_ref().map(|text| Source::parse(text, here));
@@ -51,12 +54,14 @@ pub fn job_from(flags: &Run) -> Result<Job, String> {
         if by_flag.iter().any(|given| given == key) {
             return Err(format!("`{key}` is given both by a flag and by --set\nhint: keep one of them"));
         }
-        job.set(key, &value, here)?;
+        entries.push(entry(key, value));
     }
+    job.set_all(&entries, here).map_err(|bad| bad.problem)?;
     Ok(job)
 }
 
 pub fn inherit_surroundings(job: &mut Job) -> anyhow::Result<()> {
+    job.roles.iter_mut().try_for_each(|role| inherit_surroundings(&mut role.keys))?;
     if job.workdir.is_none() {
         job.workdir = Some(env::current_dir().context("cannot tell which folder this is")?);
     }
@@ -90,7 +95,9 @@ fn key_and_value(setting: &str) -> Result<(&str, Value), String> {
         setting.split_once('=').ok_or_else(|| format!("--set takes KEY=VALUE, not `{setting}`"))?;
     match key.trim() {
         "command" => Err("--set cannot give `command`\nhint: put the command last, after --".into()),
-        key if key.starts_with("env.") => Ok((key, Value::Text(value.to_owned()))),
+        key if role_and_key(key).map_or(key, |(_, key)| key).starts_with("env.") => {
+            Ok((key, Value::Text(value.to_owned())))
+        }
         key => Ok((key, Value::from_argument(value))),
     }
 }

@@ -1,21 +1,25 @@
 //! Jobs, tasks and nodes as people read them. The columns have no borders, to suit `grep` and `awk`.
 
-use std::{fmt::Display, time::Duration};
+use std::{fmt::Display, iter, time::Duration};
 
 use comfy_table::{Table, presets};
 use heddle_protocol::units::{Size, format_duration};
 use jiff::Timestamp;
 
 use super::terminal::inert;
-use crate::{Counts, JobStatus, Kind, NodeState, NodeStatus, TaskStatus};
+use crate::{
+    ActionStatus, Counts, JobStatus, Kind, Metrics, NodeState, NodeStatus, RoleStatus, RolloutState,
+    StateFolder, TaskId, TaskState, TaskStatus,
+};
+
+/// The most actions that `status` shows. `--json` has more.
+const RECENT_ACTIONS: usize = 5;
+const METRICS_PER_LINE: usize = 3;
 
 pub fn jobs(jobs: &[JobStatus]) -> String {
     let rows = jobs.iter().map(|job| {
-        let (number, word) = if job.kind == Kind::Service {
-            (job.counts.running, "up")
-        } else {
-            (job.counts.succeeded, "done")
-        };
+        let (number, word) =
+            if job.kind != Kind::Batch { (job.counts.running, "up") } else { (job.counts.succeeded, "done") };
         let tasks = format!("{number}/{} {word}", job.counts.total());
         [
             text(job.id),
@@ -36,26 +40,54 @@ pub fn job(job: &JobStatus) -> String {
         let pid = master.pid.map(|pid| format!(", pid {pid}")).unwrap_or_default();
         format!("attempt {} on {}{pid}", master.attempt, master.node)
     });
+    // A plain batch job has no more to it than its tasks.
+    let detailed = job.kind != Kind::Batch || job.roles.len() > 1;
+    let roles =
+        job.roles.iter().map(|role| format!("{} ({}): {}", role.name, role.kind, role_readiness(role)));
+    let mut actions: Vec<_> = job.actions.iter().collect();
+    actions.sort_by_key(|action| std::cmp::Reverse(action.id));
     let facts = [
         ("job", Some(format!("{} ({}), a {} job of {}", job.name, job.id, job.kind, job.user))),
         ("state", Some(state(job))),
+        ("version", detailed.then(|| version(job))),
         ("submitted", Some(format!("{} ago{}", age(job.submitted_at), took.unwrap_or_default()))),
         ("tasks", Some(counts(&job.counts))),
+        ("roles", detailed.then(|| lines(roles))),
         ("master", master),
-        ("note", Some(job.diagnostics.replace('\n', "\n           ")).filter(|note| !note.is_empty())),
+        ("actions", Some(lines(actions.into_iter().take(RECENT_ACTIONS).map(|it| action(job, it))))),
+        ("metrics", job.metrics.as_ref().filter(|_| detailed).map(metrics)),
+        ("note", Some(job.diagnostics.clone())),
     ];
-    let lines = facts.into_iter().filter_map(|(name, fact)| Some(format!("{name:<11}{}", inert(&fact?))));
-    lines.collect::<Vec<_>>().join("\n")
+    lines(facts.into_iter().filter_map(|(name, fact)| {
+        let fact = inert(&fact.filter(|fact| !fact.is_empty())?);
+        Some(format!("{name:<11}{}", fact.replace('\n', "\n           ")))
+    }))
 }
 
-pub fn tasks(tasks: &[TaskStatus]) -> String {
-    let rows = tasks.iter().map(|task| {
+/// "version 2, updating; 2/3 ready, 1 outdated".
+pub fn readiness(job: &JobStatus) -> String {
+    let named = |role: &RoleStatus| match job.roles.len() {
+        1 => role_readiness(role),
+        _ => format!("{} {}", role.name, role_readiness(role)),
+    };
+    let version = text(format_args!("version {}", version(job)));
+    Vec::from_iter(iter::once(version).chain(job.roles.iter().map(named))).join("; ")
+}
+
+/// Each standby has a row, under its task's.
+pub fn tasks(job: &JobStatus, tasks: &[TaskStatus]) -> String {
+    let copies = || tasks.iter().flat_map(|task| iter::once(task).chain(&task.standby_tasks));
+    let runs = |task: &TaskStatus| task.state == TaskState::Running;
+    let any_unready = copies().any(|task| runs(task) && !task.ready);
+    let rows = copies().map(|task| {
         let note =
             task.waiting.as_ref().map_or_else(|| task.message.clone(), |what| format!("waiting for {what}"));
         [
-            text(task.index),
+            text(job.label(task.id)),
             if task.paused { text("paused") } else { text(task.state) },
+            maybe((any_unready && runs(task)).then_some(if task.ready { "ready" } else { "unready" })),
             maybe(task.node.as_ref()),
+            maybe(task.state_node.as_ref()),
             maybe(task.container.as_ref()),
             maybe(task.pid),
             text(task.restarts),
@@ -76,7 +108,9 @@ pub fn tasks(tasks: &[TaskStatus]) -> String {
     let header = [
         "TASK",
         "STATE",
+        "HEALTH",
         "NODE",
+        "STATE-NODE",
         "CONTAINER",
         "PID",
         "RESTARTS",
@@ -107,10 +141,52 @@ pub fn nodes(nodes: &[NodeStatus]) -> String {
             text(node.containers),
             node.enforcement.map_or_else(|| text("unknown"), text),
             text(&node.address),
+            maybe(node.rack.as_ref()),
+            list(node.labels.iter().map(|(name, value)| format!("{name}={value}"))),
             text(notes.join("; ")),
         ]
     });
-    table(["NAME", "STATE", "CPUS", "MEMORY", "GPUS", "CONTAINERS", "ENFORCEMENT", "ADDRESS", "NOTE"], rows)
+    table(
+        [
+            "NAME",
+            "STATE",
+            "CPUS",
+            "MEMORY",
+            "GPUS",
+            "CONTAINERS",
+            "ENFORCEMENT",
+            "ADDRESS",
+            "RACK",
+            "LABELS",
+            "NOTE",
+        ],
+        rows,
+    )
+}
+
+pub fn state_folders(folders: &[StateFolder]) -> String {
+    let rows = folders.iter().map(|folder| {
+        let holder = match (folder.set_aside, folder.standby) {
+            (true, _) => "set-aside".to_owned(),
+            (false, Some(standby)) => format!("standby-{standby}"),
+            (false, None) => "task".to_owned(),
+        };
+        let notes = [
+            (folder.in_use, "in use"),
+            (folder.missing, "missing"),
+            (folder.unreachable, "its node did not answer"),
+        ];
+        [
+            text(&folder.role),
+            text(folder.index),
+            text(&folder.node),
+            holder,
+            maybe(folder.bytes.map(Size)),
+            maybe(folder.path.as_ref()),
+            maybe(notes.into_iter().find_map(|(holds, note)| holds.then_some(note))),
+        ]
+    });
+    table(["ROLE", "TASK", "NODE", "HOLDER", "SIZE", "PATH", "NOTE"], rows)
 }
 
 /// "3 running, 1 failed".
@@ -126,6 +202,46 @@ pub fn counts(counts: &Counts) -> String {
     let present =
         states.into_iter().filter(|(count, _)| *count > 0).map(|(count, state)| format!("{count} {state}"));
     present.collect::<Vec<_>>().join(", ")
+}
+
+fn version(job: &JobStatus) -> String {
+    let progress = match job.rollout.state {
+        RolloutState::Complete => "",
+        RolloutState::Updating => ", updating",
+        RolloutState::RollingBack => ", rolling back",
+        RolloutState::RolledBack => ", rolled back",
+    };
+    let failure = job.rollout.failure.as_ref().map(|failure| format!(": {failure}")).unwrap_or_default();
+    format!("{}{progress}{failure}", job.version)
+}
+
+fn role_readiness(role: &RoleStatus) -> String {
+    let outdated = if role.outdated > 0 { format!(", {} outdated", role.outdated) } else { String::new() };
+    format!("{}/{} ready{outdated}", role.ready, role.tasks)
+}
+
+/// "3: move task 2 to n1, 5s ago, failed: …".
+fn action(job: &JobStatus, action: &ActionStatus) -> String {
+    let subject = match (&action.role, action.index) {
+        (Some(role), Some(index)) => TaskId::new(0, index).with_copy(action.standby.unwrap_or(0)).name(role),
+        (Some(role), None) => format!("role {role}"),
+        (None, _) => job.name.clone(),
+    };
+    let to = action.to.as_ref().map(|to| format!(" to {to}")).unwrap_or_default();
+    let (ActionStatus { id, kind, state, message, .. }, age) = (action, age(action.submitted_at));
+    text(format!("{id}: {kind} {subject}{to}, {age} ago, {state}: {message}").trim_end_matches([':', ' ']))
+}
+
+/// A counter that is still zero is left out.
+fn metrics(metrics: &Metrics) -> String {
+    let notable = metrics.iter().filter(|&(name, value)| value != 0.0 || name == "job-healthy");
+    let pairs: Vec<_> =
+        notable.map(|(name, value)| format!("{name}={}", (value * 1000.0).round() / 1000.0)).collect();
+    lines(pairs.chunks(METRICS_PER_LINE).map(|pairs| pairs.join("  ")))
+}
+
+fn lines(lines: impl Iterator<Item = String>) -> String {
+    Vec::from_iter(lines).join("\n")
 }
 
 /// A column that is empty in every row is left out. The last is for notes; in any other, a gap is a dash.

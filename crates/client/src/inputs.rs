@@ -1,0 +1,66 @@
+//! Reads an `each_line` file.
+
+use std::{fs::File, io::Read, path::Path};
+
+use heddle_protocol::spec::{self, Invalid};
+
+/// The lines that are not blank, each without the spaces around it and ending in a newline; and their count.
+pub fn read_lines(path: &Path) -> Result<(Vec<u8>, u32), Invalid> {
+    let invalid = |problem: String| Invalid::new("each_line", format!("names {}, {problem}", path.display()));
+    let mut raw = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(spec::INPUTS_LIMIT.0 + 1).read_to_end(&mut raw))
+        .map_err(|cause| invalid(format!("which cannot be read: {cause}")))?;
+    if raw.len() as u64 > spec::INPUTS_LIMIT.0 {
+        return Err(invalid(format!("which is larger than the limit of {}", spec::INPUTS_LIMIT)));
+    }
+    // With no byte-order mark the bytes pass as they are: file names need not be UTF-8.
+    if let Some((encoding, _)) = encoding_rs::Encoding::for_bom(&raw) {
+        raw = encoding.decode(&raw).0.into_owned().into_bytes();
+    }
+    let (mut lines, mut count) = (Vec::with_capacity(raw.len() + 1), 0);
+    for (number, line) in (1..).zip(raw.split(|&byte| byte == b'\n')) {
+        for line in line.split(|&byte| byte == b'\r').filter(|line| !line.trim_ascii().is_empty()) {
+            // Tabs stay, since they may mark empty columns.
+            let start = line.iter().take_while(|&&byte| byte == b' ').count();
+            let line = &line[start..line.len() - line.iter().rev().take_while(|&&byte| byte == b' ').count()];
+            spec::check_string("", line)
+                .map_err(|bad| invalid(format!("whose line {number} {}", bad.problem)))?;
+            lines.extend_from_slice(line);
+            lines.push(b'\n');
+            count += 1;
+        }
+    }
+    match count {
+        0 => Err(invalid("which has no lines".into())),
+        1..=spec::TASK_LIMIT => Ok((lines, count)),
+        _ => Err(invalid(format!("which has more lines than the limit of {}", spec::TASK_LIMIT))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lines_of(content: &[u8]) -> Result<(Vec<u8>, u32), Invalid> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, content).unwrap();
+        read_lines(file.path())
+    }
+
+    #[test]
+    fn input_lists_as_people_save_them_mean_the_same() {
+        let utf16: Vec<u8> = "\u{feff}a b\r\né\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let texts = ["a b\né", "a b\r\né\r\n", "a b\ré\r", "\u{feff}a b\né\n", "\n a b  \n\t\n\né\n\n"];
+        for content in texts.map(str::as_bytes).into_iter().chain([&*utf16]) {
+            assert_eq!(lines_of(content).unwrap(), ("a b\né\n".into(), 2), "{}", content.escape_ascii());
+        }
+    }
+
+    #[test]
+    fn other_bytes_pass_or_are_refused_by_line() {
+        assert_eq!(lines_of(b"\xff\t\n").unwrap().0, b"\xff\t\n");
+        assert!(lines_of(b"a\n\nb\0c\n").unwrap_err().problem.contains("line 3 holds a NUL byte"));
+        assert!(lines_of(b"\n \n").unwrap_err().problem.contains("has no lines"));
+    }
+}
