@@ -58,6 +58,8 @@ fn shown(key: &str, value: &Value) -> Option<String> {
         Value::Null => return None,
         _ if key.split('.').next() == Some("env") => "(hidden)".to_owned(),
         Value::Object(_) => "(set)".to_owned(),
+        // That of a Samza job holds its variables.
+        Value::String(text) if text.contains('\n') => "(a script)".to_owned(),
         Value::String(text) => text.clone(),
         other => other.to_string(),
     })
@@ -215,6 +217,7 @@ mod tests {
             (|_| {}, &[]),
             (|job| job.tasks = Some(3), &["tasks: 1 > 3"]),
             (|job| job.retry.window = Duration::from_secs(1), &["retry.window: 5m > 1s"]),
+            (|job| job.command = Command::Shell("A=hunter2\na".into()), &["command: a > (a script)"]),
             (password, &["env.PASSWORD: - > (hidden)"]),
             (|job| job.package = Some(Source::Url("http://me:hunter2@h/a".into())), &["package: - > (set)"]),
             (|job| password(job.role("web")), &["role.web: - > (set)", "role.main: (set) > -"]),
