@@ -1,92 +1,151 @@
-//! Runs the core over one stream after another, until the job is over.
+//! Runs a master over one stream after another, until its job is over.
 
-use std::{rc::Rc, time::Duration};
+use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, Stream, StreamExt};
 use heddle_protocol::{
     Backoff, Clock, JobId,
     transport::{self, Authorized, ungroup},
-    wire::masters_client::MastersClient,
+    wire::{MasterRequest, MasterUpdate, masters_client::MastersClient},
 };
 use tokio::sync::mpsc;
 use tonic::Status;
 
-use crate::{
-    core::{Core, Event},
-    inputs::Inputs,
-    launcher::Launcher,
-};
+use crate::{Master, inputs::Inputs, nodes::Nodes, session::Session};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// Turns that the resource manager may leave unread before we connect again and start from a snapshot.
 const REQUEST_QUEUE: usize = 1024;
+/// How long a master that was told to end waits for its last word to be taken.
+const FAREWELL: Duration = Duration::from_millis(100);
 
 pub struct Driver {
-    pub job: JobId,
-    pub home: String,
-    pub manager: Authorized,
-    pub launcher: Launcher,
-    pub inputs: Option<Rc<Inputs>>,
-    pub clock: Clock,
+    job: JobId,
+    node: String,
+    manager: Authorized,
+    nodes: Nodes,
+    inputs: Inputs,
+    clock: Clock,
+    backoff: Backoff,
+    had_snapshot: bool,
 }
 
 impl Driver {
-    pub async fn run(mut self) -> anyhow::Result<()> {
-        let mut backoff = Backoff::up_to(LONGEST_WAIT);
+    pub fn new(job: JobId, node: String, manager: Authorized, nodes: Nodes) -> Self {
+        let (clock, backoff) = (Clock::start(), Backoff::up_to(LONGEST_WAIT));
+        Self { job, node, manager, nodes, inputs: Inputs::default(), clock, backoff, had_snapshot: false }
+    }
+
+    pub async fn run<M: Master>(mut self) -> anyhow::Result<()> {
         loop {
-            backoff.wait().await;
-            let Err(error) = self.serve_stream(&mut backoff).await else { return Ok(()) };
+            self.backoff.wait().await;
+            let Err(error) = self.connect::<M>().await else { return Ok(()) };
             match error.downcast_ref::<Status>() {
-                Some(status) if transport::is_transient(status) => {}
+                Some(status) if transport::is_transient(status) => self.nodes.abandon_calls(),
                 Some(status) => anyhow::bail!("{}", status.message()),
                 None => return Err(error),
             }
         }
     }
 
-    /// Returns `Ok` once the end of the job is stored.
-    async fn serve_stream(&mut self, backoff: &mut Backoff) -> anyhow::Result<()> {
+    async fn connect<M: Master>(&mut self) -> anyhow::Result<()> {
         let (requests, queue) = mpsc::channel(REQUEST_QUEUE);
-        let mut updates = MastersClient::new(self.manager.clone()).attach(ungroup(queue)).await?.into_inner();
-        let (mut core, mut finishing) = (Core::new(self.home.clone()), false);
+        let updates = MastersClient::new(self.manager.clone()).manage(ungroup(queue)).await?.into_inner();
+        self.converse::<M>(updates, requests).await
+    }
+
+    /// Returns `Ok` once the end of the job is stored, or we have been told to end.
+    async fn converse<M: Master>(
+        &mut self,
+        mut updates: impl Stream<Item = Result<MasterUpdate, Status>> + Unpin,
+        requests: mpsc::Sender<Vec<MasterRequest>>,
+    ) -> anyhow::Result<()> {
+        let (mut session, mut finishing) = (Session::<M>::new(self.node.clone(), self.had_snapshot), false);
         loop {
             let mut next = tokio::select! {
-                update = updates.message() => Some(update),
-                failures = self.launcher.next_failures() => {
-                    failures.into_iter().for_each(|failure| core.handle(failure, self.clock.now()));
+                update = updates.next() => Some(update),
+                events = self.nodes.next_answers() => {
+                    events.into_iter().for_each(|event| session.handle(event, self.clock.now()));
                     None
                 }
-                () = self.clock.sleep_until(core.next_deadline()) => None,
+                () = self.clock.sleep_until(session.next_deadline()) => None,
             };
             // Whatever else has already arrived shares the turn.
-            while let Some(update) = next {
-                let mut update = match update? {
-                    Some(update) => update,
+            while let Some(update) = next.filter(|_| session.dismissal.is_none()) {
+                match update.transpose()? {
+                    Some(update) => self.take(update, &mut session).await?,
                     None if finishing => return Ok(()),
                     None => return Err(Status::unavailable("the stream was closed").into()),
-                };
-                backoff.reset();
-                update.nodes.drain(..).try_for_each(|node| self.launcher.introduce(node))?;
-                if let Some(spec) = &update.spec {
-                    core.inputs = match &self.inputs {
-                        Some(inputs) => inputs.clone(),
-                        None => self
-                            .inputs
-                            .insert(Rc::new(Inputs::fetch(&self.manager, self.job, spec).await?))
-                            .clone(),
-                    };
                 }
-                core.handle(Event::Update(Box::new(update)), self.clock.now());
-                next = updates.message().now_or_never();
+                next = updates.next().now_or_never();
             }
 
-            let effects = core.finish_turn(self.clock.now());
-            let Some(spec) = core.spec() else { continue };
-            self.launcher.launch(effects.starts, spec, &core.inputs);
-            finishing |= effects.requests.iter().any(|request| request.finish.is_some());
-            if !effects.requests.is_empty() && requests.try_send(effects.requests).is_err() {
+            let effects = session.finish_turn(self.clock.now());
+            self.nodes.send(effects.starts, effects.calls);
+            for request in &effects.requests {
+                request.events.iter().for_each(|event| tracing::info!("{}", event.message));
+                finishing |= request.finish.is_some();
+            }
+            let sent = effects.requests.is_empty() || requests.try_send(effects.requests).is_ok();
+            if let Some(reason) = session.dismissal {
+                // The resource manager has already decided, so we end whether or not it hears us.
+                tracing::info!("told to end: {reason}");
+                let _ = tokio::time::timeout(FAREWELL, requests.closed()).await;
+                return Ok(());
+            } else if !sent {
                 return Err(Status::unavailable("the resource manager is not reading").into());
             }
         }
+    }
+
+    async fn take<M: Master>(
+        &mut self,
+        update: MasterUpdate,
+        session: &mut Session<M>,
+    ) -> anyhow::Result<()> {
+        self.backoff.reset();
+        self.had_snapshot |= !update.more;
+        update.nodes.iter().try_for_each(|node| self.nodes.introduce(node))?;
+        if let Some(spec) = &update.spec {
+            self.inputs.fetch(&self.manager, self.job, spec).await?;
+        }
+        session.update(update, &self.inputs, self.clock.now());
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::stream;
+    use heddle_protocol::{transport::Bearer, wire::JobState};
+    use tonic::transport::Endpoint;
+
+    use super::*;
+    use crate::BuiltIn;
+
+    /// Plays a resource manager that orders a shutdown and then fails.
+    async fn dismiss(requests: mpsc::Sender<Vec<MasterRequest>>) -> anyhow::Result<()> {
+        // It is never used, and so never connects.
+        let channel = Endpoint::from_static("http://127.0.0.1").connect_lazy();
+        let nodes = Nodes::new(String::new(), "n1".into(), String::new(), channel.clone());
+        let mut driver = Driver::new(JobId(1), "n1".into(), Bearer::new("token")?.on(channel), nodes);
+        let order = MasterUpdate { shutdown: "it was replaced".into(), ..MasterUpdate::default() };
+        let updates = stream::iter([Ok(MasterUpdate::default()), Ok(order), Err(Status::internal("broken"))]);
+        driver.converse::<BuiltIn>(updates, requests).await
+    }
+
+    #[tokio::test]
+    async fn a_shutdown_order_is_answered_once_with_failed_and_ends_the_master() {
+        let (requests, mut queue) = mpsc::channel(8);
+        dismiss(requests).await.unwrap();
+        let sent = queue.recv().await.unwrap();
+        let outcomes = sent.iter().filter_map(|request| Some(request.finish.as_ref()?.state()));
+        assert_eq!(Vec::from_iter(outcomes), [JobState::Failed]);
+        assert!(queue.recv().await.is_none());
+    }
+
+    #[tokio::test]
+    async fn a_shutdown_order_ends_the_master_cleanly_even_if_it_cannot_answer() {
+        dismiss(mpsc::channel(8).0).await.unwrap();
     }
 }

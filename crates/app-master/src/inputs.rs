@@ -1,12 +1,16 @@
-//! The lines of an `each_line` file, one for each task.
+//! The lines of a job's `each_line` files, one for each task.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
 use anyhow::ensure;
 use heddle_protocol::{Backoff, JobId, packages, transport::Authorized, wire::JobSpec};
 
-#[derive(Default)]
-pub struct Inputs {
+/// By digest.
+#[derive(Clone, Debug, Default)]
+pub struct Inputs(BTreeMap<String, Rc<Lines>>);
+
+#[derive(Debug)]
+struct Lines {
     /// Every line ends in a newline.
     text: Vec<u8>,
     /// Where each line ends.
@@ -14,30 +18,34 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    /// Downloads the job's inputs, if it has any.
-    pub async fn fetch(manager: &Authorized, job: JobId, spec: &JobSpec) -> anyhow::Result<Self> {
-        if spec.inputs.is_empty() {
-            return Ok(Self::default());
+    /// Downloads those of the spec's files that are not yet here.
+    pub async fn fetch(&mut self, manager: &Authorized, job: JobId, spec: &JobSpec) -> anyhow::Result<()> {
+        for role in spec.roles.iter().filter(|role| !role.inputs.is_empty()) {
+            if !self.0.contains_key(&role.inputs) {
+                self.0.insert(role.inputs.clone(), Lines::fetch(manager, job, &role.inputs).await?.into());
+            }
+            let (tasks, lines) = (role.tasks, self.0[&role.inputs].ends.len());
+            ensure!(lines == tasks as usize, "the job has {tasks} tasks and {lines} inputs");
         }
+        Ok(())
+    }
+
+    pub fn line(&self, digest: &str, index: u32) -> Option<&[u8]> {
+        let Lines { text, ends } = &**self.0.get(digest)?;
+        let end = *ends.get(index as usize)?;
+        let start = (index as usize).checked_sub(1).map_or(0, |before| ends[before] + 1);
+        Some(&text[start..end])
+    }
+}
+
+impl Lines {
+    async fn fetch(manager: &Authorized, job: JobId, digest: &str) -> anyhow::Result<Self> {
         let (mut text, mut backoff) = (Vec::new(), Backoff::up_to(Duration::from_secs(1)));
-        while let Err(error) = packages::download(manager.clone(), job, &spec.inputs, &mut text).await {
+        while let Err(error) = packages::download(manager.clone(), job, digest, &mut text).await {
             ensure!(error.is_transient(), "cannot fetch the job's inputs: {error}");
             text.clear();
             backoff.wait().await;
         }
-        let ends: Vec<_> = (0..text.len()).filter(|&at| text[at] == b'\n').collect();
-        ensure!(
-            ends.len() == spec.tasks as usize,
-            "the job has {} tasks and {} inputs",
-            spec.tasks,
-            ends.len()
-        );
-        Ok(Self { text, ends })
-    }
-
-    pub fn of(&self, task: u32) -> Option<&[u8]> {
-        let end = *self.ends.get(task as usize)?;
-        let start = (task as usize).checked_sub(1).map_or(0, |before| self.ends[before] + 1);
-        Some(&self.text[start..end])
+        Ok(Self { ends: (0..text.len()).filter(|&at| text[at] == b'\n').collect(), text })
     }
 }

@@ -1,82 +1,40 @@
-//! The built-in master: it keeps one job's tasks running.
+//! The master of a Heddle job: the built-in one, and a library for writing others.
 //!
-//! A node starts a master before there is a job for it, so that starting and connecting are off the
-//! job's path. The rules are in `core`, which does no I/O; `driver` runs it.
+//! A master decides what its job runs, and where. Its rules are a [`Master`], which does no I/O: it
+//! is handed [`Event`]s and the time, and answers with [`Effects`]. [`run`] does the rest. It takes the
+//! job from the node, keeps a stream to the resource manager, and calls the nodes.
+//!
+//! [`BuiltIn`] is the master that jobs get by default. `examples/first-to-finish` is another.
 
+#![warn(missing_docs)]
+
+mod allocator;
 mod core;
 mod driver;
+mod effects;
 mod inputs;
-mod launcher;
+mod job;
+mod master;
+mod nodes;
+mod session;
+mod startup;
 
-use std::{io, os::fd::AsFd};
+pub use heddle_protocol::{ContainerId, Resources, TaskId, Time, wire};
 
-use anyhow::Context;
-use heddle_protocol::{
-    Clock, JobId,
-    transport::{self, Bearer, Peer},
-    wire::{Account, Assignment, Bootstrap},
+pub use crate::{
+    allocator::{Allocator, Want},
+    core::BuiltIn,
+    effects::{Call, Effects, Start},
+    job::Job,
+    master::{Event, Failure, Master, Placed, Snapshot},
 };
-use nix::unistd::{Gid, Uid, setgroups, setresgid, setresuid};
-use prost::{Message, bytes::BytesMut};
-use tokio::{io::AsyncReadExt, net::unix::pipe};
-use tonic::transport::{Channel, Endpoint};
 
-use crate::{driver::Driver, launcher::Launcher};
-
-/// Runs a master, which is told where the cluster is and then what its job is on standard input.
-pub async fn run() -> anyhow::Result<()> {
-    let stdin = io::stdin().as_fd().try_clone_to_owned().and_then(pipe::Receiver::from_owned_fd);
-    let mut input = Input { pipe: stdin.context(NOT_FOR_HANDS)?, buffer: BytesMut::new() };
-    let bootstrap: Bootstrap = input.next().await?.context(NOT_FOR_HANDS)?;
-    let manager = transport::endpoint(&bootstrap.manager_address, &bootstrap.authority, Peer::Manager)?;
-    let node =
-        transport::endpoint(&bootstrap.node_address, &bootstrap.authority, Peer::Node(&bootstrap.node_name))?;
-    let (manager, node) = tokio::join!(connect_if_up(manager), connect_if_up(node));
-
-    let Some(Assignment { job, token, account }) = input.next().await? else { return Ok(()) };
-    account.as_ref().map_or(Ok(()), assume).context("cannot take the job's account")?;
-    let Bootstrap { authority, node_name, node_address, .. } = bootstrap;
-    let driver = Driver {
-        job: JobId(job),
-        manager: Bearer::new(&token)?.on(manager),
-        launcher: Launcher::new(authority, node_name.clone(), node_address, node),
-        home: node_name,
-        inputs: None,
-        clock: Clock::start(),
-    };
-    driver.run().await
-}
-
-const NOT_FOR_HANDS: &str = "heddle-am is started by node managers; to run a job, use `heddle`";
-
-/// Either kind of channel connects again by itself when it is next used.
-async fn connect_if_up(endpoint: Endpoint) -> Channel {
-    endpoint.connect().await.unwrap_or_else(|_| endpoint.connect_lazy())
-}
-
-fn assume(account: &Account) -> nix::Result<()> {
-    let (uid, gid) = (Uid::from_raw(account.uid), Gid::from_raw(account.gid));
-    setgroups(&account.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())?;
-    setresgid(gid, gid, gid)?;
-    setresuid(uid, uid, uid)
-}
-
-struct Input {
-    pipe: pipe::Receiver,
-    buffer: BytesMut,
-}
-
-impl Input {
-    /// None if the node has closed the pipe.
-    async fn next<M: Message + Default>(&mut self) -> io::Result<Option<M>> {
-        loop {
-            if let Some(message) = heddle_protocol::frames::take_frame(&mut self.buffer)? {
-                return Ok(Some(message));
-            }
-            self.buffer.reserve(4096);
-            if self.pipe.read_buf(&mut self.buffer).await? == 0 {
-                return Ok(None);
-            }
-        }
+/// Runs a master until its job has ended, or it has been told to end.
+///
+/// The program must have been started by a node, which passes it the job on standard input.
+pub async fn run<M: Master>() -> anyhow::Result<()> {
+    match startup::await_job().await? {
+        Some(driver) => driver.run::<M>().await,
+        None => Ok(()),
     }
 }

@@ -1,100 +1,259 @@
-//! The master's state and rules, with no I/O.
+//! The built-in master's rules.
 //!
-//! A master keeps nothing that the resource manager could not give back. Each stream starts with a
-//! snapshot, and the process manager is built anew from it, whether this is the job's first master,
-//! the same one after a broken connection, or its successor.
+//! It acts on how things are, never on having seen them change. An event only notes a fact and touches
+//! the tasks that it concerns. At the end of the turn each touched task is *settled*: compared with
+//! what its actions and the spec want of it, and moved one step towards that. So a master that has just
+//! been built from a snapshot, with every task touched, carries on where the last one stopped.
+//!
+//! - `roster` knows which tasks there are, and how many of them are down.
+//! - `placement` finds a node for a task that has no container, `homes` keeps where its state is.
+//! - `containers` starts and stops them, and `exits` and `retry` judge their ends.
+//! - `change` takes a task from one container to the next, for `actions`, `rollout` and failover.
 
-mod allocator;
-mod process_manager;
+mod actions;
+mod change;
+mod containers;
+mod exits;
+mod homes;
+mod placement;
+mod recovery;
 mod retry;
+mod rollout;
+mod roster;
+mod task;
 #[cfg(test)]
 mod tests;
 
-use std::{mem, rc::Rc};
-
-use heddle_protocol::{
-    ContainerId, Time,
-    wire::{JobSpec, MasterRequest, MasterUpdate, Signed},
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    rc::Rc,
+    time::Duration,
 };
 
-use self::process_manager::ProcessManager;
-use crate::inputs::Inputs;
+use heddle_protocol::{
+    ContainerId, TaskId, Time, Timers,
+    wire::{Counters, MasterRequest, Role, TaskRecord},
+};
 
-#[derive(Debug)]
-pub enum Event {
-    Update(Box<MasterUpdate>),
-    /// A node did not confirm these starts. They may have happened all the same.
-    StartFailed {
-        containers: Vec<ContainerId>,
-        cause: String,
-    },
-}
+use self::{
+    actions::Pending,
+    containers::Marks,
+    homes::Homes,
+    roster::Roster,
+    task::{Container, Task},
+};
+use crate::{Allocator, Effects, Event, Job, Master, Snapshot};
 
-/// What a turn asks of the driver.
-#[derive(Debug, Default)]
-pub struct Effects {
-    /// For the resource manager, in order.
-    pub requests: Vec<MasterRequest>,
-    pub starts: Vec<Start>,
-}
+/// Counters ride along with other writes, and are worth a commit of their own only this often.
+const COUNTERS_DELAY: Duration = Duration::from_millis(100);
 
-/// A task to start under a grant.
-#[derive(Debug)]
-pub struct Start {
-    pub node: String,
-    pub container: ContainerId,
-    pub task: u32,
-    pub grant: Signed,
-}
-
-/// The master's side of one stream.
-pub struct Core {
+/// The master that a job gets by default. It keeps each task running until it is done or given up, keeps
+/// stateful ones with their state, and carries out updates, restarts and moves.
+#[derive(Default)]
+pub struct BuiltIn {
+    job: Rc<Job>,
     /// The node that the master itself is on.
-    home: String,
-    /// Set before the snapshot is complete, if the job has any.
-    pub inputs: Rc<Inputs>,
-    snapshot: Vec<MasterUpdate>,
-    manager: Option<ProcessManager>,
+    node: String,
+    now: Time,
+
+    roster: Roster,
+    /// The unfinished tasks that there is anything to say about. The rest are ranges, in the roster's
+    /// backlog or in the allocator.
+    tasks: BTreeMap<TaskId, Box<Task>>,
+    containers: BTreeMap<ContainerId, Box<Container>>,
+    /// The records of the first tasks that were given up.
+    given_up: BTreeMap<TaskId, TaskRecord>,
+    allocator: Allocator,
+    homes: Homes,
+    actions: BTreeMap<u64, Pending>,
+    /// The tasks whose changes wait to hear how to reach their homes.
+    locating: BTreeSet<TaskId>,
+    /// The tasks to settle at the end of this turn.
+    touched: BTreeSet<TaskId>,
+
+    /// We have given our word on the rollout, and whether that was good.
+    verdict: Option<bool>,
+    /// When something that was planned was last under way.
+    last_progress: Time,
+    /// A task has been given up whose role does not let the others go on.
+    doomed: bool,
+    ended: bool,
+
+    counters: Counters,
+    counters_sent: Counters,
+    marks: Marks,
+    timers: Timers<Timer>,
+    effects: Effects,
 }
 
-impl Core {
-    pub fn new(home: String) -> Self {
-        Self { home, inputs: Rc::default(), snapshot: Vec::new(), manager: None }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    /// The wait after a task's failure is over.
+    Retry(TaskId),
+    /// A task has waited long enough for its home, or since a change of it failed.
+    Patience(TaskId),
+    /// A task that could go to any node has been given none.
+    Overdue(TaskId),
+    /// A change has found no room.
+    Reservation(TaskId),
+    /// A container has been up for its `min_uptime`.
+    Steady(ContainerId),
+    /// A call has not been seen to take effect.
+    Repeat(ContainerId),
+    ActionStalled(u64),
+    RolloutStalled,
+    Counters,
+}
+
+impl Master for BuiltIn {
+    fn resume(snapshot: Snapshot, now: Time) -> Self {
+        Self::from_snapshot(snapshot, now)
     }
 
-    pub fn handle(&mut self, event: Event, now: Time) {
-        match (event, &mut self.manager) {
-            (Event::Update(update), Some(manager)) => manager.on_update(*update, now),
-            (Event::Update(page), None) => {
-                let complete = !page.more;
-                self.snapshot.push(*page);
-                if complete {
-                    self.manager = Some(ProcessManager::resume(
-                        mem::take(&mut self.snapshot),
-                        self.inputs.clone(),
-                        self.home.clone(),
-                        now,
-                    ));
-                }
-            }
-            (Event::StartFailed { containers, cause }, Some(manager)) => {
-                manager.on_start_failed(&containers, &cause)
-            }
-            (Event::StartFailed { .. }, None) => {}
+    fn handle(&mut self, event: Event, now: Time) {
+        self.now = now;
+        match event {
+            Event::Granted(grant) => self.on_grant(grant),
+            Event::Container(placed) => self.on_status(placed),
+            Event::StartFailed(id, cause) => self.on_start_failed(id, cause),
+            Event::Answered(id, result) => self.on_answer(id, result),
+            Event::JobChanged(job) => self.on_job_changed(job),
+            Event::Home(home) => self.homes.learn(home),
+            Event::Action(action) => self.on_action(action),
+            Event::Introduced(access) => self.on_introduced(&access),
+            Event::Stored(mark) => self.on_stored(mark),
         }
     }
 
-    /// Fires timers, and gives up all that the turn produced.
-    pub fn finish_turn(&mut self, now: Time) -> Effects {
-        self.manager.as_mut().map(|manager| manager.finish_turn(now)).unwrap_or_default()
+    fn finish_turn(&mut self, now: Time) -> Effects {
+        self.now = now;
+        if !self.ended && !self.doomed {
+            self.fire_timers();
+            self.settle_touched();
+            self.watch_rollout();
+        }
+        if !self.ended {
+            self.ask_for_mark();
+            self.end_if_over();
+        }
+        mem::take(&mut self.effects)
     }
 
-    pub fn next_deadline(&self) -> Option<Time> {
-        self.manager.as_ref()?.next_deadline()
+    fn next_deadline(&self) -> Option<Time> {
+        self.timers.next().filter(|_| !self.ended)
+    }
+}
+
+impl BuiltIn {
+    fn fire_timers(&mut self) {
+        while let Some((_, timer)) = self.timers.pop_due(self.now) {
+            match timer {
+                Timer::Retry(task) => self.touch(task),
+                Timer::Patience(task) => self.on_patience_out(task),
+                Timer::Overdue(task) => self.on_overdue(task),
+                Timer::Reservation(task) => self.fail_change(task, &self.no_room_for(task)),
+                Timer::Steady(container) => self.on_steady(container),
+                Timer::Repeat(container) => self.repeat_call(container),
+                Timer::ActionStalled(action) => self.on_action_stalled(action),
+                Timer::RolloutStalled => self.fail_rollout(self.what_is_stuck()),
+                Timer::Counters => self.send_counters(),
+            }
+        }
     }
 
-    /// The job, once the snapshot is complete.
-    pub fn spec(&self) -> Option<&JobSpec> {
-        self.manager.as_ref().map(|manager| &manager.spec)
+    /// Has a task settled at the end of the turn, and its other copies too, since they keep apart and
+    /// take turns.
+    fn touch(&mut self, task: TaskId) {
+        self.touched.insert(task);
+        self.touched.extend(self.siblings(task));
+    }
+
+    fn settle_touched(&mut self) {
+        let was_busy = self.roster.total().busy > 0;
+        self.admit_from_backlog();
+        while !self.touched.is_empty() {
+            let touched = mem::take(&mut self.touched);
+            // All are counted first, so that none is stopped while another's crash is still unnoticed.
+            touched.iter().for_each(|&task| self.recount(task));
+            for task in touched {
+                self.settle(task);
+                self.recount(task);
+            }
+            self.touched.extend(self.roster.let_through());
+            self.admit_from_backlog();
+        }
+        if was_busy || self.roster.total().busy > 0 {
+            self.last_progress = self.now;
+        }
+        self.counters.unhealthy &= !self.roster.all_running();
+    }
+
+    fn settle(&mut self, task: TaskId) {
+        if !self.tasks.contains_key(&task) {
+            return;
+        }
+        self.dismiss_if_needless(task);
+        let job = self.job.clone();
+        match job.role(task).filter(|_| self.roster.is_to_run(task)) {
+            None => self.retire(task),
+            // The spec is about to be the earlier one again, so nothing is worth starting.
+            Some(_) if self.verdict == Some(false) => {}
+            Some(role) => self.pursue(task, role),
+        }
+    }
+
+    /// Each step does nothing once one before it has a change under way.
+    fn pursue(&mut self, task: TaskId, role: &Role) {
+        self.resume_if_committed(task, role);
+        self.follow_actions(task, role);
+        self.follow_spec(task, role);
+        self.place(task, role);
+        self.discard_orphan(task);
+        self.advance_change(task, role);
+    }
+
+    fn end_if_over(&mut self) {
+        let outcome = self.outcome();
+        let writes = |request: &MasterRequest| !request.checkpoint.is_empty() || !request.events.is_empty();
+        if outcome.is_some() || self.effects.requests.iter().any(writes) {
+            self.send_counters();
+        } else if self.counters != self.counters_sent && !self.timers.is_set(Timer::Counters) {
+            self.timers.set(Timer::Counters, self.now + COUNTERS_DELAY);
+        }
+        match outcome {
+            Some((state, diagnostics)) => {
+                self.ended = true;
+                self.effects.finish(state, diagnostics);
+            }
+            None => self.allocator.flush(&mut self.effects),
+        }
+    }
+
+    fn send_counters(&mut self) {
+        self.timers.cancel(Timer::Counters);
+        if mem::replace(&mut self.counters_sent, self.counters) != self.counters {
+            self.effects.request().counters = Some(self.counters);
+        }
+    }
+
+    /// For tasks that have been entered, and not yet retired.
+    fn task_mut(&mut self, task: TaskId) -> &mut Task {
+        self.tasks.get_mut(&task).expect("a task is retired only when nothing refers to it")
+    }
+
+    /// The container that a task has now.
+    fn container_of(&self, task: TaskId) -> Option<&Container> {
+        self.containers.get(&self.tasks.get(&task)?.current?).map(|container| &**container)
+    }
+
+    /// A task's other copies.
+    fn siblings(&self, task: TaskId) -> impl Iterator<Item = TaskId> + use<> {
+        let standbys = self.job.role(task).map_or(0, |role| role.standbys);
+        (0..=standbys).map(move |copy| task.with_copy(copy)).filter(move |&other| other != task)
+    }
+
+    fn name_of(&self, task: TaskId) -> String {
+        self.job.spec.name_of(task)
     }
 }

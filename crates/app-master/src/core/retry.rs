@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use heddle_protocol::{
     Time,
-    wire::{ExitReason, JobKind, Retry, TaskRecord, TaskState},
+    wire::{Exit, ExitReason, JobKind, Role, TaskRecord, TaskState},
 };
 
 /// Launches in a row that may fail through no fault of the job before the task is given up.
@@ -13,39 +13,77 @@ const FAULT_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_FAULT_BACKOFF: Duration = Duration::from_secs(10);
 
 /// Sets the state, the counters and the time of the next run in a record whose exit has just been noted.
-pub fn judge(record: &mut TaskRecord, kind: JobKind, rule: &Retry, now: Time) {
+pub fn judge(record: &mut TaskRecord, role: &Role, now: Time) {
     let exit = record.exit.clone().unwrap_or_default();
     if exit.reason() != ExitReason::NodeFault {
         record.faults = 0;
     }
-    let retry_after = match exit.reason() {
-        _ if exit.is_success() && kind == JobKind::Batch => return record.set_state(TaskState::Succeeded),
-        // Not the task's doing, so no retry is spent and its count stands.
-        ExitReason::NodeLost | ExitReason::Killed | ExitReason::Unused => {
-            return record.set_state(TaskState::Pending);
-        }
-        ExitReason::NodeFault => {
+    let wait = match blame(&exit, role) {
+        Blame::Done => return record.set_state(TaskState::Succeeded),
+        Blame::Task => count_failure(record, role, now),
+        Blame::Node if exit.reason() == ExitReason::NodeFault => {
             record.faults += 1;
             (record.faults <= FAULT_LIMIT)
                 .then(|| backoff(record.faults, FAULT_BACKOFF, LONGEST_FAULT_BACKOFF))
         }
+        Blame::Node | Blame::Heddle => Some(Duration::ZERO),
+    };
+    record.set_state(if wait.is_some() { TaskState::Pending } else { TaskState::Failed });
+    record.retry_at = (now + wait.unwrap_or_default()).0;
+}
+
+/// Why a container ended. Only the task's own failures spend its retries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// Its work is done.
+    Done,
+    Task,
+    Node,
+    /// It was stopped on purpose, or never started.
+    Heddle,
+}
+
+pub fn blame(exit: &Exit, role: &Role) -> Blame {
+    match exit.reason() {
+        _ if exit.is_success() && role.kind() == JobKind::Batch => Blame::Done,
+        ExitReason::NodeLost | ExitReason::NodeFault => Blame::Node,
+        ExitReason::Killed | ExitReason::Unused => Blame::Heddle,
         ExitReason::Exited
         | ExitReason::Signaled
         | ExitReason::OutOfMemory
         | ExitReason::TimeLimit
+        | ExitReason::Unhealthy
         | ExitReason::LaunchFailed
+        | ExitReason::StateMissing
         | ExitReason::ExitUnknown
-        | ExitReason::Unspecified => {
-            let in_a_row = now.since(Time(record.retry_at)) < Duration::from_millis(rule.window_ms);
-            record.failures = if in_a_row { record.failures.saturating_add(1) } else { 1 };
-            let allowed = u32::try_from(rule.count).ok().is_none_or(|count| record.failures <= count);
-            let (first, longest) =
-                (Duration::from_millis(rule.backoff_ms), Duration::from_millis(rule.max_backoff_ms));
-            allowed.then(|| backoff(record.failures, first, longest))
-        }
-    };
-    record.set_state(if retry_after.is_some() { TaskState::Pending } else { TaskState::Failed });
-    record.retry_at = (now + retry_after.unwrap_or_default()).0;
+        | ExitReason::Unspecified => Blame::Task,
+    }
+}
+
+/// The longest that [`judge`] makes a task of this role wait.
+pub fn longest_wait(role: &Role) -> Duration {
+    let rule = role.retry.unwrap_or_default();
+    Duration::from_millis(rule.max_backoff_ms.saturating_add(rule.last_delay_ms)).max(LONGEST_FAULT_BACKOFF)
+}
+
+/// Gives the wait before the retry, if there is to be one.
+fn count_failure(record: &mut TaskRecord, role: &Role, now: Time) -> Option<Duration> {
+    let (rule, millis) = (role.retry.unwrap_or_default(), Duration::from_millis);
+    // A record of store format 1 has only the time of its retry.
+    let window_from = if record.window_from == 0 { record.retry_at } else { record.window_from };
+    let in_a_row = now.since(Time(window_from)) < millis(rule.window_ms);
+    let failures = if in_a_row { record.failures.saturating_add(1) } else { 1 };
+    let allowed = u32::try_from(rule.count).ok();
+    if allowed.is_some_and(|allowed| failures > allowed) {
+        return None;
+    }
+    let mut wait = backoff(failures, millis(rule.backoff_ms), millis(rule.max_backoff_ms));
+    // It must run where it has been failing, so that node gets time to mend.
+    if role.stateful && allowed == Some(failures) {
+        wait = wait.saturating_add(millis(rule.last_delay_ms));
+    }
+    (record.failures, record.window_from) = (failures, (now + wait).0);
+    Some(wait)
 }
 
 /// Nothing after the first failure, `first` after the second, and double after each later one.
@@ -58,18 +96,31 @@ fn backoff(failures: u32, first: Duration, longest: Duration) -> Duration {
 
 #[cfg(test)]
 mod tests {
-    use heddle_protocol::wire::Exit;
+    use heddle_protocol::wire::Retry;
 
     use super::*;
 
+    const RULE: Retry = Retry {
+        count: 0,
+        window_ms: 1000,
+        backoff_ms: 100,
+        max_backoff_ms: 300,
+        last_delay_ms: 0,
+        fail_job: false,
+    };
+
     /// Plays exits at the given milliseconds, and tells what came of each.
     fn play(kind: JobKind, count: i32, exits: &[(u64, Exit)]) -> String {
-        let rule = Retry { count, window_ms: 1000, backoff_ms: 100, max_backoff_ms: 300, fail_job: false };
+        play_by(Retry { count, ..RULE }, Role { kind: kind.into(), ..Role::default() }, exits)
+    }
+
+    fn play_by(rule: Retry, role: Role, exits: &[(u64, Exit)]) -> String {
+        let role = Role { retry: Some(rule), ..role };
         let mut record = TaskRecord::default();
         let verdicts = exits.iter().map(|(millis, exit)| {
             let now = Time(0) + Duration::from_millis(1_000_000 + millis);
             record.exit = Some(exit.clone());
-            judge(&mut record, kind, &rule, now);
+            judge(&mut record, &role, now);
             match record.state() {
                 TaskState::Pending => Time(record.retry_at).since(now).as_millis().to_string(),
                 state => format!("{state:?}"),
@@ -116,6 +167,34 @@ mod tests {
         for (name, kind, count, exits, expected) in cases {
             assert_eq!(play(kind, count, &exits), expected, "{name}");
         }
+    }
+
+    #[test]
+    fn only_a_stateful_tasks_last_retry_has_the_extra_wait() {
+        let rule = |count, window_ms| Retry { count, window_ms, backoff_ms: 0, last_delay_ms: 5000, ..RULE };
+        for (stateful, rule, times, expected) in [
+            (true, rule(3, 1000), vec![0, 1, 2, 5999], "0 0 5000 Failed"),
+            (true, rule(3, 1000), vec![0, 1, 2, 6002], "0 0 5000 0"),
+            (true, rule(1, 1000), vec![0], "5000"),
+            (true, rule(-1, 1000), vec![0, 1, 2], "0 0 0"),
+            (false, rule(2, 1000), vec![0, 1, 2], "0 0 Failed"),
+            (false, rule(1, 0), vec![0, 0, 0], "0 0 0"),
+            (false, rule(8, 1000), (0..9).map(|n| n * 999).collect(), "0 0 0 0 0 0 0 0 Failed"),
+        ] {
+            let exits: Vec<_> = times.iter().map(|&at| (at, Exit::with_code(1))).collect();
+            assert_eq!(
+                play_by(rule, Role { stateful, ..Role::default() }, &exits),
+                expected,
+                "{rule:?} {times:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn trouble_with_a_node_does_not_stretch_the_window() {
+        let fault = Exit::because(ExitReason::NodeFault, "");
+        let exits = [(0, Exit::with_code(1)), (900, fault), (1100, Exit::with_code(1))];
+        assert_eq!(play(JobKind::Batch, 1, &exits), "0 0 0");
     }
 
     #[test]

@@ -1,0 +1,131 @@
+//! Where each copy of a stateful task has its state.
+//!
+//! A home changes before a process runs in it, and changes back if that process turns out never to run.
+
+use std::collections::BTreeMap;
+
+use heddle_protocol::{
+    ContainerId, TaskId,
+    wire::{Home, Role, StateClaim, home::Former},
+};
+
+use super::BuiltIn;
+
+#[derive(Default)]
+pub struct Homes(BTreeMap<TaskId, Home>);
+
+impl Homes {
+    pub fn learn(&mut self, home: Home) {
+        match TaskId(home.task) {
+            task if home.node.is_empty() => self.0.remove(&task),
+            task => self.0.insert(task, home),
+        };
+    }
+
+    pub fn get(&self, task: TaskId) -> Option<&Home> {
+        self.0.get(&task)
+    }
+}
+
+impl BuiltIn {
+    /// The home that a task would go back to. A standby gives way to an earlier copy on the same node.
+    pub(super) fn home_of(&self, task: TaskId) -> Option<&Home> {
+        let home = self.homes.get(task).filter(|_| self.job.role(task).is_some_and(|role| role.stateful))?;
+        let mut earlier = (0..task.copy()).filter_map(|copy| self.homes.get(task.with_copy(copy)));
+        earlier.all(|other| other.node != home.node).then_some(home)
+    }
+
+    /// The nodes that a task's other copies have, are going to, or may go back to. They share one folder
+    /// on a node, so the task must keep off these.
+    pub(super) fn nodes_of_siblings(&self, task: TaskId) -> Vec<String> {
+        let mut nodes = Vec::new();
+        for sibling in self.siblings(task) {
+            let home = self.home_of(sibling);
+            let successor = self.tasks.get(&sibling).and_then(|task| task.change.as_ref()?.successor);
+            nodes.extend(home.map(|home| home.node.clone()));
+            nodes.extend(home.and_then(|home| Some(home.former.as_ref()?.node.clone())));
+            nodes.extend(successor.map(|successor| self.containers[&successor].node.clone()));
+        }
+        nodes.sort();
+        nodes.dedup();
+        nodes
+    }
+
+    /// Makes `node` the task's home, with a new folder unless it already is. Nothing may run there until
+    /// that is stored.
+    pub(super) fn settle_on(&mut self, task: TaskId, role: &Role, node: &str, first: ContainerId) {
+        let home = match self.home_of(task) {
+            Some(home) if home.node == node => home.clone(),
+            _ => Home { node: node.to_owned(), generation: first.0, ..self.leaving(task, first) },
+        };
+        self.set_home(Home { leased: role.can_fail_over(), ..home });
+    }
+
+    /// The beginnings of a new home, which keeps the way back to the present one.
+    pub(super) fn leaving(&self, task: TaskId, first: ContainerId) -> Home {
+        let former = self.home_of(task).map(|home| Former {
+            node: home.node.clone(),
+            generation: home.generation,
+            successor: first.0,
+            used: home.used,
+            leased: home.leased,
+        });
+        Home { task: task.0, former, ..Home::default() }
+    }
+
+    pub(super) fn claim(&self, task: TaskId) -> Option<StateClaim> {
+        let home = self.home_of(task)?;
+        Some(StateClaim { generation: home.generation, must_exist: home.used, leased: home.leased })
+    }
+
+    /// A process has run in the task's home on `node`, and may have written there. There is no way back now.
+    pub(super) fn note_use(&mut self, task: TaskId, node: &str, ready: bool) {
+        let Some(home) = self.home_of(task).filter(|home| home.node == node) else { return };
+        // A standby that has never caught up is nothing to fail over to.
+        let used = home.used || ready || !task.is_standby();
+        if used != home.used || home.former.is_some() {
+            // The next master would find out again, so no launch waits for this.
+            self.write_home(Home { used, former: None, ..home.clone() });
+        }
+    }
+
+    /// Undoes the change of home that was made for a container which never had a process.
+    pub(super) fn undo_home(&mut self, task: TaskId, container: ContainerId) {
+        let Some(home) = self.homes.get(task) else { return };
+        match home.former.clone() {
+            Some(Former { node, generation, successor, used, leased }) if successor == container.0 => {
+                self.set_home(Home { task: task.0, node, generation, used, leased, former: None });
+            }
+            None if home.generation == container.0 && !home.used => self.forget_home(task),
+            _ => {}
+        }
+    }
+
+    pub(super) fn forget_home(&mut self, task: TaskId) {
+        self.set_home(Home { task: task.0, ..Home::default() });
+    }
+
+    /// Says that a task starts without the state that it had, if it had any.
+    pub(super) fn note_state_left(&mut self, task: TaskId, why: &str) {
+        let Some(home) = self.home_of(task).filter(|home| home.used) else { return };
+        let node = home.node.clone();
+        let message = format!(
+            "{} starts empty: its state on {node} could not follow it, since {why}",
+            self.name_of(task)
+        );
+        self.effects.event("state_left_behind", Some(task), &node, message);
+    }
+
+    pub(super) fn set_home(&mut self, home: Home) {
+        if self.homes.get(TaskId(home.task)) != Some(&home) {
+            self.marks.raise();
+            self.write_home(home);
+        }
+    }
+
+    fn write_home(&mut self, home: Home) {
+        self.touch(TaskId(home.task));
+        self.effects.request().homes.push(home.clone());
+        self.homes.learn(home);
+    }
+}

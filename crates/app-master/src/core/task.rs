@@ -1,0 +1,160 @@
+//! What the master knows of one task, and of one container.
+
+use std::collections::VecDeque;
+
+use heddle_protocol::{
+    ContainerId, TaskId, Time,
+    wire::{ContainerDetails, ExitReason, Hold, Revision, TaskRecord, Upgrade, control_request},
+};
+
+use super::{BuiltIn, Timer, change::Change, roster::Tally};
+
+#[derive(Default)]
+pub struct Task {
+    pub record: TaskRecord,
+    /// It has one from its grant until its end is reported, so it never runs twice at once.
+    pub current: Option<ContainerId>,
+    pub change: Option<Box<Change>>,
+    /// A held container that an earlier master left, until the task is first settled.
+    pub orphan: Option<ContainerId>,
+    /// The actions that concern it, oldest first.
+    pub actions: VecDeque<u64>,
+    /// When it began to wait for its home.
+    pub waiting_since: Option<Time>,
+    /// The standbys that it has failed to take over from, in that wait.
+    pub tried: Vec<TaskId>,
+    /// A change that failed is not tried again before this, unless a user asks.
+    pub change_after: Time,
+    /// What it last added to its group's figures.
+    pub counted: Tally,
+}
+
+impl Task {
+    /// Why its last container ended, and on which node.
+    pub fn last_end(&self) -> Option<(ExitReason, &str)> {
+        Some((self.record.exit.as_ref()?.reason(), &self.record.last.as_ref()?.node))
+    }
+}
+
+#[derive(Default)]
+pub struct Container {
+    pub task: TaskId,
+    pub node: String,
+    /// Absent if a release from before there were revisions started it.
+    pub revision: Option<Revision>,
+    /// The action that it was started for.
+    pub action: Option<u64>,
+    /// The rollout that started or upgraded it.
+    pub rollout: Option<u32>,
+
+    /// We started it, and its node has reported it. Any other is stopped through the resource manager.
+    pub direct: bool,
+    pub adopted: bool,
+    pub pid: u32,
+    pub details: Option<Box<ContainerDetails>>,
+    /// Its process has been up, and has passed its check, for the role's `min_uptime`.
+    pub steady: bool,
+
+    pub stopping: bool,
+    /// What its node is asked, again and again until a status shows that it has obeyed.
+    pub call: Option<control_request::Action>,
+    /// Its node would not upgrade it, so it has to be replaced.
+    pub stays_as_it_is: bool,
+    /// Why its node did not confirm the start.
+    pub start_error: Option<String>,
+}
+
+impl Container {
+    pub fn hold(&self) -> Hold {
+        self.details.as_ref().map_or(Hold::None, |details| details.hold())
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.details.as_ref().is_some_and(|details| details.paused)
+    }
+
+    /// What it is queued for on its node.
+    pub fn lacks(&self) -> Option<&str> {
+        self.details.as_ref().map(|details| &*details.waiting).filter(|lack| !lack.is_empty())
+    }
+
+    /// Whether it has a process, which passes its check if it has one.
+    pub fn is_ready(&self) -> bool {
+        self.pid != 0 && self.details.as_ref().is_none_or(|details| !details.unready)
+    }
+
+    pub fn upgrade(&self) -> Option<&Upgrade> {
+        self.details.as_ref()?.upgrade.as_ref()
+    }
+
+    pub fn is_upgrading(&self) -> bool {
+        matches!(self.call, Some(control_request::Action::Reinitialize(_)))
+            || self.upgrade().is_some_and(|upgrade| upgrade.failure.is_empty())
+    }
+
+    /// Whether it is doing its task's work, and is not about to stop.
+    pub fn is_up(&self) -> bool {
+        self.is_ready() && !self.stopping && !self.is_upgrading()
+    }
+}
+
+impl BuiltIn {
+    /// Makes sure that a task has an entry of its own, and touches it.
+    pub(super) fn enter(&mut self, id: TaskId) -> &mut Task {
+        self.roster.take_from_backlog(id);
+        self.touch(id);
+        let record = TaskRecord { task: id.0, ..TaskRecord::default() };
+        self.tasks.entry(id).or_insert_with(|| Task { record, ..Task::default() }.into())
+    }
+
+    /// Winds down a task that has finished, or that the job no longer has.
+    pub(super) fn retire(&mut self, id: TaskId) {
+        self.drop_change(id);
+        self.discard_orphan(id);
+        self.stop_asking(id);
+        self.abandon_actions(id);
+        match self.tasks[&id].current {
+            Some(container) => self.stop(container),
+            None => {
+                self.recount(id);
+                self.tasks.remove(&id);
+                [Timer::Retry, Timer::Patience].into_iter().for_each(|timer| self.timers.cancel(timer(id)));
+            }
+        }
+    }
+
+    /// Brings a task's part of its group's figures up to date.
+    pub(super) fn recount(&mut self, id: TaskId) {
+        let Some(task) = self.tasks.get(&id) else { return };
+        let tally = if self.roster.is_to_run(id) { self.tally(id, task) } else { Tally::default() };
+        let counted = std::mem::replace(&mut self.task_mut(id).counted, tally);
+        self.roster.recount(id, counted, tally);
+    }
+
+    /// Whether a container was started by plan, and has yet to show that it stays up.
+    pub(super) fn is_coming_up(&self, container: &Container) -> bool {
+        let planned = container.action.is_some() || self.is_of_rollout(container);
+        planned && !container.steady && container.lacks().is_none()
+    }
+
+    fn tally(&self, id: TaskId, task: &Task) -> Tally {
+        let successor = task.change.as_ref().and_then(|change| self.containers.get(&change.successor?));
+        let preparing = successor.is_some_and(|successor| successor.hold() != Hold::Ready);
+        let Some(container) = self.container_of(id) else {
+            let bound = self.job.role(id).is_some_and(|role| role.stateful || role.pin(id).is_some());
+            let stranded = bound && matches!(task.last_end(), Some((ExitReason::NodeLost, _)));
+            return Tally { stranded: stranded.into(), busy: preparing.into(), ..Tally::default() };
+        };
+        let available = container.is_up() && container.steady;
+        let going = container.stopping || container.is_upgrading();
+        Tally {
+            placed: 1,
+            running: (container.pid != 0).into(),
+            available: available.into(),
+            claimed: (available && task.change.is_some()).into(),
+            outdated: (self.is_outdated(container) || container.is_upgrading()).into(),
+            stranded: 0,
+            busy: (preparing || self.is_coming_up(container) || going || container.is_paused()).into(),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Random faults, in any order with the master's own work. `world` checks at every step that no task runs
+//! twice at once or beside another of its copies.
+
+use super::*;
+
+const SEEDS: u64 = 200;
+
+/// Takes a few steps, and sometimes lets time pass.
+fn stumble_on(world: &mut World, rng: &mut fastrand::Rng) {
+    (0..rng.u32(..25)).for_each(|_| _ = world.step());
+    if rng.u8(..4) == 0 {
+        world.tick(rng.u32(..3000) * MILLISECOND);
+    }
+}
+
+#[test]
+fn each_batch_task_runs_just_as_often_as_it_should_however_often_the_master_starts_over() {
+    const TASKS: u32 = 12;
+    for seed in 0..SEEDS {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let parallel = rng.u32(..5);
+        let role = retrying(Role { parallel, ..batch(TASKS, 2) }, |retry| {
+            (retry.fail_job, retry.window_ms) = (false, u64::MAX)
+        });
+        let mut world = World::new(&[3, 3], [role]);
+        // A task fails this many times and then succeeds, if it gets the chance.
+        let failures: Vec<u32> = (0..TASKS).map(|_| rng.choice([0, 0, 0, 1, 2, 3]).unwrap()).collect();
+        world.shuffle = Some(rng.fork());
+        world.replace_master();
+        for _ in 0..5000 {
+            stumble_on(&mut world, &mut rng);
+            let running: Vec<_> = (0..TASKS).filter(|&task| world.container(task).is_some()).collect();
+            assert!(parallel == 0 || running.len() as u32 <= parallel, "seed {seed}");
+            if let Some(task) = rng.choice(running) {
+                world.strike(task, Exit::with_code((world.runs[&task] <= failures[task as usize]).into()));
+            }
+            match world.ended() {
+                Some(_) => break,
+                None if rng.u8(..5) == 0 => world.replace_master(),
+                None => {}
+            }
+        }
+        let expected = Vec::from_iter(failures.iter().map(|failures| failures.min(&2) + 1));
+        assert_eq!(Vec::from_iter(world.runs.values().copied()), expected, "seed {seed}");
+        let state = if failures.contains(&3) { JobState::Failed } else { JobState::Succeeded };
+        assert_eq!(world.ended(), Some(state), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_service_comes_back_whole_from_anything_and_loses_no_state_unsaid() {
+    for seed in 0..SEEDS {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let role = rng
+            .choice([stateful(3), stateful(3), impatient(3), with_standbys(3, 1), with_standbys(2, 2)])
+            .unwrap();
+        let role =
+            Role { min_uptime_ms: rng.choice([0, 1000]).unwrap(), max_unavailable: rng.u32(1..3), ..role };
+        let role = retrying(role, |retry| (retry.backoff_ms, retry.max_backoff_ms) = (100, 5000));
+        let mut world = World::new(&[12; 4], [role.clone()]);
+        world.shuffle = Some(rng.fork());
+        world.replace_master();
+        for _ in 0..60 {
+            stumble_on(&mut world, &mut rng);
+            let (task, node) =
+                (standby(rng.u32(..role.tasks), rng.u32(..=role.standbys)), format!("n{}", rng.u8(1..=4)));
+            match rng.u8(..14) {
+                0 | 1 => world.strike(task, Exit::with_code(1)),
+                2 => world.lose(&node),
+                3..6 => world.bring_back(&node),
+                6 | 7 => world.replace_master(),
+                8 => drop(world.act(move_to(task, &node))),
+                9 => drop(world.act(action(rng.choice([Kind::Restart, Kind::MoveAnywhere]).unwrap(), task))),
+                10 if rng.u8(..3) == 0 => world.drop_unstarted(),
+                11 => {
+                    let script = rng.choice(["v2", "v3", "crash", "unfetchable"]).unwrap();
+                    world.apply(Role { size: Some(slots(rng.u64(1..3))), ..running(script, role.clone()) });
+                }
+                12 if !world.rollout.state().is_under_way() => world.scale(rng.u32(1..=role.tasks)),
+                _ => {}
+            }
+        }
+        (1..=4).for_each(|node| world.bring_back(&format!("n{node}")));
+        world.pass(600 * SECOND);
+        // With every task waiting for a lost node, nothing could show that a version was bad.
+        if ["crash", "unfetchable"]
+            .iter()
+            .any(|bad| world.spec.roles[0].launch.as_ref().unwrap().script == bad.as_bytes())
+        {
+            world.apply(role);
+            world.pass(60 * SECOND);
+        }
+
+        let role = world.spec.roles[0].clone();
+        let script = String::from_utf8(role.launch.clone().unwrap().script).unwrap();
+        assert_eq!((world.ended(), world.rollout.state().is_under_way()), (None, false), "seed {seed}");
+        assert_eq!(world.versions(), vec![script; role.tasks as usize].join(" "), "seed {seed}");
+        assert_eq!(
+            (world.held() as u32, world.wanted()),
+            (role.tasks * (role.standbys + 1), vec![]),
+            "seed {seed}"
+        );
+        assert!(world.actions.values().all(|action| action.state().is_final()), "seed {seed}");
+        for &task in &world.lost_writes {
+            let says_so = |event: &Event| {
+                event.task == Some(task) && ["state_left_behind", "failover"].contains(&&*event.kind)
+            };
+            assert!(role.can_fail_over() && world.events.iter().any(says_so), "seed {seed}");
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! One version of a job, with what is worked out from it once.
+
+use std::collections::BTreeMap;
+
+use heddle_protocol::{
+    TaskId,
+    wire::{JobSpec, Revision, Role, Rollout},
+};
+
+use crate::inputs::Inputs;
+
+/// What a job is to be.
+#[derive(Debug, Default)]
+pub struct Job {
+    /// Its job file, with every default filled in.
+    pub spec: JobSpec,
+    /// How its latest update stands.
+    pub rollout: Rollout,
+    /// By role number.
+    revisions: BTreeMap<u32, Revision>,
+    inputs: Inputs,
+}
+
+impl Job {
+    pub(crate) fn new(spec: JobSpec, rollout: Rollout, inputs: Inputs) -> Self {
+        let revisions = spec.roles.iter().map(|role| (role.number, role.revision())).collect();
+        Self { spec, rollout, revisions, inputs }
+    }
+
+    /// The role of a task, unless the job no longer has it.
+    pub fn role(&self, task: TaskId) -> Option<&Role> {
+        self.spec.role(task.role())
+    }
+
+    /// The revision that a task should be running.
+    pub fn revision(&self, task: TaskId) -> Option<Revision> {
+        self.revisions.get(&task.role()).copied()
+    }
+
+    /// A task's line of its role's `each_line` file.
+    pub fn input(&self, task: TaskId) -> Option<&[u8]> {
+        self.inputs.line(&self.role(task)?.inputs, task.index())
+    }
+}

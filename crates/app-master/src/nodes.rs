@@ -1,0 +1,186 @@
+//! Calls the nodes.
+//!
+//! Each node has one call to start tasks under way at most. Starts that come meanwhile share the next,
+//! so a burst costs few calls and a lone start waits for nothing.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    rc::Rc,
+    time::Duration,
+};
+
+use heddle_protocol::{
+    ContainerId,
+    transport::{self, Authorized, BadEndpoint, Bearer, Peer},
+    wire::{
+        ControlRequest, NodeAccess, PAGE, StartRequest, containers_client::ContainersClient, start_request,
+    },
+};
+use tokio::task::JoinSet;
+use tonic::{Request, Status, transport::Channel};
+
+use crate::{Call, Event, Failure, Start};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// With the largest job and one more input, a call stays well under gRPC's 4 MiB.
+const INPUT_BYTES_PER_CALL: usize = 1 << 20;
+
+pub struct Nodes {
+    authority: String,
+    nodes: BTreeMap<String, Node>,
+    /// The nodes that have starts waiting and no call under way.
+    due: Vec<String>,
+    calls: JoinSet<Answer>,
+}
+
+struct Node {
+    address: String,
+    channel: Channel,
+    token: Option<Bearer>,
+    waiting: VecDeque<Start>,
+    busy: bool,
+}
+
+enum Answer {
+    /// From this node, with the starts that it did not confirm.
+    Start(String, Vec<(ContainerId, String)>),
+    Control(ContainerId, Result<(), Failure>),
+}
+
+impl Nodes {
+    /// Starts with a connection to one node, made ahead of time.
+    pub fn new(authority: String, name: String, address: String, channel: Channel) -> Self {
+        let own = Node { address, channel, token: None, waiting: VecDeque::new(), busy: false };
+        Self { authority, nodes: [(name, own)].into(), due: Vec::new(), calls: JoinSet::new() }
+    }
+
+    /// Learns how to reach a node.
+    pub fn introduce(&mut self, NodeAccess { name, address, token }: &NodeAccess) -> Result<(), BadEndpoint> {
+        let known = self.nodes.remove(name);
+        let channel = match known.as_ref().filter(|node| node.address == *address) {
+            Some(node) => node.channel.clone(),
+            None => transport::endpoint(address, &self.authority, Peer::Node(name))?.connect_lazy(),
+        };
+        let (waiting, busy) = known.map(|node| (node.waiting, node.busy)).unwrap_or_default();
+        let token = Some(Bearer::new(token)?);
+        self.nodes.insert(name.clone(), Node { address: address.clone(), channel, token, waiting, busy });
+        Ok(())
+    }
+
+    /// Queues starts, and makes the calls that can be made.
+    pub fn send(&mut self, starts: Vec<Start>, calls: Vec<Call>) {
+        for start in starts {
+            if let Some(node) = self.nodes.get_mut(&start.grant.node) {
+                self.due.extend((node.waiting.is_empty() && !node.busy).then(|| start.grant.node.clone()));
+                node.waiting.push_back(start);
+            }
+        }
+        for name in self.due.drain(..) {
+            let Some(node) = self.nodes.get_mut(&name) else { continue };
+            let Some((client, (containers, request))) = node.client().zip(node.next_starts()) else {
+                continue;
+            };
+            node.busy = true;
+            self.calls.spawn(async move { Answer::Start(name, start(client, containers, request).await) });
+        }
+        for Call { node, container, action } in calls {
+            let client = self.nodes.get(&node).and_then(Node::client);
+            let request = ControlRequest { container: container.0, action: Some(action) };
+            self.calls.spawn(async move { Answer::Control(container, control(client, request).await) });
+        }
+    }
+
+    /// Waits for a call to end, and says what came of it. It is safe to cancel.
+    pub async fn next_answers(&mut self) -> Vec<Event> {
+        match self.calls.join_next().await {
+            Some(Ok(Answer::Control(container, result))) => vec![Event::Answered(container, result)],
+            Some(Ok(Answer::Start(name, failures))) => {
+                if let Some(node) = self.nodes.get_mut(&name) {
+                    node.busy = false;
+                    self.due.extend((!node.waiting.is_empty()).then_some(name));
+                }
+                failures.into_iter().map(|(container, cause)| Event::StartFailed(container, cause)).collect()
+            }
+            Some(Err(_)) | None => std::future::pending().await,
+        }
+    }
+
+    /// Drops what a master decided before its stream broke. The next snapshot says what came of it.
+    pub fn abandon_calls(&mut self) {
+        (self.due, self.calls) = Default::default();
+        self.nodes.values_mut().for_each(|node| (node.waiting, node.busy) = Default::default());
+    }
+}
+
+impl Node {
+    fn client(&self) -> Option<ContainersClient<Authorized>> {
+        Some(ContainersClient::new(self.token.as_ref()?.on(self.channel.clone())))
+    }
+
+    /// As many of the first waiting starts as one call can hold: those of one version of one role.
+    fn next_starts(&mut self) -> Option<(Vec<ContainerId>, StartRequest)> {
+        let (job, first) = self.waiting.front().map(|start| (start.job.clone(), start.task))?;
+        let alike = |start: &mut Start| Rc::ptr_eq(&start.job, &job) && start.task.role() == first.role();
+        let (mut containers, mut tasks, mut input_bytes) = (Vec::new(), Vec::new(), 0);
+        while tasks.len() < PAGE
+            && input_bytes < INPUT_BYTES_PER_CALL
+            && let Some(Start { task, grant, hold, state, .. }) = self.waiting.pop_front_if(alike)
+        {
+            let input = job.input(task).map(<[u8]>::to_vec);
+            input_bytes += input.as_ref().map_or(0, Vec::len);
+            containers.push(ContainerId(grant.container));
+            tasks.push(start_request::Task { grant: grant.grant, task: task.0, input, hold, state });
+        }
+        // For a role that the job lacks there is nothing to launch, which the node will say.
+        let role = job.role(first);
+        let request = StartRequest {
+            job_name: job.spec.name.clone(),
+            role: role.map(|role| role.name.clone()).unwrap_or_default(),
+            task_count: role.map_or(0, |role| role.tasks),
+            launch: role.and_then(|role| role.launch.clone()),
+            revision: job.revision(first),
+            peers: job.spec.has_peers(),
+            tasks,
+        };
+        Some((containers, request))
+    }
+}
+
+async fn start(
+    mut client: ContainersClient<Authorized>,
+    containers: Vec<ContainerId>,
+    request: StartRequest,
+) -> Vec<(ContainerId, String)> {
+    match client.start(with_timeout(request)).await {
+        Ok(reply) => {
+            let refused = reply.into_inner().refused.into_iter();
+            refused.map(|refusal| (ContainerId(refusal.container), refusal.reason)).collect()
+        }
+        Err(status) => {
+            let (Failure::Refused(cause) | Failure::Unanswered(cause)) = failure(&status);
+            containers.into_iter().map(|container| (container, cause.clone())).collect()
+        }
+    }
+}
+
+async fn control(
+    client: Option<ContainersClient<Authorized>>,
+    request: ControlRequest,
+) -> Result<(), Failure> {
+    let mut client = client.ok_or_else(|| Failure::Unanswered("the master knows no such node".into()))?;
+    client.control(with_timeout(request)).await.map(drop).map_err(|status| failure(&status))
+}
+
+fn with_timeout<T>(message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    request.set_timeout(CALL_TIMEOUT);
+    request
+}
+
+fn failure(status: &Status) -> Failure {
+    if transport::is_transient(status) {
+        Failure::Unanswered(format!("the master cannot reach the node: {}", transport::root_cause(status)))
+    } else {
+        Failure::Refused(status.message().to_owned())
+    }
+}

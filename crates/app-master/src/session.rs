@@ -1,0 +1,92 @@
+//! One stream to the resource manager, with no I/O: it gathers the snapshot, and turns what follows
+//! into a master's events.
+
+use std::rc::Rc;
+
+use heddle_protocol::{
+    ContainerId, Time,
+    wire::{JobState, MasterUpdate},
+};
+
+use crate::{Effects, Event, Job, Master, Placed, Snapshot, inputs::Inputs};
+
+pub struct Session<M> {
+    snapshot: Snapshot,
+    master: Option<M>,
+    /// Starts that no node confirmed. Only the node knows whether they happened, and giving their grants
+    /// back makes it say.
+    unconfirmed: Vec<ContainerId>,
+    /// Why the resource manager has told the master to end.
+    pub dismissal: Option<String>,
+}
+
+impl<M: Master> Session<M> {
+    /// For a master on this node.
+    pub fn new(node: String, reconnected: bool) -> Self {
+        let snapshot = Snapshot { node, reconnected, ..Snapshot::default() };
+        Self { snapshot, master: None, unconfirmed: Vec::new(), dismissal: None }
+    }
+
+    /// The `inputs` are those of any spec that the update has.
+    pub fn update(&mut self, update: MasterUpdate, inputs: &Inputs, now: Time) {
+        if !update.shutdown.is_empty() {
+            self.dismissal = Some(update.shutdown);
+            return;
+        }
+        let job = update
+            .spec
+            .map(|spec| Rc::new(Job::new(spec, update.rollout.unwrap_or_default(), inputs.clone())));
+        let containers = update.containers.into_iter().map(Placed::from);
+        if let Some(master) = &mut self.master {
+            let events = (update.homes.into_iter().map(Event::Home))
+                .chain(job.map(Event::JobChanged))
+                .chain(update.nodes.into_iter().map(Event::Introduced))
+                .chain(containers.map(Event::Container))
+                .chain(update.grants.into_iter().map(Event::Granted))
+                .chain(update.actions.into_iter().map(Event::Action))
+                .chain((update.stored > 0).then_some(Event::Stored(update.stored)));
+            return events.for_each(|event| master.handle(event, now));
+        }
+
+        let snapshot = &mut self.snapshot;
+        snapshot.job = job.unwrap_or_else(|| snapshot.job.clone());
+        snapshot.counters = update.counters.unwrap_or(snapshot.counters);
+        let finished =
+            update.finished.iter().map(|tasks| (tasks.range.unwrap_or_default().range(), tasks.state()));
+        snapshot.finished.extend(finished.filter(|(tasks, _)| !tasks.is_empty()));
+        snapshot.records.extend(update.records);
+        snapshot.homes.extend(update.homes);
+        snapshot.containers.extend(containers);
+        snapshot.actions.extend(update.actions);
+        if !update.more {
+            snapshot.containers.sort_by_key(|container| container.id);
+            self.master = Some(M::resume(std::mem::take(snapshot), now));
+        }
+    }
+
+    /// Passes on what came of a call to a node.
+    pub fn handle(&mut self, event: Event, now: Time) {
+        let Some(master) = &mut self.master else { return };
+        if let Event::StartFailed(container, _) = event {
+            self.unconfirmed.push(container);
+        }
+        master.handle(event, now);
+    }
+
+    pub fn finish_turn(&mut self, now: Time) -> Effects {
+        let mut effects = Effects::default();
+        match (&self.dismissal, &mut self.master) {
+            (Some(reason), _) => {
+                effects.finish(JobState::Failed, format!("its master was told to end: {reason}"))
+            }
+            (None, Some(master)) => effects = master.finish_turn(now),
+            (None, None) => {}
+        }
+        self.unconfirmed.drain(..).for_each(|container| effects.give_back(container));
+        effects
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.master.as_ref()?.next_deadline()
+    }
+}
