@@ -10,9 +10,11 @@ use std::{
 };
 
 use clap::{Arg, ArgAction, Command, Parser, ValueHint, value_parser};
-use heddle_protocol::settings::{self, Entry, FileError};
+use heddle_protocol::settings::{self, Entry, FileError, Value};
 
 const BAD_USAGE: i32 = 2;
+/// A flag whose values are called this can be a table in the file.
+const PAIR: &str = "KEY=VALUE";
 
 /// Reads a daemon's options, or exits saying what is wrong with them.
 ///
@@ -41,13 +43,38 @@ pub fn options<T: Parser>(config_variable: &'static str) -> T {
 }
 
 fn with_defaults(mut command: Command, file: &Path) -> Result<Command, FileError> {
-    for entry in settings::read(file)? {
+    for entry in fold_pairs(&command, settings::read(file)?, file)? {
         let key = entry.key.replace('-', "_");
         let values = checked_values(&command, &key, &entry, file)
             .map_err(|problem| FileError::new(file, Some(entry.line), problem))?;
         command = command.mut_arg(key, |flag| flag.required(false).default_values(values));
     }
     Ok(command)
+}
+
+/// Turns `[label]`, followed by `disk = "ssd"`, into `label = ["disk=ssd"]`.
+fn fold_pairs(command: &Command, entries: Vec<Entry>, file: &Path) -> Result<Vec<Entry>, FileError> {
+    let takes_pairs = |key: &str| {
+        command
+            .get_arguments()
+            .any(|flag| flag.get_id() == key && flag.get_value_names() == Some(&[PAIR.into()]))
+    };
+    let (mut folded, mut entries) = (Vec::new(), entries.into_iter().peekable());
+    while let Some(mut entry) = entries.next() {
+        if entry.value == Value::Table && takes_pairs(&entry.key) {
+            let (prefix, mut pairs) = (format!("{}.", entry.key), Vec::new());
+            while let Some(Entry { key, value, line }) =
+                entries.next_if(|inner| inner.key.starts_with(&prefix))
+            {
+                let bad =
+                    |problem| FileError::new(file, Some(line), format!("`{}` {problem}", key.escape_debug()));
+                pairs.push(format!("{}={}", &key[prefix.len()..], value.text().map_err(bad)?));
+            }
+            entry.value = Value::List(pairs);
+        }
+        folded.push(entry);
+    }
+    Ok(folded)
 }
 
 fn checked_values(command: &Command, key: &str, entry: &Entry, file: &Path) -> Result<Vec<OsString>, String> {

@@ -7,7 +7,7 @@ use std::{
     path::PathBuf,
 };
 
-use heddle_protocol::{ContainerId, JobId, Time, wire::ContainerStatus};
+use heddle_protocol::{ContainerId, JobId, TaskId, Time, wire::ContainerStatus};
 use serde::Serialize;
 
 /// At this size the file becomes `audit.log.1`, in place of the last that did.
@@ -26,8 +26,13 @@ struct Line<'a> {
     event: &'static str,
     user: &'a str,
     job: String,
-    /// Null for a master.
+    /// Left out for the main one.
+    #[serde(skip_serializing_if = "str::is_empty")]
+    role: &'a str,
+    /// Its index. Null for a master.
     task: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    standby: Option<u32>,
     container: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pid: Option<u32>,
@@ -42,14 +47,16 @@ impl Audit {
         Self { path, file: None, lines: Vec::new() }
     }
 
-    pub fn record(&mut self, status: &ContainerStatus, user: &str, now: Time) {
-        let exit = status.exit.as_ref();
+    pub fn record(&mut self, status: &ContainerStatus, user: &str, role: &str, now: Time) {
+        let (exit, task) = (status.exit.as_ref(), status.task.map(TaskId));
         let line = Line {
             time: jiff::Timestamp::from_microsecond(now.0.cast_signed()).unwrap_or_default(),
             event: if exit.is_some() { "end" } else { "start" },
             user,
             job: JobId(status.job).to_string(),
-            task: status.task,
+            role,
+            task: task.map(TaskId::index),
+            standby: task.filter(|task| task.is_standby()).map(TaskId::copy),
             container: ContainerId(status.container).to_string(),
             pid: exit.is_none().then_some(status.pid),
             reason: exit

@@ -10,17 +10,20 @@ use std::{
 use anyhow::Context;
 use heddle_protocol::{ContainerId, files::create_private_dir};
 use nix::unistd::Uid;
+use rustix::fs::OFlags;
 
 /// Holds work folders when the data folder is out of other accounts' reach.
 const PUBLIC_PARENT: &str = "/var/lib/heddle-work";
 /// Anyone may pass through, and no one else may look.
-const PASSAGE: u32 = 0o711;
+pub const PASSAGE: u32 = 0o711;
+/// Opens a folder, and not a link to one.
+pub const PLAIN_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 const SECRETS: &str = ".secrets";
 
 #[derive(Clone, Debug)]
 pub struct Folders {
     data: PathBuf,
-    work: PathBuf,
+    pub work: PathBuf,
     pub logs: PathBuf,
     pub cache: PathBuf,
 }
@@ -35,9 +38,7 @@ impl Folders {
         // Our own subfolder, since what is unknown in it gets deleted and its mode is ours to set.
         let work = match work {
             Some(parent) => parent.join(own),
-            None if Uid::effective().is_root() && !is_open_to_all(data_dir) => {
-                Path::new(PUBLIC_PARENT).join(own)
-            }
+            None if is_out_of_reach(data_dir) => Path::new(PUBLIC_PARENT).join(own),
             None => data_dir.join("work"),
         };
         let logs = logs.map_or_else(|| data_dir.join("logs"), |parent| parent.join(own));
@@ -97,14 +98,15 @@ impl Folders {
     }
 }
 
-fn is_open_to_all(folder: &Path) -> bool {
-    folder
-        .ancestors()
-        .all(|folder| folder.metadata().is_ok_and(|folder| folder.permissions().mode() & 0o001 != 0))
+/// Whether tasks may run as accounts that cannot get to what is in a folder.
+pub fn is_out_of_reach(folder: &Path) -> bool {
+    let is_open =
+        |folder: &Path| folder.metadata().is_ok_and(|folder| folder.permissions().mode() & 0o001 != 0);
+    Uid::effective().is_root() && !folder.ancestors().all(is_open)
 }
 
 /// Makes a folder and its missing parents so that every account can pass, whatever our umask.
-fn create_passage(folder: &Path) -> io::Result<()> {
+pub fn create_passage(folder: &Path) -> io::Result<()> {
     if !folder.exists() {
         folder.parent().map_or(Ok(()), create_passage)?;
         fs::create_dir_all(folder)?;
@@ -114,7 +116,7 @@ fn create_passage(folder: &Path) -> io::Result<()> {
 }
 
 /// In a folder that someone else could change, root could be led through a link to anywhere.
-fn require_ours(folder: &Path) -> anyhow::Result<()> {
+pub fn require_ours(folder: &Path) -> anyhow::Result<()> {
     let (entry, target) = (folder.symlink_metadata()?, folder.metadata()?);
     let ours = [&entry, &target].iter().all(|found| found.uid() == Uid::effective().as_raw());
     anyhow::ensure!(

@@ -6,6 +6,7 @@
 mod accounts;
 mod audit;
 mod cache;
+mod checker;
 mod core;
 mod devices;
 mod driver;
@@ -18,6 +19,7 @@ mod localizer;
 mod logs;
 mod manager;
 mod options;
+mod peers;
 mod plan;
 mod probe;
 mod records;
@@ -26,16 +28,20 @@ mod scripts;
 mod secrets;
 mod service;
 mod session;
+mod shutdown;
+mod state;
 
 use std::{env, path::Path, pin::pin, sync::Arc};
 
 use anyhow::{Context, ensure};
 use heddle_protocol::{
-    Clock, ContainerId, JobId,
+    Clock, ContainerId, JobId, PROTOCOL,
     credentials::Credentials,
     files::{DAEMON_LOCK, PidLock},
     transport::split_address,
-    wire::{Bootstrap, NodeInfo, containers_server::ContainersServer},
+    wire::{
+        Bootstrap, NodeInfo, containers_server::ContainersServer, state_folders_server::StateFoldersServer,
+    },
 };
 use heddle_store::Store;
 use prost::Message;
@@ -45,6 +51,7 @@ use tonic::service::Routes;
 use crate::{
     accounts::Accounts,
     cache::Cache,
+    checker::Checker,
     core::{Core, Event},
     devices::Devices,
     driver::{Driver, Handle, Parts},
@@ -59,6 +66,7 @@ use crate::{
     plan::{Surroundings, bytes},
     records::Stored,
     service::Service,
+    state::{StateFolders, StateService},
 };
 pub use crate::{
     keeper::{KEEPER_FLAG, run_keeper},
@@ -68,6 +76,7 @@ pub use crate::{
 /// Runs the node manager until `stop` completes.
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let (credentials, clock, mut stop) = (Credentials::load(&options.join)?, Clock::start(), pin!(stop));
+    let labels = options.labels()?;
     let program = env::current_exe().context("cannot find this program's own file")?;
     let _lock = PidLock::acquire(&options.data_dir, DAEMON_LOCK)?;
     let data_dir = options.data_dir.canonicalize()?;
@@ -78,9 +87,10 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
             .await?;
     let folders =
         Folders::create(&data_dir, options.work_dir.as_deref(), options.log_dir.as_deref(), &node.tag())?;
+    let states = StateFolders::open(&data_dir, options.state_dir.as_deref(), &node.tag())?;
     let accounts = Accounts::new(options.user.clone(), options.first_uid, options.allow_account.clone());
-    let cgroups = (!options.watch_limits).then(|| format!("heddle-{}", node.tag()));
-    let keeper_setup = KeeperSetup { data_dir, program, cgroups };
+    let tree = format!("heddle-{}", node.tag());
+    let keeper_setup = KeeperSetup { data_dir, program, tree, use_cgroups: !options.watch_limits };
     let (keeper, greeting) = KeeperLink::open(&keeper_setup).await?;
 
     let only_user = if let Accounts::Shared { user } = &accounts { user.clone() } else { String::new() };
@@ -89,6 +99,9 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
         identity: node.identity,
         only_user,
         enforcement: greeting.enforcement,
+        rack: options.rack.clone().unwrap_or_default(),
+        labels,
+        protocol: PROTOCOL,
         ..NodeInfo::default()
     };
     let (member, problem) = tokio::select! {
@@ -104,7 +117,10 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
         host: split_address(&member.address)?.0.trim_matches(['[', ']']).to_owned(),
         has_gpus: !gpus.is_empty() || devices::count_gpus() > 0,
         process_limit: options.process_limit,
+        work_dir: folders.work.clone(),
+        state_dir: states.root().to_owned(),
     };
+    let checker = Arc::new(Checker::new(around.host.clone()));
     let mut core = Core::recover(stored, greeting, around, clock.booted(), clock.now());
     core.handle(Event::Probed(problem), clock.now());
     let live = core
@@ -112,7 +128,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
         .map(|record| (JobId(record.status.job), record.status.task, ContainerId(record.status.container)));
     let bootstrap = Bootstrap {
         manager_address: credentials.address.clone(),
-        authority: credentials.authority,
+        authority: credentials.authority.clone(),
         node_name: node.name.clone(),
         node_address: member.address,
     };
@@ -124,6 +140,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
         hooks: Arc::new(Hooks::new(options.hooks, node.name, core.jobs())),
         manager: member.downloads,
         folders: folders.clone(),
+        states,
         accounts,
         busy: Default::default(),
     });
@@ -131,6 +148,9 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
     let ((handle, inbox), probe) = (Handle::new(), Arc::new(Notify::new()));
     tokio::spawn(options.health.keep_looking(folders, probe.clone(), handle.clone()));
     let service = Service { key: member.key.clone(), driver: handle.clone(), localizer: localizer.clone() };
+    let state_service = StateService { driver: handle.clone(), localizer: localizer.clone() };
+    let routes =
+        Routes::new(ContainersServer::new(service)).add_service(StateFoldersServer::new(state_service));
     let parts = Parts {
         core,
         clock,
@@ -140,11 +160,13 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
         localizer,
         devices: Devices::new(options.ports, gpus),
         probe,
+        checker,
+        authority: credentials.authority.into(),
     };
     tokio::select! {
         stopped = Driver::new(parts, handle.clone()).run(inbox, stop) => stopped,
         refusal = manager::stay_attached(member.manager, &credentials.address, handle.clone()) => Err(refusal),
-        served = member.listener.serve(Routes::new(ContainersServer::new(service)), member.identity, member.key) => Ok(served?),
+        served = member.listener.serve(routes, member.identity, member.key) => Ok(served?),
     }
 }
 

@@ -5,8 +5,11 @@
 use std::{
     collections::HashSet,
     fs::{self, DirBuilder},
-    io,
-    os::unix::fs::{DirBuilderExt, fchown},
+    io::{self, Write},
+    os::{
+        fd::OwnedFd,
+        unix::fs::{DirBuilderExt, fchown},
+    },
     path::Path,
     sync::{Arc, Condvar, Mutex, PoisonError},
 };
@@ -18,28 +21,32 @@ use heddle_protocol::{
     wire::{Account, Assignment, ContainerStatus, Exit, ExitReason, Launch, Secrets},
 };
 use prost::Message;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::Mode;
 use tokio::task::spawn_blocking;
 
 use crate::{
     accounts::Accounts,
     cache::{Cache, Pinned},
-    folders::Folders,
+    folders::{Folders, PLAIN_FOLDER},
     hooks::Hooks,
-    keeper::protocol::{Handover, Spare},
+    keeper::{
+        node_fault, open_log,
+        protocol::{Handover, Spare},
+    },
     logs::Logs,
-    plan::{Plan, Prepared, Site, Work, bytes},
+    plan::{Plan, Prepared, Site, bytes},
     removal::remove_tree,
     secrets,
+    state::StateFolders,
 };
 
 /// Inside a task's fresh folder.
 const TEMPORARY: &str = ".tmp";
 const FETCHES_AT_ONCE: usize = 4;
-const PLAIN_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 pub struct Localizer {
     pub folders: Folders,
+    pub states: StateFolders,
     pub logs: Logs,
     pub accounts: Accounts,
     /// How to start the built-in master.
@@ -114,23 +121,26 @@ impl Localizer {
             .logs
             .begin(plan.job(), plan.status.task, plan.container())
             .map_err(cannot_make(&self.folders.logs))?;
-        match &plan.work {
-            Work::Task(context) => {
-                let site = self.busy.exclusively((plan.container(), plan.folder), || {
-                    self.site(plan, &context.launch, fetched)
-                })?;
-                Ok(Prepared::Task(Site { stdout: logs.stdout, stderr: logs.stderr, ..site }))
-            }
-            Work::Master { token } => {
-                let assignment = Assignment {
-                    job: plan.status.job,
-                    token: token.clone(),
-                    account: self.accounts.resolve(&plan.user)?,
-                };
-                let input = assignment.encode_length_delimited_to_vec();
-                Ok(Prepared::Master(Handover { spare: self.spare.clone(), input, log: bytes(logs.stderr) }))
-            }
-        }
+        let Some(launch) = plan.launch() else {
+            let input = assignment(plan, self.accounts.resolve(&plan.user)?);
+            return Ok(Prepared::Master(Handover {
+                spare: self.spare.clone(),
+                input,
+                log: bytes(logs.stderr),
+            }));
+        };
+        let site =
+            self.busy.exclusively((plan.container(), plan.folder), || self.site(plan, launch, fetched))?;
+        Ok(Prepared::Task(Site { stdout: logs.stdout, stderr: logs.stderr, ..site }))
+    }
+
+    /// For a custom master: a pipe that holds all of its input, and its logs. It blocks.
+    pub fn master_streams(&self, plan: &Plan, site: &Site) -> Result<[OwnedFd; 3], Exit> {
+        // The two messages are far smaller than a pipe.
+        let input = [self.spare.input.clone(), assignment(plan, None)].concat();
+        let pipe = io::pipe().and_then(|(reader, mut writer)| writer.write_all(&input).map(|()| reader));
+        let stdin = pipe.map_err(|error| node_fault("cannot make a pipe", error))?;
+        Ok([stdin.into(), open_log(&site.stdout)?, open_log(&site.stderr)?])
     }
 
     /// Makes a version's folder, unless it has one, and says where a process is to run. It has no logs. It blocks.
@@ -183,9 +193,7 @@ impl Localizer {
     pub fn free(&self, status: &ContainerStatus, last_folder: u32) {
         let container = ContainerId(status.container);
         self.logs.end(JobId(status.job), status.task, container);
-        if status.task.is_some() {
-            (0..=last_folder).for_each(|folder| self.free_folder(container, folder));
-        }
+        (0..=last_folder).for_each(|folder| self.free_folder(container, folder));
     }
 
     /// It blocks.
@@ -200,6 +208,11 @@ impl Localizer {
     }
 }
 
+fn assignment(plan: &Plan, account: Option<Account>) -> Vec<u8> {
+    let token = plan.token.clone().unwrap_or_default();
+    Assignment { job: plan.status.job, token, account }.encode_length_delimited_to_vec()
+}
+
 /// Its parent is already the account's, whose other tasks could swap it for a link.
 fn create_temporary(path: &Path, account: Option<&Account>) -> io::Result<()> {
     match (DirBuilder::new().mode(0o700).create(path), account) {
@@ -212,6 +225,6 @@ fn create_temporary(path: &Path, account: Option<&Account>) -> io::Result<()> {
     }
 }
 
-fn cannot_make(folder: &Path) -> impl Fn(io::Error) -> Exit {
+pub fn cannot_make(folder: &Path) -> impl Fn(io::Error) -> Exit {
     move |error| Exit::because(ExitReason::NodeFault, format!("cannot make {}: {error}", folder.display()))
 }

@@ -1,9 +1,14 @@
 //! What an operator can set.
 
-use std::{collections::BTreeSet, ops::RangeInclusive, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    path::PathBuf,
+};
 
 use heddle_protocol::{
     ADMIN,
+    spec::{check_labels, check_name},
     transport::parse_address,
     units::{Cpus, Size},
 };
@@ -28,6 +33,14 @@ pub struct Options {
     #[arg(long)]
     pub name: Option<String>,
 
+    /// Its rack, or whatever else fails together. A task's standbys are kept in other racks
+    #[arg(long, value_name = "NAME", value_parser = rack)]
+    pub rack: Option<String>,
+
+    /// Something about this node that jobs can ask for, such as disk=ssd. May be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
+    pub label: Vec<(String, String)>,
+
     /// The address to listen on [default: a free port, on the interface that reaches the resource manager]
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
     pub listen: Option<String>,
@@ -47,6 +60,11 @@ pub struct Options {
     /// other accounts cannot reach that]
     #[arg(long, value_name = "DIR")]
     pub work_dir: Option<PathBuf>,
+
+    /// Where stateful tasks' state is kept [default: where it was; at first in the data folder, or in
+    /// /var/lib/heddle-state if other accounts cannot reach that]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
 
     /// The disk for cached packages. Those not in use are evicted to fit, and a larger one is refused
     #[arg(long, value_name = "SIZE", default_value = "20GiB")]
@@ -100,6 +118,15 @@ pub struct Options {
 }
 
 impl Options {
+    pub(crate) fn labels(&self) -> anyhow::Result<BTreeMap<String, String>> {
+        let labels = BTreeMap::from_iter(self.label.iter().cloned());
+        if let Some((key, _)) = self.label.iter().find(|(key, value)| labels[key] != *value) {
+            anyhow::bail!("the label `{key}` is given two values\nhint: a node has one value for each label");
+        }
+        check_labels("--label", &labels)?;
+        Ok(labels)
+    }
+
     /// By index.
     pub(crate) fn offered_gpus(&self) -> Vec<u32> {
         match &*self.gpu_indices {
@@ -107,6 +134,17 @@ impl Options {
             indices => BTreeSet::from_iter(indices.iter().copied()).into_iter().collect(),
         }
     }
+}
+
+fn rack(text: &str) -> Result<String, String> {
+    check_name(text).map(|()| text.to_owned()).map_err(|problem| format!("a rack's name {problem}"))
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("write it like disk=ssd")?;
+    check_name(key).map_err(|problem| format!("a label's key {problem}"))?;
+    check_name(value).map_err(|problem| format!("a label's value {problem}"))?;
+    Ok((key.to_owned(), value.to_owned()))
 }
 
 fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {

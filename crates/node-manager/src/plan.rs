@@ -8,18 +8,24 @@ use std::{
 };
 
 use heddle_protocol::{
-    ContainerId, JobId,
-    launch::{expand, port_variable},
+    ContainerId, JobId, TaskId,
+    launch::{Given, expand, port_variable},
     spec::MAIN_ROLE,
-    wire::{Account, ContainerStatus, Launch, User, Variable},
+    wire::{Account, ContainerStatus, Launch, User, Variable, health},
 };
 use prost::Message;
 
-use crate::keeper::protocol::{Handover, Process, Streams};
+use crate::{
+    keeper::protocol::{Handover, Process, Streams},
+    peers,
+    state::StateKey,
+};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// What the tasks of a job share. It is stored once for them all, so no field is ever renumbered.
+type Environment = BTreeMap<Vec<u8>, Vec<u8>>;
+
+/// What the tasks of a role share. It is stored once for them all, so no field is ever renumbered.
 #[derive(Clone, PartialEq, Message)]
 pub struct Context {
     #[prost(string, tag = "1")]
@@ -28,6 +34,12 @@ pub struct Context {
     pub task_count: u32,
     #[prost(message, required, tag = "3")]
     pub launch: Launch,
+    /// Empty for the main one.
+    #[prost(string, tag = "4")]
+    pub role: String,
+    /// They have a `HEDDLE_PEERS`.
+    #[prost(bool, tag = "5")]
+    pub peers: bool,
 }
 
 /// One version of a container, as the localizer needs it.
@@ -40,13 +52,11 @@ pub struct Plan {
     pub folder: u32,
     /// Whether that has yet to be made.
     pub is_new: bool,
-    pub work: Work,
-}
-
-#[derive(Clone, Debug)]
-pub enum Work {
-    Master { token: String },
-    Task(Arc<Context>),
+    /// Absent for the built-in master.
+    pub context: Option<Arc<Context>>,
+    /// A master's credential, until it has started.
+    pub token: Option<String>,
+    pub state: Option<StateKey>,
 }
 
 /// What the localizer has made ready.
@@ -56,7 +66,7 @@ pub enum Prepared {
     Task(Site),
 }
 
-/// Where a task runs, and as whom.
+/// Where a task or a custom master runs, and as whom.
 #[derive(Debug, Default)]
 pub struct Site {
     pub account: Option<Account>,
@@ -75,6 +85,9 @@ pub struct Surroundings {
     pub host: String,
     pub has_gpus: bool,
     pub process_limit: u32,
+    /// The folders that hold peers files and state folders.
+    pub work_dir: PathBuf,
+    pub state_dir: PathBuf,
 }
 
 /// A client's hold on a process's streams.
@@ -84,6 +97,20 @@ pub struct Attachment {
     pub terminal: Option<String>,
     /// A command to run in place of the task's own.
     pub argv: Vec<Vec<u8>>,
+}
+
+/// One process's health check, with every variable filled in.
+#[derive(Debug, PartialEq)]
+pub enum Check {
+    Http(String),
+    Tcp(u16),
+    Command(Process),
+}
+
+impl Context {
+    pub fn role_name(&self) -> &str {
+        if self.role.is_empty() { MAIN_ROLE } else { &self.role }
+    }
 }
 
 impl Plan {
@@ -96,88 +123,130 @@ impl Plan {
     }
 
     pub fn launch(&self) -> Option<&Launch> {
-        if let Work::Task(context) = &self.work { Some(&context.launch) } else { None }
+        self.context.as_ref().map(|context| &context.launch)
     }
 
-    /// The process for a task, or for a command run beside it.
+    pub fn given(&self) -> Given {
+        let peers = self.context.as_ref().is_some_and(|context| context.peers);
+        Given { input: self.input.is_some(), state: self.state.is_some(), peers }
+    }
+
+    /// The container's own process, or a command run beside it.
     pub fn process(
         &self,
         context: &Context,
-        site: Site,
+        site: &Site,
         around: &Surroundings,
         attachment: Option<Attachment>,
     ) -> Process {
-        let (launch, ours) = (&context.launch, self.variables(context, around, attachment.as_ref()));
-        let mut env = BTreeMap::from([
-            (&b"PATH"[..], DEFAULT_PATH.as_bytes()),
-            (b"HOME", site.home.as_os_str().as_bytes()),
-            (b"TMPDIR", site.temporary.as_os_str().as_bytes()),
-        ]);
-        env.extend(launch.env.iter().map(|variable| (&*variable.name, &*variable.value)));
-        env.extend(ours.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
-        env.extend(self.input.as_deref().map(|input| (&b"HEDDLE_INPUT"[..], input)));
-        env.extend(
-            site.secrets.as_ref().map(|folder| (&b"HEDDLE_SECRETS_DIR"[..], folder.as_os_str().as_bytes())),
-        );
-
-        let streams = attachment.as_ref().map_or(Streams::Logs, |held| {
-            if held.terminal.is_some() { Streams::Terminal } else { Streams::Passed }
-        });
-        let argv = match (attachment.map(|held| held.argv).filter(|argv| !argv.is_empty()), &*launch.argv) {
-            (Some(argv), _) => argv,
-            (None, []) => vec![b"/bin/sh".into(), b"-c".into(), launch.script.clone()],
-            (None, argv) => {
-                argv.iter().map(|argument| expand(argument, |name| env.get(name).copied())).collect()
-            }
+        let (launch, mut env) = (&context.launch, self.environment(context, site, around));
+        let streams = match &attachment {
+            Some(Attachment { terminal: Some(_), .. }) => Streams::Terminal,
+            // A custom master's input is a pipe.
+            None if self.token.is_none() => Streams::Logs,
+            _ => Streams::Passed,
         };
-        // After the expanding, since anyone on the node can read a command line.
-        env.extend(site.secret_env.iter().map(|variable| (&*variable.name, &*variable.value)));
-        let env = env.into_iter().map(|(name, value)| [name, value].join(&b'=')).collect();
-        let folder = if launch.workdir.is_empty() { bytes(site.home) } else { launch.workdir.clone() };
-        Process {
-            argv,
-            env,
-            folder,
-            account: site.account,
-            stdout: bytes(site.stdout),
-            stderr: bytes(site.stderr),
-            streams: streams.into(),
-        }
+        let Attachment { terminal, argv } = attachment.unwrap_or_default();
+        env.extend(terminal.filter(|name| !name.is_empty()).map(|name| (b"TERM".into(), name.into())));
+        let argv = if argv.is_empty() { command_line(&launch.argv, &launch.script, &env) } else { argv };
+        assemble(launch, site, argv, env, streams)
     }
 
-    fn variables(
-        &self,
-        context: &Context,
-        around: &Surroundings,
-        attachment: Option<&Attachment>,
-    ) -> Vec<(String, String)> {
+    /// How its health is checked, if it is.
+    pub fn check(&self, site: &Site, around: &Surroundings) -> Option<Check> {
+        let context = self.context.as_ref()?;
+        let check = context.launch.health.as_ref()?.check.as_ref()?;
+        let mut env = self.environment(context, site, around);
+        Some(match check {
+            health::Check::Http(url) => {
+                if around.host.contains(':') {
+                    env.insert(b"HEDDLE_HOST".into(), format!("[{}]", around.host).into());
+                }
+                Check::Http(String::from_utf8_lossy(&fill(url.as_bytes(), &env)).into())
+            }
+            health::Check::Tcp(name) => Check::Tcp(*self.status.details.as_ref()?.ports.get(name)? as u16),
+            health::Check::Command(command) => {
+                let argv = command_line(&command.argv, &command.script, &env);
+                Check::Command(assemble(&context.launch, site, argv, env, Streams::Passed))
+            }
+        })
+    }
+
+    /// All but the secrets.
+    fn environment(&self, context: &Context, site: &Site, around: &Surroundings) -> Environment {
+        let mut env = Environment::new();
+        let mut set = |name: &[u8], value: &[u8]| drop(env.insert(name.into(), value.into()));
+        set(b"PATH", DEFAULT_PATH.as_bytes());
+        set(b"HOME", site.home.as_os_str().as_bytes());
+        set(b"TMPDIR", site.temporary.as_os_str().as_bytes());
+        context.launch.env.iter().for_each(|variable| set(&variable.name, &variable.value));
+        self.variables(context, around).for_each(|(name, value)| set(name.as_bytes(), value.as_bytes()));
+        let sometimes = [
+            ("HEDDLE_INPUT", self.input.clone()),
+            ("HEDDLE_SECRETS_DIR", site.secrets.clone().map(bytes)),
+            ("HEDDLE_STATE_DIR", self.state.as_ref().map(|key| bytes(key.path(&around.state_dir)))),
+            ("HEDDLE_PEERS", context.peers.then(|| bytes(peers::path(&around.work_dir, self.job())))),
+        ];
+        env.extend(sometimes.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
+        env
+    }
+
+    fn variables(&self, context: &Context, around: &Surroundings) -> impl Iterator<Item = (String, String)> {
         let details = self.status.details.clone().unwrap_or_default();
         let gpus: Vec<_> = details.gpus.iter().map(u32::to_string).collect();
         let always = [
             ("HEDDLE_JOB_ID", self.job().to_string()),
             ("HEDDLE_JOB_NAME", context.job_name.clone()),
-            ("HEDDLE_ROLE", MAIN_ROLE.to_owned()),
-            ("HEDDLE_TASK", self.status.task().to_string()),
-            ("HEDDLE_TASKS", context.task_count.to_string()),
             ("HEDDLE_NODE", around.node.clone()),
             ("HEDDLE_HOST", around.host.clone()),
             ("HEDDLE_CONTAINER_ID", self.container().to_string()),
-            ("HEDDLE_EPOCH", self.status.container.to_string()),
-            ("HEDDLE_STANDBY", "0".to_owned()),
         ];
-        let terminal = attachment.and_then(|held| held.terminal.clone()).filter(|name| !name.is_empty());
+        let of_task = self.status.task.map(TaskId).map(|task| {
+            [
+                ("HEDDLE_ROLE", context.role_name().to_owned()),
+                ("HEDDLE_TASK", task.index().to_string()),
+                ("HEDDLE_TASKS", context.task_count.to_string()),
+                ("HEDDLE_EPOCH", self.status.container.to_string()),
+                ("HEDDLE_STANDBY", u8::from(task.is_standby()).to_string()),
+                ("HEDDLE_COPY", task.copy().to_string()),
+            ]
+        });
         // Empty hides every GPU from a task that asked for none.
-        let sometimes = [
-            around.has_gpus.then(|| ("CUDA_VISIBLE_DEVICES", gpus.join(","))),
-            terminal.map(|name| ("TERM", name)),
-        ];
-        let named = always
-            .into_iter()
-            .chain(sometimes.into_iter().flatten())
-            .map(|(name, value)| (name.to_owned(), value));
-        named
-            .chain(details.ports.iter().map(|(name, port)| (port_variable(name), port.to_string())))
-            .collect()
+        let gpus = around.has_gpus.then(|| ("CUDA_VISIBLE_DEVICES", gpus.join(",")));
+        let named = always.into_iter().chain(of_task.into_iter().flatten()).chain(gpus);
+        let ports = details.ports.into_iter().map(|(name, port)| (port_variable(&name), port.to_string()));
+        named.map(|(name, value)| (name.to_owned(), value)).chain(ports)
+    }
+}
+
+fn command_line(argv: &[Vec<u8>], script: &[u8], env: &Environment) -> Vec<Vec<u8>> {
+    match argv {
+        [] => vec![b"/bin/sh".into(), b"-c".into(), script.into()],
+        argv => argv.iter().map(|argument| fill(argument, env)).collect(),
+    }
+}
+
+fn fill(text: &[u8], env: &Environment) -> Vec<u8> {
+    expand(text, |name| env.get(name).map(Vec::as_slice))
+}
+
+fn assemble(
+    launch: &Launch,
+    site: &Site,
+    argv: Vec<Vec<u8>>,
+    mut env: Environment,
+    streams: Streams,
+) -> Process {
+    // After the expanding, since anyone on the node can read a command line.
+    env.extend(site.secret_env.iter().map(|variable| (variable.name.clone(), variable.value.clone())));
+    Process {
+        argv,
+        env: env.into_iter().map(|(name, value)| [name, value].join(&b'=')).collect(),
+        folder: if launch.workdir.is_empty() { bytes(site.home.clone()) } else { launch.workdir.clone() },
+        account: site.account.clone(),
+        stdout: bytes(site.stdout.clone()),
+        stderr: bytes(site.stderr.clone()),
+        streams: streams.into(),
     }
 }
 

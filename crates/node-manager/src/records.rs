@@ -2,12 +2,12 @@
 
 use heddle_protocol::{
     ContainerId,
-    wire::{ContainerStatus, User},
+    wire::{ContainerStatus, StateClaim, User},
 };
 use heddle_store::Contents;
 use prost::{DecodeError, Message};
 
-use crate::core::Lifecycle;
+use crate::{core::Lifecycle, state::StateKey};
 
 /// Raise the number, and migrate, when old records would be misread.
 pub const FORMAT: &str = "heddle-nm 1";
@@ -57,7 +57,7 @@ pub struct ContainerRecord {
     /// When its latest process started, in microseconds after boot.
     #[prost(uint64, tag = "7")]
     pub born: u64,
-    /// For how many microseconds that process had been paused when it last resumed.
+    /// For how many microseconds that process had been paused or frozen when it last went on.
     #[prost(uint64, tag = "8")]
     pub paused_for: u64,
     /// In microseconds after boot.
@@ -65,6 +65,17 @@ pub struct ContainerRecord {
     pub paused_at: Option<u64>,
     #[prost(string, tag = "10")]
     pub diagnostics: String,
+    #[prost(message, optional, boxed, tag = "11")]
+    pub state: Option<Box<StateRecord>>,
+}
+
+/// The state folder that a container has, or is to have.
+#[derive(Clone, PartialEq, Message)]
+pub struct StateRecord {
+    #[prost(message, required, tag = "1")]
+    pub key: StateKey,
+    #[prost(message, required, tag = "2")]
+    pub claim: StateClaim,
 }
 
 pub fn container_key(id: ContainerId) -> Vec<u8> {

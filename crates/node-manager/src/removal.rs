@@ -11,11 +11,13 @@ use std::{
 };
 
 use rustix::{
-    fs::{AtFlags, CWD, Dir, Mode, OFlags, chmodat, openat, renameat, unlinkat},
+    fs::{AtFlags, CWD, Dir, Mode, chmodat, openat, renameat, unlinkat},
     io::Errno,
     path::Arg,
     process::geteuid,
 };
+
+use crate::folders::PLAIN_FOLDER;
 
 /// Folders deeper than this are moved to the top, for the next pass.
 const DEPTH_LIMIT: usize = 64;
@@ -62,7 +64,7 @@ fn enter(parent: BorrowedFd<'_>, name: impl Arg + Copy) -> rustix::io::Result<Ow
     if !geteuid().is_root() {
         chmodat(parent, name, Mode::RWXU, AtFlags::empty())?;
     }
-    openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+    openat(parent, name, PLAIN_FOLDER, Mode::empty())
 }
 
 #[cfg(test)]

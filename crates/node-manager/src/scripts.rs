@@ -9,7 +9,7 @@ use nix::{
 use tokio::process::Command;
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
-const OUTPUT_SHOWN: u64 = 500;
+pub const OUTPUT_SHOWN: u64 = 500;
 
 /// Runs a script as we are. If it fails, says how, with the first line that it wrote.
 pub async fn run(script: &Path, variables: &[(&str, String)]) -> Result<(), String> {
@@ -29,11 +29,7 @@ pub async fn run(script: &Path, variables: &[(&str, String)]) -> Result<(), Stri
         let (status, mut written) = (status?, Vec::new());
         std::io::Seek::rewind(&mut output)
             .and_then(|()| output.take(OUTPUT_SHOWN).read_to_end(&mut written))?;
-        let said = String::from_utf8_lossy(&written)
-            .lines()
-            .next()
-            .map(|line| format!(": {line}"))
-            .unwrap_or_default();
+        let said = first_line(&written);
         std::io::Result::Ok((!status.success()).then(|| format!("failed ({status}){said}")))
     };
     match attempt.await {
@@ -41,4 +37,9 @@ pub async fn run(script: &Path, variables: &[(&str, String)]) -> Result<(), Stri
         Ok(Some(failure)) => Err(format!("{} {failure}", script.display())),
         Err(error) => Err(format!("{} cannot be run: {error}", script.display())),
     }
+}
+
+/// The start of what a program wrote, to follow a sentence about it. Empty if it wrote nothing.
+pub fn first_line(written: &[u8]) -> String {
+    String::from_utf8_lossy(written).lines().next().map(|line| format!(": {line}")).unwrap_or_default()
 }

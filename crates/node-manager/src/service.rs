@@ -1,11 +1,12 @@
-//! The node's gRPC service.
+//! The gRPC service for the node's containers.
 
 use std::{fmt::Display, sync::Arc};
 
 use heddle_protocol::{
     ContainerId,
     auth::caller,
-    spec::{check_name, check_string},
+    launch::Given,
+    spec::{MAIN_ROLE, check_name, check_string},
     token::Key,
     wire::{containers_server::Containers, start_reply::Refusal, *},
 };
@@ -15,7 +16,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::{core::NewTask, driver::Handle, localizer::Localizer, plan::Context, session};
 
-type Reply<T> = Result<Response<T>, Status>;
+pub type Reply<T> = Result<Response<T>, Status>;
 
 pub struct Service {
     pub key: Key,
@@ -29,8 +30,10 @@ impl Containers for Service {
     type OpenSessionStream = ReceiverStream<Result<SessionOutput, Status>>;
 
     async fn start(&self, request: Request<StartRequest>) -> Reply<StartReply> {
+        let revision = request.get_ref().revision;
         let (context, tasks) = self.check(&caller(&request)?, request.into_inner())?;
-        let refusals = self.driver.ask(|core, now| Ok(core.start_tasks(context, tasks, now))).await?;
+        let refusals =
+            self.driver.ask(move |core, now| Ok(core.start_tasks(context, revision, tasks, now))).await?;
         let refused =
             refusals.into_iter().map(|(id, stale)| Refusal { container: id.0, reason: stale.to_string() });
         Ok(Response::new(StartReply { refused: refused.collect() }))
@@ -78,12 +81,22 @@ impl Service {
         master: &claims::Master,
         request: StartRequest,
     ) -> Result<(Context, Vec<NewTask>), Status> {
-        let StartRequest { job_name, task_count, launch, tasks } = request;
+        let StartRequest { job_name, task_count, launch, tasks, mut role, peers, revision: _ } = request;
         if tasks.len() > PAGE {
             return Err(invalid(format_args!("one call may start at most {PAGE} containers")));
         }
         let launch = launch.unwrap_or_default();
-        launch.validate(tasks.iter().all(|task| task.input.is_some())).map_err(invalid)?;
+        let input = tasks.iter().all(|task| task.input.is_some());
+        // A held task's state is named later.
+        let state = tasks.iter().all(|task| task.hold || task.state.is_some());
+        launch.validate(Given { input, state, peers }).map_err(invalid)?;
+        // The name chooses state folders, so the token has the last word. An older one has no name.
+        let job_name = if master.job_name.is_empty() { job_name } else { master.job_name.clone() };
+        if role.is_empty() || role == MAIN_ROLE {
+            role.clear();
+        } else {
+            check_name(&role).map_err(|problem| invalid(format_args!("the role's name {problem}")))?;
+        }
         check_name(&job_name).map_err(|problem| invalid(format_args!("the job's name {problem}")))?;
         let tasks = tasks.into_iter().map(|task| {
             check_string("each_line", task.input()).map_err(invalid)?;
@@ -91,12 +104,12 @@ impl Service {
             let grant = grant
                 .filter(|grant| (grant.job, grant.attempt) == (master.job, master.attempt))
                 .ok_or_else(|| Status::permission_denied("the grant is not for this master on this node"))?;
-            Ok(NewTask { grant, task: task.task, input: task.input })
+            Ok(NewTask { grant, task: task.task, input: task.input, hold: task.hold, state: task.state })
         });
-        Ok((Context { job_name, task_count, launch }, tasks.collect::<Result<_, Status>>()?))
+        Ok((Context { job_name, task_count, launch, role, peers }, tasks.collect::<Result<_, Status>>()?))
     }
 }
 
-fn invalid(problem: impl Display) -> Status {
+pub fn invalid(problem: impl Display) -> Status {
     Status::invalid_argument(problem.to_string())
 }

@@ -23,12 +23,7 @@ use tokio::{
 };
 use tonic::{Status, Streaming};
 
-use crate::{
-    core::Event,
-    driver::Handle,
-    localizer::Localizer,
-    plan::{Attachment, Work},
-};
+use crate::{core::Event, driver::Handle, localizer::Localizer, plan::Attachment};
 
 const READ_BYTES: usize = 64 * 1024;
 
@@ -101,7 +96,7 @@ async fn start(
         return driver.attach(id, attachment, streams).await.map(|()| Target::Task(id));
     }
     let (plan, around) = driver.ask(move |core, _| core.plan_for_exec(id)).await?;
-    let Work::Task(context) = &plan.work else {
+    let Some(context) = &plan.context else {
         return Err(Status::failed_precondition("that container is not a task's"));
     };
     let prepare = async {
@@ -109,7 +104,7 @@ async fn start(
         localizer.blocking(move |localizer| localizer.site(&plan, &context.launch, fetched)).await
     };
     let site = prepare.await.map_err(|exit| Status::failed_precondition(exit.message))?;
-    let process = plan.process(context, site, &around, Some(attachment));
+    let process = plan.process(context, &site, &around, Some(attachment));
     driver.exec(id, process, streams).await.map(|(session, exit)| Target::Command(session, exit))
 }
 

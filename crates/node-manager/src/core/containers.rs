@@ -11,22 +11,19 @@ use prost::Message;
 
 use super::{
     Core, Effect, Job, Timer,
+    checks::Checking,
     health::FAULT_MEMORY,
+    launching::Need,
     lifecycle::{self, Event, Ignored, Version},
 };
 use crate::{
-    keeper::protocol::{Command, Held, Label, Launch, Limits, Recipe},
-    plan::{Attachment, Context, Plan, Prepared, Work},
+    keeper::protocol::{Command, Held, Label, Limits},
+    plan::{Attachment, Context, Plan, Prepared},
     records::ContainerRecord,
 };
 
-/// Starting the next spare master at once would compete for CPU with the job that took the last.
-const SPARE_DELAY: Duration = Duration::from_millis(20);
 /// A batch job is often without a container here for a moment, and has not left.
 const JOB_LINGER: Duration = Duration::from_secs(1);
-/// Nothing tells us when another program lets go of a port.
-const RESERVE_RETRY: Duration = Duration::from_millis(250);
-const ATTACH_PATIENCE: Duration = Duration::from_secs(60);
 const DIAGNOSTICS_LIMIT: usize = 10_000;
 
 pub struct Container {
@@ -36,7 +33,14 @@ pub struct Container {
     /// A master's credential, until it has started.
     pub token: Option<String>,
     /// The folder that the localizer last reported on, until the launch takes it.
-    prepared: Option<(u32, Box<Prepared>)>,
+    pub prepared: Option<(u32, Box<Prepared>)>,
+    /// The container whose room it takes.
+    pub replaces: Option<ContainerId>,
+    /// What it is listed as waiting for.
+    pub need: Option<Need>,
+    /// Its state folder is in place.
+    pub has_state: bool,
+    pub checking: Checking,
     pub attachment: Option<Box<Attachment>>,
     pub process: Presence,
     /// Resources are being added to it.
@@ -50,8 +54,10 @@ pub enum Presence {
     Absent,
     /// It is to have one, and waits for the localizer.
     Preparing,
-    /// It is to have one, and waits for its ports, GPUs or client.
+    /// It is to have one, and waits for its master's word, its client, or something that it needs.
     Queued,
+    /// It is to have one, and its state folder, or its ports and GPUs, are being got.
+    Reserving,
     /// The keeper has been told to start one, and has not said that it has ended.
     Launched,
 }
@@ -63,6 +69,10 @@ impl Container {
             contexts: Vec::new(),
             token: None,
             prepared: None,
+            replaces: None,
+            need: None,
+            has_state: false,
+            checking: Checking::Unknown,
             attachment: None,
             process: Presence::Absent,
             linking: false,
@@ -74,11 +84,32 @@ impl Container {
         self.record.lifecycle.state()
     }
 
-    /// Changes its details, which are absent when there are none.
-    fn detail(&mut self, change: impl FnOnce(&mut ContainerDetails)) {
-        let mut details = self.record.status.details.take().map(|details| *details).unwrap_or_default();
+    pub fn details(&self) -> Option<&ContainerDetails> {
+        self.record.status.details.as_deref()
+    }
+
+    /// Changes its details, which are absent when there are none. Says whether they are now different.
+    pub fn detail(&mut self, change: impl FnOnce(&mut ContainerDetails)) -> bool {
+        let mut details = self.details().cloned().unwrap_or_default();
         change(&mut details);
-        self.record.status.details = (details != ContainerDetails::default()).then(|| details.into());
+        let details = (details != ContainerDetails::default()).then(|| details.into());
+        let changed = mem::replace(&mut self.record.status.details, details) != self.record.status.details;
+        self.record.revision += u32::from(changed);
+        changed
+    }
+
+    /// Whether it has been given ports or GPUs.
+    pub fn has_devices(&self) -> bool {
+        self.details().is_some_and(|details| !details.ports.is_empty() || !details.gpus.is_empty())
+    }
+
+    pub fn is_leased(&self) -> bool {
+        self.record.state.as_ref().is_some_and(|state| state.claim.leased)
+    }
+
+    fn audit(&self, context: Option<&Arc<Context>>) -> Effect {
+        let role = context.map(|context| context.role.clone()).unwrap_or_default();
+        Effect::Audit { status: self.record.status.clone(), user: self.record.user.name.clone(), role }
     }
 }
 
@@ -119,16 +150,14 @@ impl Core {
     /// Keeps in step what follows from a container's state.
     fn on_transition(&mut self, id: ContainerId, before: State) {
         let Some(container) = self.containers.get_mut(&id) else { return };
-        let (state, uptime) = (container.state(), self.now.since(self.booted).as_micros() as u64);
-        let paused = matches!(state, State::Paused | State::Resuming);
-        if paused != container.record.paused_at.is_some() {
-            container.record.paused_for +=
-                container.record.paused_at.map_or(0, |since| uptime.saturating_sub(since));
-            container.record.paused_at = paused.then_some(uptime);
-            container.detail(|details| details.paused = paused);
-            self.note_change(id);
+        let ContainerRecord { status, lifecycle, .. } = &mut container.record;
+        let (state, swapping) = (lifecycle.state(), lifecycle.swap.is_some());
+        // The old process's end is being reported in this same turn.
+        status.revision = lifecycle.current.revision;
+        if !swapping {
+            self.detail(id, |details| drop(details.upgrade.take_if(|upgrade| upgrade.failure.is_empty())));
         }
-        self.set_time_limit(id);
+        self.follow_process(id);
         // A start or an end can be read off the keeper's own account. Nothing else can.
         let evident = matches!(
             (before, state),
@@ -141,17 +170,51 @@ impl Core {
         }
     }
 
+    /// Keeps in step what follows from whether a container's process is running, paused or frozen.
+    pub(super) fn follow_process(&mut self, id: ContainerId) {
+        let (frozen, uptime) = (self.is_frozen(id), self.now.since(self.booted).as_micros() as u64);
+        let Some(container) = self.containers.get_mut(&id) else { return };
+        let paused = matches!(container.state(), State::Paused | State::Resuming);
+        let is_queued = !matches!(container.process, Presence::Launched | Presence::Absent);
+        let record = &mut container.record;
+        if (paused || frozen) != record.paused_at.is_some() {
+            record.paused_for += record.paused_at.map_or(0, |since| uptime.saturating_sub(since));
+            record.paused_at = (paused || frozen).then_some(uptime);
+        }
+        self.detail(id, |details| {
+            details.paused = paused;
+            if !is_queued {
+                details.waiting = if frozen { Need::Lease.to_string() } else { String::new() };
+            }
+        });
+        self.set_time_limit(id);
+        self.tend_checks(id);
+    }
+
+    /// Changes a container's details, and reports any difference.
+    pub(super) fn detail(&mut self, id: ContainerId, change: impl FnOnce(&mut ContainerDetails)) -> bool {
+        let changed = self.containers.get_mut(&id).is_some_and(|container| container.detail(change));
+        if changed {
+            self.note_change(id);
+        }
+        changed
+    }
+
     fn carry_out(&mut self, id: ContainerId, effect: lifecycle::Effect) {
+        let frozen = self.is_frozen(id);
         let Some(container) = self.containers.get_mut(&id) else { return };
         match effect {
             lifecycle::Effect::Localize(version) => self.localize(id, &version, true),
             lifecycle::Effect::Launch => {
                 container.process = Presence::Queued;
+                self.reset_checks(id);
                 self.try_launch(id);
             }
             lifecycle::Effect::WaitToRelaunch(interval) => {
                 self.timers.set(Timer::Relaunch(id), self.now + interval)
             }
+            // To hear SIGTERM it would have to run.
+            lifecycle::Effect::Stop if frozen => self.effects.push(Effect::Keeper(Command::Kill(id.0))),
             lifecycle::Effect::Stop if container.process == Presence::Launched => {
                 let grace = Duration::from_millis(container.record.lifecycle.current.stop_grace_ms);
                 self.effects.push(Effect::Keeper(Command::Terminate(id.0)));
@@ -162,6 +225,8 @@ impl Core {
             lifecycle::Effect::Stop => self.tell(id, Event::Died(Exit::default())),
             lifecycle::Effect::ForceKill => self.effects.push(Effect::Keeper(Command::Kill(id.0))),
             lifecycle::Effect::Freeze => self.effects.push(Effect::Keeper(Command::Pause(id.0))),
+            // That is done when the lease is renewed.
+            lifecycle::Effect::Thaw if frozen => {}
             lifecycle::Effect::Thaw => self.effects.push(Effect::Keeper(Command::Resume(id.0))),
             lifecycle::Effect::Note(line) => self.note(id, &line),
             lifecycle::Effect::FreeFolder(folder) => {
@@ -183,15 +248,23 @@ impl Core {
     /// What the localizer needs for a version. Its context is missing only if both daemons died just after its launch.
     pub(super) fn plan(&self, id: ContainerId, version: &Version, is_new: bool) -> Option<Box<Plan>> {
         let Container { record, token, .. } = &**self.containers.get(&id)?;
-        let work = match token {
-            Some(token) => Work::Master { token: token.clone() },
-            None => Work::Task(self.contexts.get(version)?.clone()),
-        };
-        let (status, user, input) = (record.status.clone(), record.user.clone(), record.input.clone());
-        Some(Plan { status, user, input, folder: version.folder, is_new, work }.into())
+        let context = self.contexts.get(version).cloned();
+        let is_built_in_master = version.context.is_empty() && token.is_some();
+        (context.is_some() || is_built_in_master).then(|| {
+            Box::new(Plan {
+                status: record.status.clone(),
+                user: record.user.clone(),
+                input: record.input.clone(),
+                state: record.state.as_ref().map(|state| state.key.clone()),
+                token: token.clone(),
+                folder: version.folder,
+                is_new,
+                context,
+            })
+        })
     }
 
-    fn localize(&mut self, id: ContainerId, version: &Version, is_new: bool) {
+    pub(super) fn localize(&mut self, id: ContainerId, version: &Version, is_new: bool) {
         match self.plan(id, version, is_new) {
             Some(plan) => self.effects.push(Effect::Localize(plan)),
             None => self.on_localized(
@@ -211,12 +284,14 @@ impl Core {
         let live = self.containers.get_mut(&id).filter(|container| container.state() != State::Done);
         let Some(container) = live else {
             // It ended while the localizer worked, and so before there was anything to free.
-            let status = ContainerStatus { container: id.0, task: Some(0), ..Default::default() };
+            let status = ContainerStatus { container: id.0, ..Default::default() };
             return self.effects.push(Effect::Free(status, folder));
         };
         let lifecycle = &container.record.lifecycle;
         let awaited = lifecycle.folder_awaited() == Some(folder);
         let for_launch = container.process == Presence::Preparing && lifecycle.current.folder == folder;
+        let for_checks =
+            matches!(container.checking, Checking::Preparing) && lifecycle.current.folder == folder;
         if lifecycle.versions().all(|version| version.folder != folder) {
             return self.effects.push(Effect::FreeFolder(id, folder));
         }
@@ -229,8 +304,12 @@ impl Core {
                     self.carry_out(id, lifecycle::Effect::Launch)
                 }
             }
-            Err(exit) if awaited => self.tell(id, Event::LocalizationFailed(exit)),
+            Err(exit) if awaited => {
+                self.fail_upgrade(id, &exit);
+                self.tell(id, Event::LocalizationFailed(exit));
+            }
             Err(exit) if for_launch => self.tell(id, Event::Failed(exit)),
+            prepared if for_checks => self.on_checks_prepared(id, prepared),
             Ok(_) | Err(_) => {}
         }
     }
@@ -249,91 +328,6 @@ impl Core {
         );
     }
 
-    /// Launches a queued container, or sets going the next thing that it lacks.
-    pub(super) fn try_launch(&mut self, id: ContainerId) {
-        let Some(container) =
-            self.containers.get_mut(&id).filter(|container| container.process == Presence::Queued)
-        else {
-            return;
-        };
-        let (version, status) = (container.record.lifecycle.current.clone(), &container.record.status);
-        if container.prepared.as_ref().is_none_or(|(folder, _)| *folder != version.folder) {
-            container.process = Presence::Preparing;
-            return self.localize(id, &version, false);
-        }
-        if let Some(Context { launch, .. }) = self.contexts.get(&version).map(|context| &**context) {
-            let gpus = status.size.unwrap_or_default().gpus;
-            let reserved = status
-                .details
-                .as_ref()
-                .is_some_and(|details| !details.ports.is_empty() || !details.gpus.is_empty());
-            if !reserved && (gpus > 0 || !launch.ports.is_empty()) {
-                return self.effects.push(Effect::Reserve {
-                    container: id,
-                    ports: launch.ports.clone(),
-                    gpus,
-                });
-            }
-            if launch.interactive && container.attachment.is_none() {
-                self.timers.set(Timer::Attach(id), self.now + ATTACH_PATIENCE);
-                return self.set_waiting(id, "its client to attach".into());
-            }
-        }
-        self.set_waiting(id, String::new());
-        self.launch(id, &version);
-    }
-
-    fn launch(&mut self, id: ContainerId, version: &Version) {
-        let (Some(plan), Some(label)) = (self.plan(id, version, false), self.label(id)) else { return };
-        let Some(container) = self.containers.get_mut(&id) else { return };
-        let (recipe, limits) = match (container.prepared.take().map(|(_, prepared)| *prepared), &plan.work) {
-            (Some(Prepared::Task(site)), Work::Task(context)) => {
-                let attachment = container.attachment.take().map(|attachment| *attachment);
-                self.effects.extend(attachment.is_some().then_some(Effect::PassStreams(id)));
-                (
-                    Recipe::Spawn(plan.process(context, site, &self.around, attachment)),
-                    Some(limits(&container.record, self.around.process_limit)),
-                )
-            }
-            (Some(Prepared::Master(handover)), _) => {
-                self.timers.set(Timer::Spare, self.now + SPARE_DELAY);
-                (Recipe::UseSpare(handover), None)
-            }
-            _ => return,
-        };
-        container.process = Presence::Launched;
-        self.timers.cancel(Timer::Attach(id));
-        self.effects.push(Effect::Keeper(Command::Launch(Launch { label, limits, recipe: Some(recipe) })));
-    }
-
-    pub(super) fn on_reserved(&mut self, id: ContainerId, reserved: Result<ContainerDetails, String>) {
-        let Some(container) =
-            self.containers.get_mut(&id).filter(|container| container.process == Presence::Queued)
-        else {
-            return;
-        };
-        match reserved {
-            Ok(reserved) => {
-                container.detail(|details| {
-                    *details = ContainerDetails { waiting: mem::take(&mut details.waiting), ..reserved }
-                });
-                self.try_launch(id);
-            }
-            Err(lack) => {
-                self.timers.set(Timer::Reserve(id), self.now + RESERVE_RETRY);
-                self.set_waiting(id, lack);
-            }
-        }
-    }
-
-    fn set_waiting(&mut self, id: ContainerId, lack: String) {
-        let Some(container) = self.containers.get_mut(&id) else { return };
-        if container.record.status.details.as_ref().map_or("", |details| &details.waiting) != lack {
-            container.detail(|details| details.waiting = lack);
-            self.note_change(id);
-        }
-    }
-
     pub(super) fn on_keeper_report(&mut self, held: Held) {
         let id = ContainerId(held.container);
         let Some(container) = self.containers.get_mut(&id) else {
@@ -347,9 +341,10 @@ impl Core {
             (record.status.pid, record.born, record.paused_for, container.token) =
                 (held.pid, held.born, 0, None);
             if held.pid != 0 {
-                self.effects.push(Effect::Audit(record.status.clone(), record.user.name.clone()));
-                // A master needs no folder, so its start says little about the node.
-                if record.status.task.is_some() {
+                let context = self.contexts.get(&container.record.lifecycle.current);
+                self.effects.push(container.audit(context));
+                // The built-in master needs no folder, so its start says little about the node.
+                if context.is_some() {
                     self.health.forget_faults();
                 }
             }
@@ -409,16 +404,13 @@ impl Core {
         );
     }
 
-    pub(super) fn on_no_client(&mut self, id: ContainerId) {
-        self.tell(id, Event::Kill(Exit::because(ExitReason::LaunchFailed, "no client attached to it")));
-    }
-
     fn finish(&mut self, id: ContainerId) {
         let Some(container) = self.containers.get_mut(&id) else { return };
         (container.contexts, container.token, container.prepared, container.process) =
             (Vec::new(), None, None, Presence::Absent);
         container.detail(|details| details.waiting.clear());
-        let ContainerRecord { status, lifecycle, user, .. } = &mut container.record;
+        let had_devices = container.has_devices();
+        let ContainerRecord { status, lifecycle, .. } = &mut container.record;
         let exit = status.exit.insert(lifecycle.exit.take().unwrap_or_default());
         if exit.reason() == ExitReason::NodeFault {
             self.health.note_fault(&exit.message);
@@ -428,13 +420,20 @@ impl Core {
         if status.task.is_none() && self.timers.is_set(Timer::Spare) {
             self.timers.set(Timer::Spare, self.now);
         }
-        self.effects.push(Effect::Audit(status.clone(), user.name.clone()));
         let job = JobId(status.job);
-        for timer in [Timer::Grace, Timer::Relaunch, Timer::Reserve, Timer::Attach] {
+        self.effects.push(container.audit(self.contexts.get(&container.record.lifecycle.current)));
+        container.checking = Checking::None;
+        for timer in [Timer::Grace, Timer::Relaunch, Timer::Attach] {
             self.timers.cancel(timer(id));
         }
         self.note_change(id);
         self.leave(job);
+        self.stop_waiting(id);
+        self.release_state(id);
+        self.wake(&Need::End(id));
+        if had_devices {
+            self.wake(&Need::Devices);
+        }
     }
 
     /// One of a job's containers has ended.
@@ -468,12 +467,14 @@ impl Core {
         self.save_later(id);
     }
 
-    fn label(&self, id: ContainerId) -> Option<Label> {
-        let Container { record, contexts, .. } = &**self.containers.get(&id)?;
+    pub(super) fn label(&self, id: ContainerId) -> Option<Label> {
+        let container = self.containers.get(&id)?;
+        let versions = container.record.lifecycle.versions();
         Some(Label {
             container: id.0,
-            record: record.encode_to_vec(),
-            notes: contexts.iter().map(|context| context.encode_to_vec()).collect(),
+            record: container.record.encode_to_vec(),
+            notes: versions.filter_map(|version| self.contexts.encoded(version)).collect(),
+            leased: container.is_leased(),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use heddle_protocol::wire::{ContainerState as State, Exit, ExitReason, Relaunch};
+use heddle_protocol::wire::{ContainerState as State, Exit, ExitReason, Relaunch, Revision};
 use prost::Message;
 
 const LEAST_RELAUNCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -50,6 +50,9 @@ pub struct Version {
     pub time_limit_ms: u64,
     #[prost(bool, tag = "6")]
     pub limit_memory: bool,
+    /// What its master calls it.
+    #[prost(message, optional, tag = "7")]
+    pub revision: Option<Revision>,
 }
 
 /// A change of version that is under way.
@@ -100,7 +103,7 @@ pub enum Event {
 pub enum Effect {
     /// Make a version's folder, with its resources.
     Localize(Version),
-    /// Start the current version, once it has its ports and GPUs.
+    /// Start the current version, once it has all that it needs.
     Launch,
     WaitToRelaunch(Duration),
     /// Stop its process, with grace. If it has none, that is reported as its death.
@@ -144,6 +147,9 @@ impl Lifecycle {
         };
 
         let state = self.state();
+        let has_process =
+            matches!(state, Running | Reinitializing | AwaitingKill | Pausing | State::Paused | Resuming);
+        let is_active = has_process || matches!(state, Scheduled | Relaunching);
         let (next, effects) = match (state, event) {
             // Starting.
             (New, Init) => (Localizing, vec![Localize(self.current.clone())]),
@@ -228,17 +234,7 @@ impl Lifecycle {
                 (Done, vec![Finish])
             }
             (Localizing, Kill(why)) => self.end(Killing, why),
-            (
-                Scheduled
-                | Running
-                | Relaunching
-                | Reinitializing
-                | AwaitingKill
-                | Pausing
-                | State::Paused
-                | Resuming,
-                Kill(why),
-            ) => self.kill(why),
+            (_, Kill(why)) if is_active => self.kill(why),
             (Killing | AwaitingKill, GraceOver) => (state, vec![ForceKill]),
             (Killing, Died(exit)) => {
                 let why = self.exit.take().unwrap_or_default();
@@ -246,23 +242,9 @@ impl Lifecycle {
             }
 
             // Ending. An exit of its own that races with a kill is the truth.
-            (
-                Running | Reinitializing | AwaitingKill | Pausing | State::Paused | Resuming | Killing,
-                Succeeded(exit),
-            ) => self.end(ExitedWithSuccess, exit),
-            (Running | Reinitializing | Pausing | State::Paused | Resuming, Died(exit))
-            | (
-                Scheduled
-                | Running
-                | Relaunching
-                | Reinitializing
-                | AwaitingKill
-                | Pausing
-                | State::Paused
-                | Resuming
-                | Killing,
-                Failed(exit),
-            ) => self.end(ExitedWithFailure, exit),
+            (_, Succeeded(exit)) if has_process || state == Killing => self.end(ExitedWithSuccess, exit),
+            (_, Died(exit)) if has_process => self.end(ExitedWithFailure, exit),
+            (_, Failed(exit)) if is_active || state == Killing => self.end(ExitedWithFailure, exit),
             (
                 State::LocalizationFailed | Killing | Killed | ExitedWithSuccess | ExitedWithFailure,
                 Cleaned,

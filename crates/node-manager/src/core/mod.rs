@@ -2,42 +2,63 @@
 //!
 //! `lifecycle` says what each event means for a container, and `containers` carries that out.
 //! `orders` deals with the resource manager, `requests` with masters and clients, and `recovery`
-//! with the store and with new keepers.
+//! with the store and with new keepers. `launching` starts a process once it has what it needs, of
+//! which `holds`, `state_locks`, `peers` and `lease` each provide one part. `checks` watches its health.
 
+mod checks;
 mod containers;
 mod contexts;
 mod fence;
 mod health;
+mod holds;
+mod launching;
+mod lease;
 mod lifecycle;
 #[cfg(test)]
 mod lifecycle_tests;
 mod orders;
+mod peers;
 mod recovery;
 mod requests;
+mod state_locks;
 #[cfg(test)]
 mod tests;
+mod upgrades;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
+    sync::Arc,
 };
 
 use heddle_protocol::{
     ContainerId, JobId, Time, Timers,
-    wire::{ContainerDetails, ContainerState, ContainerStatus, Exit, NodeOrders, NodeReport, User},
+    wire::{
+        ContainerDetails, ContainerState, ContainerStatus, Exit, NodeAccess, NodeOrders, NodeReport, User,
+        peers::Peer,
+    },
 };
 use heddle_store::Batch;
 
-use self::{containers::Container, contexts::Contexts, fence::Fence, health::Health, orders::Session};
 pub use self::{
+    checks::Finding,
     fence::Stale,
     lifecycle::Lifecycle,
     requests::{Denial, NewTask},
+    state_locks::Purpose,
+};
+use self::{
+    containers::Container, contexts::Contexts, fence::Fence, health::Health, launching::Need, lease::Lease,
+    orders::Session, peers::Roster, state_locks::StateLock,
 };
 use crate::{
-    keeper::protocol::{Command, Greeting, Held},
-    plan::{Plan, Prepared, Surroundings},
-    records::ContainerRecord,
+    keeper::{
+        protocol::{Command, Greeting, Held},
+        stand_in::Intervention,
+    },
+    plan::{Check, Plan, Prepared, Surroundings},
+    records::{ContainerRecord, StateRecord},
+    state::StateKey,
 };
 
 #[derive(Debug)]
@@ -51,6 +72,18 @@ pub enum Event {
     Linked(ContainerId, u32, Result<(), Exit>),
     /// A container has its ports and GPUs, or else waits for what is named.
     Reserved(ContainerId, Result<ContainerDetails, String>),
+    /// What came of [`Effect::ClaimState`].
+    StateClaimed(ContainerId, Box<StateKey>, Result<(), Exit>),
+    /// What came of [`Effect::CopyState`].
+    StateCopied(ContainerId, Result<(), Exit>),
+    /// What was lent by [`Core::lend_state`] is no longer needed.
+    StateReturned(Box<StateKey>, Purpose),
+    /// What came of [`Effect::WritePeers`] or [`Effect::RemovePeers`].
+    PeersFiled(JobId, Result<(), Exit>),
+    /// News of the [`Effect::Check`] with this number.
+    Checked(ContainerId, u64, Finding),
+    /// The node manager is being stopped, and its machine is not.
+    Leaving,
     /// A keeper has connected. It may be a new one.
     KeeperGreeted(Greeting),
     KeeperReported(Held),
@@ -70,15 +103,38 @@ pub enum Effect {
         ports: BTreeMap<String, u32>,
         gpus: u64,
     },
-    /// Give the keeper the streams of the client that is attached to a container, for its launch.
+    ClaimState(ContainerId, User, Box<StateRecord>),
+    /// It is cancelled when its container is freed.
+    CopyState(Box<StateCopy>),
+    WritePeers {
+        job: JobId,
+        user: User,
+        peers: Vec<Arc<Peer>>,
+        /// There is no file yet, so tasks are waiting for it.
+        is_first: bool,
+    },
+    RemovePeers(JobId),
+    /// Check a container's health, until [`Effect::EndCheck`].
+    Check(ContainerId, u64, Arc<Check>),
+    EndCheck(ContainerId),
+    /// Give the keeper the streams that were made for a container's launch: a client's, or a custom master's.
     PassStreams(ContainerId),
     Keeper(Command),
+    /// Go no further until the keeper's commands are out of our hands.
+    DrainKeeper,
+    /// Do to leased containers what the keeper should, in case it does not.
+    StandIn(Intervention, Vec<ContainerId>),
     KeepSpare,
     FreeFolder(ContainerId, u32),
     /// Stop any work for a container, and take back its ports, GPUs, and folders up to this number.
     Free(ContainerStatus, u32),
     /// A container's process has started or, if the status has an exit, the container has ended.
-    Audit(ContainerStatus, String),
+    Audit {
+        status: ContainerStatus,
+        user: String,
+        /// Empty for the main one.
+        role: String,
+    },
     /// A job has had no container here for a while.
     JobLeft(JobId, User),
     Probe,
@@ -88,13 +144,30 @@ pub enum Effect {
     RefuseManager(u32),
 }
 
+/// A state folder to fetch from another node. Its generation here is the container's number.
+#[derive(Debug)]
+pub struct StateCopy {
+    pub container: ContainerId,
+    pub user: User,
+    pub key: StateKey,
+    pub from: NodeAccess,
+    /// On that node.
+    pub generation: u64,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
     Heartbeat,
     Store,
     Spare,
     Faults,
+    Lease,
+    /// The keeper should have frozen the leased containers by now.
+    StandIn,
     JobIdle(JobId),
+    WritePeers(JobId),
+    ForgetPeers(JobId),
+    Check(ContainerId),
     Grace(ContainerId),
     Relaunch(ContainerId),
     TimeLimit(ContainerId),
@@ -124,6 +197,13 @@ pub struct Core {
     containers: BTreeMap<ContainerId, Box<Container>>,
     contexts: Contexts,
     jobs: BTreeMap<JobId, Job>,
+    rosters: BTreeMap<JobId, Roster>,
+    /// Only of the state folders that something is using.
+    state_locks: BTreeMap<StateKey, StateLock>,
+    /// The containers that are queued, by what they lack.
+    waiting: BTreeMap<Need, BTreeSet<ContainerId>>,
+    lease: Lease,
+    last_check: u64,
     health: Health,
     session: Option<Session>,
     unsaved: BTreeSet<ContainerId>,
@@ -141,6 +221,12 @@ impl Core {
             Event::Localized(id, folder, prepared) => self.on_localized(id, folder, prepared),
             Event::Linked(id, folder, result) => self.on_linked(id, folder, result),
             Event::Reserved(id, details) => self.on_reserved(id, details),
+            Event::StateClaimed(id, key, result) => self.on_state_claimed(id, &key, result),
+            Event::StateCopied(id, result) => self.on_state_copied(id, result),
+            Event::StateReturned(key, purpose) => self.on_state_returned(&key, purpose),
+            Event::PeersFiled(job, result) => self.on_peers_filed(job, result),
+            Event::Checked(id, number, finding) => self.on_checked(id, number, finding),
+            Event::Leaving => self.ask_to_be_excused(),
             Event::KeeperGreeted(greeting) => self.reconcile(greeting),
             Event::KeeperReported(held) => self.on_keeper_report(held),
             Event::HungUp(id) => self.tell(id, lifecycle::Event::Kill(Exit::by_signal(libc::SIGHUP))),
@@ -157,9 +243,15 @@ impl Core {
                 Timer::Store => self.save(),
                 Timer::Spare => self.effects.push(Effect::KeepSpare),
                 Timer::Faults => self.health.forget_faults(),
+                Timer::Lease => self.on_lease_turned(),
+                Timer::StandIn => self.freeze_for_keeper(),
                 Timer::JobIdle(job) => {
-                    self.effects.extend(self.jobs.remove(&job).map(|left| Effect::JobLeft(job, left.user)))
+                    self.effects.extend(self.jobs.remove(&job).map(|left| Effect::JobLeft(job, left.user)));
+                    self.retire_peers(job);
                 }
+                Timer::WritePeers(job) => self.file_peers(job),
+                Timer::ForgetPeers(job) => self.forget_peers(job),
+                Timer::Check(id) => self.on_check_due(id),
                 Timer::Grace(id) => self.tell(id, lifecycle::Event::GraceOver),
                 Timer::Relaunch(id) => self.tell(id, lifecycle::Event::RelaunchDue),
                 Timer::TimeLimit(id) => self.on_time_limit(id),

@@ -3,8 +3,10 @@
 use std::{collections::BTreeSet, mem, time::Duration};
 
 use heddle_protocol::{
-    ContainerId, JobId,
-    wire::{self, ContainerStatus, Exit, ExitReason, NodeOrders, NodeReport, PAGE, StartMaster, Welcome},
+    ContainerId, JobId, Time,
+    wire::{
+        self, ContainerStatus, Exit, ExitReason, Launch, NodeOrders, NodeReport, PAGE, StartMaster, Welcome,
+    },
 };
 use prost::Message;
 
@@ -15,6 +17,7 @@ use super::{
 };
 use crate::{
     keeper::protocol::{Command, Resize},
+    plan::Context,
     records::{EPOCH_KEY, container_key},
 };
 
@@ -33,6 +36,9 @@ pub struct Session {
     /// A report is due even if it is empty.
     owed: bool,
     snapshot_sent: bool,
+    /// We are stopping, and every report says so.
+    leaving: bool,
+    excused: bool,
 }
 
 impl Session {
@@ -61,6 +67,21 @@ impl Core {
             self.tell(ContainerId(pause.container), if pause.paused { Event::Pause } else { Event::Resume });
         }
         orders.resize.into_iter().for_each(|resize| self.resize(resize));
+        orders.peers.into_iter().for_each(|peers| self.on_peers(peers));
+        self.renew_lease(Time(orders.lease_until));
+        self.session.iter_mut().for_each(|session| session.excused |= orders.excused);
+    }
+
+    /// A node with no containers has nothing to lose by being given up.
+    pub(super) fn ask_to_be_excused(&mut self) {
+        if self.live().next().is_some() {
+            self.session.iter_mut().for_each(|session| (session.leaving, session.owed) = (true, true));
+        }
+    }
+
+    /// Whether we have said that we are leaving, and may yet be answered.
+    pub fn awaits_excuse(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.leaving && !session.excused)
     }
 
     /// A container's status has changed.
@@ -85,7 +106,13 @@ impl Core {
         while mem::take(&mut session.owed) || statuses.peek().is_some() {
             let containers = statuses.by_ref().take(PAGE / 2).collect();
             let more = !session.snapshot_sent && statuses.peek().is_some();
-            reports.push(NodeReport { clock: self.now.0, containers, more, problem: problem.clone() });
+            reports.push(NodeReport {
+                clock: self.now.0,
+                containers,
+                more,
+                problem: problem.clone(),
+                leaving: session.leaving,
+            });
         }
         if !reports.is_empty() {
             session.snapshot_sent = true;
@@ -105,6 +132,7 @@ impl Core {
         }
         // The fence goes up before the snapshot is taken, so nothing can start that the snapshot lacks.
         self.fence.raise(welcome.incarnation);
+        self.cut_lease(Duration::from_millis(welcome.lease_ms));
         self.session = Some(Session {
             heartbeat: Duration::from_millis(welcome.heartbeat_ms),
             changed: self.containers.keys().copied().collect(),
@@ -112,14 +140,25 @@ impl Core {
             problem: String::new(),
             owed: true,
             snapshot_sent: false,
+            leaving: false,
+            excused: false,
         });
     }
 
-    fn start_master(&mut self, StartMaster { grant, token }: StartMaster) {
+    fn start_master(&mut self, StartMaster { grant, token, launch, job_name }: StartMaster) {
         let grant = grant.unwrap_or_default();
-        let (id, version) =
+        let (id, mut version) =
             (ContainerId(grant.container), Version { stop_grace_ms: MASTER_GRACE_MS, ..Version::default() });
-        if self.start(grant, version, |container| container.token = Some(token)).is_err() {
+        if let Some(launch) = launch {
+            // Its input is taken, and its token is good for one process.
+            let launch = Launch { interactive: false, relaunch: None, ..launch };
+            version = self.contexts.share(Context { job_name, launch, ..Context::default() }).0;
+            self.save_soon();
+        }
+        let give_token = |core: &mut Self| {
+            core.containers.entry(id).and_modify(|container| container.token = Some(token));
+        };
+        if self.start(grant, version, give_token).is_err() {
             self.revoke(id);
         }
     }

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, mem, time::Duration};
 
 use heddle_protocol::{
     ContainerId, JobId, Time,
-    wire::{ContainerState as State, Exit, ExitReason},
+    wire::{ContainerState as State, Exit, ExitReason, Hold},
 };
 use heddle_store::Batch;
 use prost::Message;
@@ -57,6 +57,11 @@ impl Core {
             core.admit(container);
         }
         core.drop_unlaunched(&greeting);
+        core.inherit_lease(greeting.lease_until);
+        for id in Vec::from_iter(core.live().map(|record| ContainerId(record.status.container))) {
+            core.recover_state(id);
+            core.recover_peers(id);
+        }
         core.unsaved
             .extend(core.containers.iter().filter(|(_, container)| !container.stored).map(|(&id, _)| id));
         core.save_soon();
@@ -81,6 +86,7 @@ impl Core {
 
     /// Makes our view match a keeper's.
     pub(super) fn reconcile(&mut self, greeting: Greeting) {
+        self.on_keeper_lease(greeting.lease_until);
         let mut kept: BTreeMap<_, _> =
             greeting.containers.into_iter().map(|held| (ContainerId(held.container), held)).collect();
         let launched =
@@ -102,6 +108,7 @@ impl Core {
     fn reconcile_one(&mut self, id: ContainerId, held: Option<Held>) {
         let Some(container) = self.containers.get_mut(&id) else { return };
         let (pid, born) = (container.record.status.pid, container.record.born);
+        let (leased, on_hold) = (container.is_leased(), container.hold() != Hold::None);
         // Between two runs, what the keeper holds may be the one that has already been dealt with.
         match held.filter(|held| pid != 0 || held.born != born) {
             Some(held) => {
@@ -114,10 +121,24 @@ impl Core {
                 {
                     self.apply_size(id);
                 }
+                // The record is from before its master let it go, so nothing says what state it was given.
+                if on_hold {
+                    self.set_hold(id, Hold::None);
+                    self.tell(
+                        id,
+                        Event::Kill(Exit::because(ExitReason::Killed, "its record was lost in a crash")),
+                    );
+                }
                 self.on_keeper_report(held);
                 if running {
-                    self.set_time_limit(id);
+                    // A check that the last keeper ran will never be answered.
+                    self.suspend_checks(id);
+                    self.follow_process(id);
                     self.tell(id, Event::Recovered);
+                    // The last keeper may have been too old to note that.
+                    if leased {
+                        self.relabel(id);
+                    }
                 }
             }
             None if pid != 0 => self

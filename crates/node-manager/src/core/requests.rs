@@ -6,30 +6,28 @@ use heddle_protocol::{
     ContainerId, JobId, Time,
     spec::Invalid,
     wire::{
-        ContainerReport, ContainerState as State, ContainerStatus, Exit, ExitReason, Grant, Launch, Resource,
-        claims,
-        control_request::{Action, Reinitialize},
+        ContainerReport, ContainerState as State, ContainerStatus, Exit, ExitReason, Grant, Hold, Revision,
+        StateClaim, claims, control_request::Action,
     },
 };
 
 use super::{
-    Core, Effect, Stale,
+    Core, Stale,
     containers::{Container, Presence},
     lifecycle::{Event, Lifecycle, Version},
 };
 use crate::{
-    plan::{Attachment, Context, Plan, Surroundings, Work},
+    plan::{Attachment, Context, Plan, Surroundings},
     records::ContainerRecord,
 };
-
-/// Each upgrade, and each addition of resources, takes one.
-const FOLDER_LIMIT: u32 = 10_000;
 
 /// A task to start, under a grant that is genuine.
 pub struct NewTask {
     pub grant: Grant,
     pub task: u32,
     pub input: Option<Vec<u8>>,
+    pub hold: bool,
+    pub state: Option<StateClaim>,
 }
 
 /// Why a request about a container is refused.
@@ -41,6 +39,8 @@ pub enum Denial {
     StaleMaster,
     #[error("that cannot be done while the container is {}", .0.as_str_name().trim_start_matches("CONTAINER_STATE_").replace('_', " ").to_lowercase())]
     WrongState(State),
+    #[error("the state folder is in use")]
+    StateInUse,
     #[error("{0}")]
     Impossible(&'static str),
     #[error(transparent)]
@@ -52,28 +52,41 @@ impl Core {
     pub fn start_tasks(
         &mut self,
         context: Context,
+        revision: Option<Revision>,
         tasks: Vec<NewTask>,
         now: Time,
     ) -> Vec<(ContainerId, Stale)> {
         self.now = now;
-        let (version, _held) = self.contexts.share(context);
+        let (version, context) = self.contexts.share(context);
         // If none starts, this is what drops the context again.
         self.save_soon();
-        let refused = tasks.into_iter().filter_map(|NewTask { grant, task, input }| {
-            let id = ContainerId(grant.container);
-            let started = self.start(grant, version.clone(), |container| {
-                (container.record.status.task, container.record.input) = (Some(task), input)
+        let refused = tasks.into_iter().filter_map(|NewTask { grant, task, input, hold, state }| {
+            let (id, job) = (ContainerId(grant.container), JobId(grant.job));
+            let started = self.start(grant, Version { revision, ..version.clone() }, |core| {
+                core.containers.entry(id).and_modify(|container| {
+                    (container.record.status.task, container.record.input) = (Some(task), input)
+                });
+                if hold {
+                    core.set_hold(id, Hold::Fetching)
+                } else {
+                    core.assign_state(id, state)
+                }
+                // Now, so that the file is written while the folder is made.
+                if context.peers {
+                    core.want_peers(job);
+                }
             });
             Some((id, started.err()?))
         });
         refused.collect()
     }
 
+    /// `complete` fills in the rest of the new container, before anything is done for it.
     pub(super) fn start(
         &mut self,
         grant: Grant,
         current: Version,
-        finish: impl FnOnce(&mut Container),
+        complete: impl FnOnce(&mut Self),
     ) -> Result<(), Stale> {
         let id = ContainerId(grant.container);
         if self.containers.contains_key(&id) {
@@ -91,9 +104,10 @@ impl Core {
             user: grant.user.unwrap_or_default(),
             ..ContainerRecord::default()
         });
-        finish(&mut container);
+        container.replaces = Some(ContainerId(grant.replaces)).filter(|&replaced| self.is_live(replaced));
         self.admit(container);
         self.fence_masters(JobId(grant.job), grant.attempt);
+        complete(self);
         self.tell(id, Event::Init);
         Ok(())
     }
@@ -111,9 +125,7 @@ impl Core {
             container.record.status.job == master.job && container.record.status.task.is_some()
         });
         let lifecycle = &own.ok_or(Denial::NoSuchContainer(id))?.record.lifecycle;
-        if self.jobs.get(&JobId(master.job)).is_some_and(|job| master.attempt < job.least_attempt) {
-            return Err(Denial::StaleMaster);
-        }
+        self.check_master(master)?;
         let state = lifecycle.state();
         match (action, state) {
             // What is already so, or on its way, need not be asked for again.
@@ -131,16 +143,16 @@ impl Core {
             (Some(Action::Restart(_)), _) => self.require(id, Event::Restart)?,
             (Some(Action::Commit(_)), _) => self.require(id, Event::Commit)?,
             (Some(Action::Rollback(_)), _) => self.require(id, Event::Rollback)?,
-            (Some(Action::Reinitialize(upgrade)), State::Running) => self.upgrade(id, upgrade)?,
+            (Some(Action::Reinitialize(upgrade)), _) => self.upgrade(id, upgrade)?,
+            (Some(Action::CopyState(copy)), _) => self.copy_state(id, copy)?,
+            (Some(Action::Proceed(proceed)), _) => self.proceed(id, proceed.state)?,
             (
                 Some(Action::Localize(more)),
                 State::Running | State::Pausing | State::Paused | State::Resuming,
             ) => {
                 self.add_resources(id, more.resources)?;
             }
-            (Some(Action::Reinitialize(_) | Action::Localize(_)), _) => {
-                return Err(Denial::WrongState(state));
-            }
+            (Some(Action::Localize(_)), _) => return Err(Denial::WrongState(state)),
         }
         let ContainerRecord { status, lifecycle, diagnostics, .. } = &self.containers[&id].record;
         Ok(ContainerReport {
@@ -151,9 +163,18 @@ impl Core {
         })
     }
 
+    pub fn check_master(&self, master: &claims::Master) -> Result<(), Denial> {
+        let replaced =
+            self.jobs.get(&JobId(master.job)).is_some_and(|job| master.attempt < job.least_attempt);
+        if replaced { Err(Denial::StaleMaster) } else { Ok(()) }
+    }
+
     /// What is needed to run another command in a task's container.
     pub fn plan_for_exec(&self, id: ContainerId) -> Result<(Box<Plan>, Surroundings), Denial> {
         match self.containers.get(&id).ok_or(Denial::NoSuchContainer(id))?.state() {
+            _ if self.is_frozen(id) => {
+                Err(Denial::Impossible("the task is frozen until its node's lease is renewed"))
+            }
             State::Running | State::Reinitializing => Ok((self.current_plan(id)?.0, self.around.clone())),
             state => Err(Denial::WrongState(state)),
         }
@@ -178,66 +199,15 @@ impl Core {
         self.jobs.entry(job).and_modify(|job| job.least_attempt = job.least_attempt.max(attempt));
     }
 
-    fn require(&mut self, id: ContainerId, event: Event) -> Result<(), Denial> {
+    pub(super) fn require(&mut self, id: ContainerId, event: Event) -> Result<(), Denial> {
         self.step(id, event).map_err(|_| Denial::WrongState(self.containers[&id].state()))
     }
 
-    fn upgrade(
-        &mut self,
-        id: ContainerId,
-        Reinitialize { launch, auto_commit }: Reinitialize,
-    ) -> Result<(), Denial> {
-        let ((plan, old), mut launch) = (self.current_plan(id)?, launch.unwrap_or_default());
-        if launch.ports != old.launch.ports {
-            return Err(Denial::Impossible("an upgrade cannot change a container's ports"));
-        }
-        launch.validate(plan.input.is_some())?;
-        let carried =
-            old.launch.resources.iter().filter(|old| launch.resources.iter().all(|new| new.name != old.name));
-        launch.resources = carried.chain(&launch.resources).cloned().collect();
-        launch.validate(plan.input.is_some())?;
-
-        let folder = self.next_folder(id)?;
-        let (version, context) = self.contexts.share(Context {
-            launch,
-            job_name: old.job_name.clone(),
-            task_count: old.task_count,
-        });
-        self.containers.entry(id).and_modify(|container| container.contexts.push(context));
-        self.require(id, Event::Upgrade { to: Version { folder, ..version }, auto_commit })
-    }
-
-    fn add_resources(&mut self, id: ContainerId, resources: Vec<Resource>) -> Result<(), Denial> {
-        let (plan, context) = self.current_plan(id)?;
-        let launch = Launch { resources, ..context.launch.clone() };
-        launch.validate(plan.input.is_some())?;
-        if self.containers[&id].linking {
-            return Err(Denial::Impossible("resources are still being added to the container"));
-        }
-        let (into, folder) = (plan.folder, self.next_folder(id)?);
-        let work = Work::Task(Arc::new(Context { launch, ..Context::default() }));
-        self.containers.entry(id).and_modify(|container| container.linking = true);
-        self.relabel(id);
-        self.effects.push(Effect::Link(Plan { folder, is_new: true, work, ..*plan }.into(), into));
-        Ok(())
-    }
-
-    fn current_plan(&self, id: ContainerId) -> Result<(Box<Plan>, Arc<Context>), Denial> {
+    pub(super) fn current_plan(&self, id: ContainerId) -> Result<(Box<Plan>, Arc<Context>), Denial> {
         let container =
             self.containers.get(&id).filter(|_| self.is_live(id)).ok_or(Denial::NoSuchContainer(id))?;
         let version = &container.record.lifecycle.current;
         let planned = self.plan(id, version, false).zip(self.contexts.get(version).cloned());
         planned.ok_or(Denial::Impossible("the container's command was lost in a crash of its node's daemons"))
-    }
-
-    fn next_folder(&mut self, id: ContainerId) -> Result<u32, Denial> {
-        let record = &mut self.containers.get_mut(&id).ok_or(Denial::NoSuchContainer(id))?.record;
-        if record.last_folder >= FOLDER_LIMIT {
-            return Err(Denial::Impossible(
-                "a container can be upgraded, or given resources, at most 10,000 times",
-            ));
-        }
-        (record.last_folder, record.revision) = (record.last_folder + 1, record.revision + 1);
-        Ok(record.last_folder)
     }
 }

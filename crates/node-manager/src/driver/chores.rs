@@ -1,10 +1,10 @@
 //! Has the localizer work in the background, in batches where it can.
 
-use std::{collections::HashMap, mem, sync::Arc, time::Duration};
+use std::{collections::HashMap, fs, mem, sync::Arc, time::Duration};
 
 use heddle_protocol::{
-    ContainerId,
-    wire::{ContainerStatus, Exit},
+    ContainerId, JobId,
+    wire::{ContainerStatus, Exit, User, peers::Peer},
 };
 use tokio::{
     sync::watch,
@@ -13,19 +13,25 @@ use tokio::{
 
 use super::Handle;
 use crate::{
-    core::Event,
-    localizer::{Fetched, Localizer},
-    plan::Plan,
+    core::{Event, StateCopy},
+    localizer::{Fetched, Localizer, cannot_make},
+    peers,
+    plan::{Plan, Prepared},
+    records::StateRecord,
+    state,
 };
 
 /// How long a daemon that is stopping waits for folders to be deleted. The next one deletes the rest.
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
 
+/// Work that blocks, and tells the driver what came of it.
+type Chore = Box<dyn FnOnce(&Localizer, &Handle) + Send>;
+
 pub struct Chores {
     localizer: Arc<Localizer>,
     driver: Handle,
     /// What this turn has asked for.
-    to_furnish: Vec<Plan>,
+    quick: Vec<Chore>,
     to_free: Vec<(ContainerStatus, u32)>,
     /// Dropping a container's sender cancels what is being fetched for it.
     fetching: HashMap<ContainerId, watch::Sender<()>>,
@@ -37,7 +43,7 @@ impl Chores {
         Self {
             localizer,
             driver,
-            to_furnish: Vec::new(),
+            quick: Vec::new(),
             to_free: Vec::new(),
             fetching: HashMap::new(),
             deleting: JoinSet::new(),
@@ -48,17 +54,56 @@ impl Chores {
         if self.localizer.needs_fetch(&plan) {
             self.after_fetch(plan, furnish)
         } else {
-            self.to_furnish.push(*plan)
+            self.quick.push(Box::new(move |localizer, driver| {
+                furnish(localizer, driver, &plan, Ok(Fetched::default()))
+            }))
         }
     }
 
     pub fn link(&mut self, plan: Box<Plan>, into: u32) {
-        self.after_fetch(plan, move |localizer, plan, fetched| {
-            Event::Linked(
-                plan.container(),
-                plan.folder,
-                fetched.and_then(|fetched| localizer.link(plan, fetched, into)),
-            )
+        self.after_fetch(plan, move |localizer, driver, plan, fetched| {
+            let linked = fetched.and_then(|fetched| localizer.link(plan, fetched, into));
+            driver.blocking_send(Event::Linked(plan.container(), plan.folder, linked))
+        });
+    }
+
+    /// Not in a batch, since a new folder waits for the disk.
+    pub fn claim_state(&self, id: ContainerId, user: User, StateRecord { key, claim }: StateRecord) {
+        self.spawn(move |localizer, driver| {
+            let account = localizer.accounts.resolve(&user);
+            let claimed = account.and_then(|account| localizer.states.claim(&key, claim, account.as_ref()));
+            driver.blocking_send(Event::StateClaimed(id, key.into(), claimed))
+        });
+    }
+
+    pub fn copy_state(&mut self, copy: StateCopy, authority: Arc<str>) {
+        let (id, localizer, driver) = (copy.container, self.localizer.clone(), self.driver.clone());
+        let mut cancelled = self.fetching.entry(id).or_default().subscribe();
+        tokio::spawn(async move {
+            tokio::select! {
+                copied = state::pull(&localizer, copy, &authority) => driver.send(Event::StateCopied(id, copied)).await,
+                _ = cancelled.changed() => {}
+            }
+        });
+    }
+
+    /// A job's first file is written along with its first tasks' folders, and a later one delays no task.
+    pub fn write_peers(&mut self, job: JobId, user: User, peers: Vec<Arc<Peer>>, is_first: bool) {
+        let write = move |localizer: &Localizer, driver: &Handle| {
+            let path = peers::path(&localizer.folders.work, job);
+            let write = |account: Option<_>| {
+                peers::write(&path, &peers, account.as_ref()).map_err(cannot_make(&path))
+            };
+            driver.blocking_send(Event::PeersFiled(job, localizer.accounts.resolve(&user).and_then(write)))
+        };
+        if is_first { self.quick.push(Box::new(write)) } else { self.spawn(write) }
+    }
+
+    pub fn remove_peers(&self, job: JobId) {
+        self.spawn(move |localizer, driver| {
+            // If this fails, the next node manager tries.
+            let _ = fs::remove_file(peers::path(&localizer.folders.work, job));
+            driver.blocking_send(Event::PeersFiled(job, Ok(())))
         });
     }
 
@@ -72,25 +117,23 @@ impl Chores {
         self.deleting.spawn_blocking(move || localizer.free_folder(id, folder));
     }
 
-    /// Deletes the folders of containers that ended, or never started, while no node manager ran.
+    /// Deletes the folders of containers that ended, or never started, while no node manager ran, and
+    /// the state that the last one had not finished copying or deleting.
     pub fn free_leftovers(&mut self, is_live: impl Fn(ContainerId) -> bool) {
         let (localizer, mut leftovers) = (self.localizer.clone(), self.localizer.folders.in_use());
         leftovers.retain(|&(id, _)| !is_live(id));
+        let unfinished = self.localizer.states.leftovers();
         self.deleting.spawn_blocking(move || {
-            leftovers.into_iter().for_each(|(id, folder)| localizer.free_folder(id, folder))
+            leftovers.into_iter().for_each(|(id, folder)| localizer.free_folder(id, folder));
+            drop(unfinished);
         });
     }
 
     /// Sets going what this turn has asked for.
     pub fn flush(&mut self) {
-        if !self.to_furnish.is_empty() {
-            let (localizer, driver, plans) =
-                (self.localizer.clone(), self.driver.clone(), mem::take(&mut self.to_furnish));
-            spawn_blocking(move || {
-                plans
-                    .iter()
-                    .for_each(|plan| driver.blocking_send(furnish(&localizer, plan, Ok(Fetched::default()))))
-            });
+        if !self.quick.is_empty() {
+            let batch = mem::take(&mut self.quick);
+            self.spawn(|localizer, driver| batch.into_iter().for_each(|chore| chore(localizer, driver)));
         }
         if !self.to_free.is_empty() {
             let (localizer, ended) = (self.localizer.clone(), mem::take(&mut self.to_free));
@@ -106,10 +149,15 @@ impl Chores {
         self.localizer.folders.remove_work_if_empty();
     }
 
+    fn spawn(&self, chore: impl FnOnce(&Localizer, &Handle) + Send + 'static) {
+        let (localizer, driver) = (self.localizer.clone(), self.driver.clone());
+        spawn_blocking(move || chore(&localizer, &driver));
+    }
+
     fn after_fetch(
         &mut self,
         plan: Box<Plan>,
-        then: impl FnOnce(&Localizer, &Plan, Result<Fetched, Exit>) -> Event + Send + 'static,
+        then: impl FnOnce(&Localizer, &Handle, &Plan, Result<Fetched, Exit>) + Send + 'static,
     ) {
         let mut cancelled = self.fetching.entry(plan.container()).or_default().subscribe();
         let (localizer, driver) = (self.localizer.clone(), self.driver.clone());
@@ -118,12 +166,22 @@ impl Chores {
                 fetched = localizer.fetch(&plan) => fetched,
                 _ = cancelled.changed() => return,
             };
-            spawn_blocking(move || driver.blocking_send(then(&localizer, &plan, fetched)));
+            spawn_blocking(move || then(&localizer, &driver, &plan, fetched));
         });
     }
 }
 
-fn furnish(localizer: &Localizer, plan: &Plan, fetched: Result<Fetched, Exit>) -> Event {
-    let prepared = fetched.and_then(|fetched| localizer.furnish(plan, fetched));
-    Event::Localized(plan.container(), plan.folder, prepared.map(Box::new))
+fn furnish(localizer: &Localizer, driver: &Handle, plan: &Plan, fetched: Result<Fetched, Exit>) {
+    let mut streams = None;
+    let prepared = fetched.and_then(|fetched| localizer.furnish(plan, fetched)).and_then(|prepared| {
+        if let (Prepared::Task(site), Some(_)) = (&prepared, &plan.token) {
+            streams = Some(localizer.master_streams(plan, site)?);
+        }
+        Ok(Box::new(prepared))
+    });
+    let event = Event::Localized(plan.container(), plan.folder, prepared);
+    match streams {
+        Some(streams) => driver.blocking_send_with(event, plan.container(), streams),
+        None => driver.blocking_send(event),
+    }
 }

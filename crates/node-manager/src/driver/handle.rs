@@ -40,6 +40,14 @@ impl Handle {
         let _ = self.0.blocking_send(Box::new(|driver| driver.handle(event)));
     }
 
+    /// The same, for an event that may lead to a launch with these streams.
+    pub fn blocking_send_with(&self, event: Event, id: ContainerId, streams: [OwnedFd; 3]) {
+        let _ = self.0.blocking_send(Box::new(move |driver| {
+            driver.streams.insert(id, streams);
+            driver.handle(event);
+        }));
+    }
+
     /// There is a new stream to the resource manager, and this is where its reports go.
     pub async fn report_to(&self, reports: mpsc::Sender<Vec<NodeReport>>) {
         let _ = self.call(|driver| driver.reports = Some(reports)).await;
@@ -116,7 +124,9 @@ impl From<Denial> for Status {
         let code = match denial {
             Denial::NoSuchContainer(_) => tonic::Code::NotFound,
             Denial::StaleMaster => tonic::Code::PermissionDenied,
-            Denial::WrongState(_) | Denial::Impossible(_) => tonic::Code::FailedPrecondition,
+            Denial::WrongState(_) | Denial::StateInUse | Denial::Impossible(_) => {
+                tonic::Code::FailedPrecondition
+            }
             Denial::Invalid(_) => tonic::Code::InvalidArgument,
         };
         Self::new(code, denial.to_string())

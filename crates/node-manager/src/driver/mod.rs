@@ -3,7 +3,7 @@
 mod chores;
 mod handle;
 
-use std::{collections::HashMap, mem, os::fd::OwnedFd, pin::pin, sync::Arc};
+use std::{collections::HashMap, mem, os::fd::OwnedFd, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::bail;
 use heddle_protocol::{
@@ -17,14 +17,20 @@ use self::chores::Chores;
 pub use self::handle::{Handle, Inbox};
 use crate::{
     audit::Audit,
+    checker::Checker,
     core::{Core, Effect, Event},
     devices::Devices,
     keeper::{
         link::{KeeperLink, KeeperSetup},
         protocol::{Command, News, Notice},
+        stand_in,
     },
     localizer::Localizer,
+    peers, shutdown,
 };
+
+/// How long a node manager that is stopping waits for its restart grace.
+const EXCUSE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What a driver is made from.
 pub struct Parts {
@@ -37,10 +43,14 @@ pub struct Parts {
     pub devices: Devices,
     /// Asks for the node's health to be checked now.
     pub probe: Arc<Notify>,
+    pub checker: Arc<Checker>,
+    /// The cluster's certificate, by which other nodes are known.
+    pub authority: Arc<str>,
 }
 
 pub struct Driver {
     parts: Parts,
+    handle: Handle,
     chores: Chores,
     audit: Audit,
     /// The number of the last batch written. The first settled the node's identity.
@@ -48,8 +58,10 @@ pub struct Driver {
     /// What waits for the disk to have room.
     unwritten: Batch,
     reports: Option<mpsc::Sender<Vec<NodeReport>>>,
-    /// The streams of clients that are attached to containers not yet launched.
+    /// For containers not yet launched: an attached client's streams, or a custom master's.
     streams: HashMap<ContainerId, [OwnedFd; 3]>,
+    /// Dropping a container's sender ends the health check that is under way.
+    checks: HashMap<ContainerId, oneshot::Sender<()>>,
     /// Who waits for each answer from the keeper.
     sessions: HashMap<u64, oneshot::Sender<Exit>>,
     measurements: HashMap<u64, oneshot::Sender<Vec<Usage>>>,
@@ -65,7 +77,8 @@ impl Driver {
                 .for_each(|details| parts.devices.reclaim(ContainerId(status.container), details));
         }
         Self {
-            chores: Chores::new(parts.localizer.clone(), handle),
+            chores: Chores::new(parts.localizer.clone(), handle.clone()),
+            handle,
             audit: Audit::new(parts.keeper_setup.data_dir.join("audit.log")),
             // Not from 0, so that no answer to an earlier node manager is taken for one to us.
             last_question: parts.clock.now().0,
@@ -74,6 +87,7 @@ impl Driver {
             unwritten: Batch::default(),
             reports: None,
             streams: HashMap::new(),
+            checks: HashMap::new(),
             sessions: HashMap::new(),
             measurements: HashMap::new(),
         }
@@ -81,12 +95,40 @@ impl Driver {
 
     /// Runs until `stop` completes, and then stores what it knows.
     pub async fn run(mut self, mut inbox: Inbox, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let (mut stop, mut durable, clock) = (pin!(stop), self.parts.store.durable(), self.parts.clock);
         self.chores.free_leftovers(|id| self.parts.core.is_live(id));
-        loop {
+        self.sweep_peers();
+        // Asking may take a moment, in which heartbeats must go on.
+        let mut is_shutdown = false;
+        let stop = async {
+            stop.await;
+            is_shutdown = shutdown::is_under_way().await;
+        };
+        self.serve(&mut inbox, stop, |_| true).await?;
+        if !is_shutdown {
+            self.handle(Event::Leaving);
+            self.serve(&mut inbox, tokio::time::sleep(EXCUSE_PATIENCE), Core::awaits_excuse).await?;
+        }
+        self.parts.core.save();
+        self.finish_turn().await?;
+        self.parts.keeper.drain().await;
+        self.sweep_peers();
+        self.parts.store.close().await;
+        self.chores.finish().await;
+        Ok(())
+    }
+
+    /// Takes turns until `stop` completes, or the core is no longer as `goes_on` wants.
+    async fn serve(
+        &mut self,
+        inbox: &mut Inbox,
+        stop: impl Future<Output = ()>,
+        goes_on: fn(&Core) -> bool,
+    ) -> anyhow::Result<()> {
+        let (mut stop, mut durable, clock) = (pin!(stop), self.parts.store.durable(), self.parts.clock);
+        while goes_on(&self.parts.core) {
             self.finish_turn().await?;
             tokio::select! {
-                Some(work) = inbox.recv() => work(&mut self),
+                Some(work) = inbox.recv() => work(self),
                 notice = self.parts.keeper.receive() => match notice {
                     Ok(notice) => self.hear(notice),
                     Err(error) => self.replace_keeper(&error).await?,
@@ -100,14 +142,14 @@ impl Driver {
                 self.hear(notice);
             }
             for _ in 0..inbox.len() {
-                inbox.try_recv().into_iter().for_each(|work| work(&mut self));
+                inbox.try_recv().into_iter().for_each(|work| work(self));
             }
         }
-        self.parts.core.save();
-        self.finish_turn().await?;
-        self.parts.store.close().await;
-        self.chores.finish().await;
         Ok(())
+    }
+
+    fn sweep_peers(&self) {
+        peers::sweep(&self.parts.localizer.folders.work, |job| self.parts.core.needs_peers(job));
     }
 
     fn handle(&mut self, event: Event) {
@@ -153,10 +195,28 @@ impl Driver {
                 let reserved = devices.reserve(container, &ports, gpus);
                 self.handle(Event::Reserved(container, reserved));
             }
+            Effect::ClaimState(id, user, state) => self.chores.claim_state(id, user, *state),
+            Effect::CopyState(copy) => self.chores.copy_state(*copy, self.parts.authority.clone()),
+            Effect::WritePeers { job, user, peers, is_first } => {
+                self.chores.write_peers(job, user, peers, is_first)
+            }
+            Effect::RemovePeers(job) => self.chores.remove_peers(job),
+            Effect::Check(id, number, check) => {
+                let ((end, ended), checker) = (oneshot::channel(), self.parts.checker.clone());
+                self.checks.insert(id, end);
+                tokio::spawn(checker.run(self.handle.clone(), id, number, check, ended));
+            }
+            Effect::EndCheck(id) => drop(self.checks.remove(&id)),
             Effect::PassStreams(id) => {
                 self.streams.remove(&id).into_iter().for_each(|streams| keeper.pass(streams))
             }
             Effect::Keeper(command) => keeper.send(command),
+            Effect::DrainKeeper => keeper.drain().await,
+            Effect::StandIn(intervention, containers) => {
+                if let Err(error) = stand_in::intervene(&self.parts.keeper_setup, intervention, &containers) {
+                    tracing::warn!(%error, "cannot make sure that the keeper enforces the lease");
+                }
+            }
             Effect::KeepSpare => keeper.send(Command::KeepSpare(localizer.spare.clone())),
             Effect::FreeFolder(id, folder) => self.chores.free_folder(id, folder),
             Effect::Free(status, last_folder) => {
@@ -164,7 +224,9 @@ impl Driver {
                 self.streams.remove(&ContainerId(status.container));
                 self.chores.free(status, last_folder);
             }
-            Effect::Audit(status, user) => self.audit.record(&status, &user, self.parts.clock.now()),
+            Effect::Audit { status, user, role } => {
+                self.audit.record(&status, &user, &role, self.parts.clock.now())
+            }
             Effect::JobLeft(job, user) => {
                 let hooks = localizer.hooks.clone();
                 tokio::spawn(async move { hooks.leave(job, user.name).await });

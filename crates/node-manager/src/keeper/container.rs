@@ -55,6 +55,9 @@ impl Container {
 
     /// Signals its first process's group, as a shell would, and lets it run to hear the signal.
     pub fn terminate(&mut self, group: Option<Group<'_>>) {
+        if self.entry.frozen {
+            return self.kill(group);
+        }
         // A session's leader cannot leave its process group.
         self.leader.iter().for_each(|&leader| _ = process::kill_process_group(leader, Signal::TERM));
         if self.entry.held.paused || group.is_some() {
@@ -63,7 +66,7 @@ impl Container {
     }
 
     pub fn kill(&mut self, group: Option<Group<'_>>) {
-        self.entry.held.paused = false;
+        (self.entry.held.paused, self.entry.frozen) = (false, false);
         match group {
             Some(group) => group.kill(),
             None => {
@@ -78,13 +81,42 @@ impl Container {
 
     /// Says whether that has taken effect. If not, it is to be asked again.
     pub fn set_paused(&mut self, paused: bool, group: Option<Group<'_>>) -> bool {
-        match group {
-            Some(group) if group.set_frozen(paused).is_err() || group.is_frozen() != paused => return false,
-            Some(_) => {}
-            None => procfs::signal_tree(&self.roots(), if paused { Signal::STOP } else { Signal::CONT }),
+        let still = paused || self.entry.frozen;
+        let done = self.hold_still(still, group) || still != paused;
+        if done {
+            self.entry.held.paused = paused;
         }
-        self.entry.held.paused = paused;
-        true
+        done
+    }
+
+    /// Freezes it for want of the lease, or lets it go on. One that has been told to stop need not go on.
+    pub fn set_frozen(&mut self, frozen: bool, group: Option<Group<'_>>) {
+        if frozen && self.entry.stopped {
+            self.kill(group);
+        } else if frozen || self.entry.frozen {
+            self.entry.frozen = frozen;
+            self.hold_still(frozen || self.entry.held.paused, group);
+        }
+    }
+
+    /// Whether it is paused or frozen.
+    pub fn is_still(&self) -> bool {
+        self.entry.held.paused || self.entry.frozen
+    }
+
+    /// Says whether that has taken effect yet.
+    pub fn hold_still(&self, still: bool, group: Option<Group<'_>>) -> bool {
+        let Some(group) = group else {
+            procfs::signal_tree(&self.roots(), if still { Signal::STOP } else { Signal::CONT });
+            return true;
+        };
+        group.set_frozen(still).is_ok() && group.is_frozen() == still
+    }
+
+    /// The first process that its entry names, unless that has been reaped.
+    pub fn find_leader(&self) -> Option<Pid> {
+        let pid = Pid::from_raw(self.entry.held.pid.cast_signed())?;
+        procfs::stat(pid).filter(|stat| stat.started <= self.entry.held.born).map(|_| pid)
     }
 
     pub fn resize(&mut self, limits: Limits, group: Option<Group<'_>>) {

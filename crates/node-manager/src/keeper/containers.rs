@@ -10,14 +10,17 @@ use std::{
 };
 
 use heddle_protocol::wire::{Enforcement, Exit, ExitReason};
+use prost::bytes::Bytes;
 use rustix::{
     event::epoll::{self, EventData, EventFlags},
     process::{self, Pid, PidfdFlags, Signal, WaitOptions, WaitStatus},
 };
 
 use super::{
+    CGROUP_ORIGIN, LEDGER,
     cgroups::{Cgroups, Group, Lease},
     container::{Container, exit_of},
+    lease::NodeLease,
     ledger::{Entry, Ledger, Slot},
     procfs,
     protocol::{
@@ -39,6 +42,7 @@ pub struct Containers {
     spawner: Spawner,
     spare: SpareMaster,
     ledger: Ledger,
+    node_lease: NodeLease,
     cgroups: Option<Cgroups>,
     held: HashMap<u64, Container>,
     notes: HashSet<Rc<[u8]>>,
@@ -51,7 +55,7 @@ pub struct Containers {
     awaited: Vec<(u64, Awaited)>,
     next_recheck: Instant,
     next_watch: Option<Instant>,
-    /// Becomes readable when an adopted container ends, or a cgroup runs out of memory.
+    /// Becomes readable when an adopted container ends, a cgroup runs out of memory, or the lease does.
     alarms: OwnedFd,
     /// Descriptors that have been passed to us, for commands yet to be obeyed.
     pub passed: VecDeque<OwnedFd>,
@@ -75,15 +79,17 @@ enum Awaited {
 impl Containers {
     /// Takes over whatever an earlier keeper left in `folder`. With a `tree`, it tries to use cgroups of that name.
     pub fn open(folder: &Path, tree: Option<&str>) -> io::Result<Self> {
-        let (ledger, entries) = Ledger::open(&folder.join("ledger"))?;
+        let (ledger, entries) = Ledger::open(&folder.join(LEDGER))?;
         let running = entries.iter().filter(|(_, entry)| entry.held.exit.is_none());
         let in_use: Vec<_> = running.filter_map(|(_, entry)| entry.group).collect();
         let cgroups = tree.and_then(|name| {
-            Cgroups::open(name, &in_use, &folder.join("cgroups"))
+            Cgroups::open(name, &in_use, &folder.join(CGROUP_ORIGIN))
                 .inspect_err(|error| eprintln!("cannot use cgroups, so memory is watched: {error}"))
                 .ok()
         });
+        let alarms = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let mut containers = Self {
+            node_lease: NodeLease::new(ledger.lease(), &alarms)?,
             spawner: Spawner::new()?,
             spare: SpareMaster::default(),
             ledger,
@@ -96,15 +102,18 @@ impl Containers {
             awaited: Vec::new(),
             next_recheck: Instant::now(),
             next_watch: None,
-            alarms: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            alarms,
             passed: VecDeque::new(),
             news: Vec::new(),
         };
         entries.into_iter().for_each(|(slot, entry)| containers.adopt(slot, entry));
+        containers.apply_lease_to_all();
         Ok(containers)
     }
 
     pub fn obey(&mut self, command: Command) {
+        // The command before may have taken long.
+        self.watch_lease();
         match command {
             Command::Launch(launch) => self.launch(launch),
             Command::KeepSpare(spare) => self.spare.keep(&spare, &mut self.spawner),
@@ -126,6 +135,12 @@ impl Containers {
                     .filter_map(|id| self.with_running(id, |container, group| container.usage(group)));
                 let measured = Measurements { request, usage: usage.collect() };
                 self.news.push(News::Measured(measured));
+            }
+            Command::Lease(until) => {
+                // Its place is in the block that the boot's id has already been given.
+                let _ = self.ledger.write_lease(until);
+                self.node_lease.set(until);
+                self.watch_lease();
             }
         }
     }
@@ -199,6 +214,7 @@ impl Containers {
     }
 
     pub fn tick(&mut self) {
+        self.watch_lease();
         let now = Instant::now();
         if self.next_recheck <= now {
             self.next_recheck = now + RECHECK;
@@ -230,6 +246,7 @@ impl Containers {
             containers: self.held.values().map(|container| container.entry.held.clone()).collect(),
             notes: self.notes.iter().map(|note| note.to_vec()).collect(),
             enforcement: self.cgroups.as_ref().map_or(Enforcement::Watch, Cgroups::enforcement).into(),
+            lease_until: self.node_lease.until(),
         }
     }
 
@@ -249,7 +266,8 @@ impl Containers {
         let id = label.container;
         self.release(id);
         let held = Held { container: id, record: label.record, ..Held::default() };
-        let mut container = Container::new(Entry { held, limits, ..Entry::default() }, self.ledger.reserve());
+        let entry = Entry { held, limits, leased: label.leased, ..Entry::default() };
+        let mut container = Container::new(entry, self.ledger.reserve());
         container.notes = self.share(label.notes);
         let started = self.start(&mut container, recipe);
         container.leader = started.as_ref().ok().copied();
@@ -266,6 +284,9 @@ impl Containers {
     fn start(&mut self, container: &mut Container, recipe: Option<Recipe>) -> Result<Pid, Exit> {
         let stdio =
             if let Some(Recipe::Spawn(process)) = &recipe { self.stdio(process)? } else { Stdio::Logs };
+        if container.entry.leased && self.node_lease.is_out() {
+            return Err(Exit::because(ExitReason::NodeFault, "its node's lease ran out just then"));
+        }
         if let (Some(cgroups), Some(limits)) = (&mut self.cgroups, &container.entry.limits) {
             let (lease, cpu_base) =
                 cgroups.take(limits).map_err(|error| node_fault("cannot make a cgroup", error))?;
@@ -292,7 +313,7 @@ impl Containers {
             let container = self
                 .held
                 .get_mut(&id)
-                .filter(|container| container.leader.is_some() && !container.entry.held.paused && !freezing);
+                .filter(|container| container.leader.is_some() && !container.is_still() && !freezing);
             let container = container
                 .ok_or_else(|| Exit::because(ExitReason::LaunchFailed, "the task is not running"))?;
             let confinement = Confinement::of(container.group(&self.cgroups), container.entry.limits)?;
@@ -337,7 +358,7 @@ impl Containers {
         let found = Pid::from_raw(container.entry.held.pid.cast_signed()).and_then(|pid| {
             // Opened before the check, so that the check is of the process that is watched.
             let pidfd = process::pidfd_open(pid, PidfdFlags::empty()).ok()?;
-            procfs::stat(pid).filter(|stat| stat.started <= container.entry.held.born)?;
+            container.find_leader()?;
             epoll::add(&self.alarms, &pidfd, EventData::new_u64(id), EventFlags::IN).ok()?;
             Some((pid, pidfd))
         });
@@ -365,13 +386,32 @@ impl Containers {
     }
 
     fn relabel(&mut self, label: Label) {
-        let mut notes = self.share(label.notes);
+        let (mut notes, mut newly_leased) = (self.share(label.notes), false);
         if let Some(container) = self.held.get_mut(&label.container) {
             container.entry.held.record = label.record;
+            // It was launched by a keeper that knew nothing of leases.
+            newly_leased = !mem::replace(&mut container.entry.leased, label.leased) && label.leased;
             mem::swap(&mut container.notes, &mut notes);
         }
         self.unshare(notes);
-        self.save(label.container);
+        if newly_leased { self.apply_lease(label.container) } else { self.save(label.container) }
+    }
+
+    fn watch_lease(&mut self) {
+        if self.node_lease.has_turned() {
+            self.apply_lease_to_all();
+        }
+    }
+
+    fn apply_lease_to_all(&mut self) {
+        let leased = self.held.iter().filter(|(_, container)| container.entry.leased);
+        Vec::from_iter(leased.map(|(&id, _)| id)).into_iter().for_each(|id| self.apply_lease(id));
+    }
+
+    fn apply_lease(&mut self, id: u64) {
+        let is_out = self.node_lease.is_out();
+        self.with_running(id, |container, group| container.set_frozen(is_out, group));
+        self.save(id);
     }
 
     fn release(&mut self, id: u64) {
@@ -383,10 +423,10 @@ impl Containers {
         }
     }
 
-    fn share(&mut self, notes: Vec<Vec<u8>>) -> Vec<Rc<[u8]>> {
-        let share = |note: Vec<u8>| {
+    fn share(&mut self, notes: Vec<Bytes>) -> Vec<Rc<[u8]>> {
+        let share = |note: Bytes| {
             self.notes.get(&*note).cloned().unwrap_or_else(|| {
-                let note = Rc::<[u8]>::from(note);
+                let note = Rc::<[u8]>::from(&*note);
                 self.notes.insert(note.clone());
                 note
             })
@@ -467,7 +507,7 @@ impl Containers {
         let group = container.group(&self.cgroups);
         let exit = container.verdict(status, group);
         // A frozen process does not die until it is thawed.
-        if freezing || container.entry.held.paused || !container.sessions.is_empty() {
+        if freezing || container.is_still() || !container.sessions.is_empty() {
             container.kill(group);
         }
         self.strays.extend(&container.sessions);

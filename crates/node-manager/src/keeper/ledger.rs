@@ -21,6 +21,8 @@ use super::{
 const SLOT_BYTES: usize = 512;
 /// A slot starts with the pid and the time of birth. The entry follows, after its length.
 const STAMP_BYTES: usize = 12;
+/// Where in the first slot the end of the node's lease is.
+const LEASE_AT: u64 = 64;
 
 /// What a keeper must know of a container.
 #[derive(Clone, PartialEq, Message)]
@@ -38,9 +40,15 @@ pub struct Entry {
     /// The CPU time that earlier containers spent in its cgroup.
     #[prost(uint64, tag = "5")]
     pub cpu_base: u64,
+    /// It runs only while the node's lease holds.
+    #[prost(bool, tag = "6")]
+    pub leased: bool,
+    /// It is held still because the lease has run out, whether or not it is paused too.
+    #[prost(bool, tag = "7")]
+    pub frozen: bool,
 }
 
-/// Where in the file. The first slot holds the id of the boot instead.
+/// Where in the file. The first slot holds the id of the boot, and the lease, instead.
 #[derive(Clone, Copy, Debug)]
 pub struct Slot(u64);
 
@@ -59,8 +67,13 @@ impl Ledger {
     pub fn open(path: &Path) -> io::Result<(Self, Vec<(Slot, Entry)>)> {
         let boot = fs::read("/proc/sys/kernel/random/boot_id")?;
         let old = fs::read(path).ok().filter(|old| old.starts_with(&boot)).unwrap_or_default();
-        let file =
-            File::options().write(true).create(true).truncate(old.is_empty()).mode(0o600).open(path)?;
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(old.is_empty())
+            .mode(0o600)
+            .open(path)?;
         file.write_all_at(&boot, 0)?;
         let (mut ledger, mut entries) = (Self { file, free: Vec::new(), end: SLOT_BYTES as u64 }, Vec::new());
         for bytes in old.chunks(SLOT_BYTES).skip(1) {
@@ -71,6 +84,23 @@ impl Ledger {
             }
         }
         Ok((ledger, entries))
+    }
+
+    /// The entries of a ledger that a keeper has open.
+    pub fn peek(path: &Path) -> io::Result<Vec<(Slot, Entry)>> {
+        let bytes = fs::read(path)?;
+        let slots = (0..).step_by(SLOT_BYTES).zip(bytes.chunks(SLOT_BYTES)).skip(1);
+        Ok(slots.filter_map(|(at, bytes)| Some((Slot(at), decode(bytes)?))).collect())
+    }
+
+    /// In microseconds after boot. Zero if none was ever written.
+    pub fn lease(&self) -> u64 {
+        let mut bytes = [0; 8];
+        self.file.read_exact_at(&mut bytes, LEASE_AT).map_or(0, |()| u64::from_le_bytes(bytes))
+    }
+
+    pub fn write_lease(&self, until: u64) -> io::Result<()> {
+        self.file.write_all_at(&until.to_le_bytes(), LEASE_AT)
     }
 
     pub fn reserve(&mut self) -> Slot {
@@ -153,12 +183,16 @@ mod tests {
         let pid = rustix::process::getpid();
         slots[1..3].iter().for_each(|&slot| ledger.stamp(slot).put(pid).unwrap());
         ledger.release(slots[2]);
+        assert_eq!(ledger.lease(), 0);
+        ledger.write_lease(77).unwrap();
+        assert_eq!((Ledger::open(&path).unwrap().0.lease(), Ledger::peek(&path).unwrap().len()), (77, 2));
 
         let found = Ledger::open(&path).unwrap().1.into_iter().map(|(_, entry)| entry.held);
         let found: Vec<_> = found.map(|held| (held.container, held.pid, held.record.len())).collect();
         assert_eq!(found, [(2, std::process::id(), 100), (4, 0, 0)]);
 
         File::options().write(true).open(&path).unwrap().write_all_at(b"another boot", 0).unwrap();
-        assert!(Ledger::open(&path).unwrap().1.is_empty());
+        let (ledger, entries) = Ledger::open(&path).unwrap();
+        assert_eq!((ledger.lease(), entries.len()), (0, 0));
     }
 }

@@ -28,21 +28,24 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 use tokio::{io::Interest, net::UnixStream};
 
 use super::{
-    KEEPER_FLAG,
+    FOLDER, KEEPER_FLAG,
     protocol::{Command, Greeting, Request, VERSION},
 };
 
 /// A keeper that is just exiting can take a connection and drop it.
 const ATTEMPTS: usize = 6;
 const GREETING_PATIENCE: Duration = Duration::from_secs(5);
+const DRAIN_PATIENCE: Duration = Duration::from_secs(1);
 const BUFFER_BYTES: usize = 16 * 1024;
 
 /// How to find a node's keeper, or start one.
 pub struct KeeperSetup {
     pub data_dir: PathBuf,
     pub program: PathBuf,
-    /// The name of its tree of cgroups, unless it is to use none.
-    pub cgroups: Option<String>,
+    /// The name of its tree of cgroups.
+    pub tree: String,
+    /// For a new keeper. One that is running goes on as it was started.
+    pub use_cgroups: bool,
 }
 
 pub struct KeeperLink {
@@ -76,7 +79,7 @@ impl KeeperLink {
     }
 
     async fn greet(setup: &KeeperSetup) -> io::Result<(Self, Greeting)> {
-        let private = setup.data_dir.join("keeper");
+        let private = setup.data_dir.join(FOLDER);
         create_private_dir(&private)?;
         // A socket's path may be only 107 bytes, and the data folder's may be longer.
         let folder = File::open(&private)?;
@@ -89,7 +92,7 @@ impl KeeperLink {
                 tokio::process::Command::new(&setup.program)
                     .arg(KEEPER_FLAG)
                     .arg(&setup.data_dir)
-                    .args(&setup.cgroups)
+                    .args(setup.use_cgroups.then_some(&setup.tree))
                     .env_clear()
                     .stdin(OwnedFd::from(listener))
                     .stdout(Stdio::null())
@@ -133,6 +136,17 @@ impl KeeperLink {
         if self.outbox.try_reclaim(BUFFER_BYTES + 1) {
             self.outbox = BytesMut::new();
         }
+    }
+
+    /// Sends all that is queued, unless the keeper is stuck. It will then be read even if we die.
+    pub async fn drain(&mut self) {
+        let sending = async {
+            self.flush();
+            while !self.outbox.is_empty() && self.socket.writable().await.is_ok() {
+                self.flush();
+            }
+        };
+        let _ = tokio::time::timeout(DRAIN_PATIENCE, sending).await;
     }
 
     /// Waits for the keeper's next message. It is safe to cancel.

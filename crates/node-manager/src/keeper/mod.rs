@@ -1,18 +1,23 @@
 //! The keeper: one small process for each node, which is the parent of every container.
 //!
 //! It lets the node manager stop, crash or be upgraded without any container noticing, and holds
-//! exit statuses meanwhile. It has no async runtime, and decides nothing but what a limit dictates. It exits
-//! when it has no node manager and nothing to hold. SIGTERM makes it kill its containers and exit.
+//! exit statuses meanwhile. It has no async runtime, and decides nothing but what a limit or the lease
+//! dictates. It exits when it has no node manager and nothing to hold. SIGTERM makes it kill its
+//! containers and exit.
 
 mod cgroups;
 mod container;
 mod containers;
+mod lease;
+#[cfg(test)]
+mod lease_tests;
 mod ledger;
 pub mod link;
 mod procfs;
 pub mod protocol;
 mod spare;
 mod spawn;
+pub mod stand_in;
 mod watchdog;
 
 use std::{
@@ -43,6 +48,7 @@ use rustix::{
     process,
 };
 
+pub use self::spawn::{node_fault, open_log};
 use self::{
     containers::Containers,
     protocol::{Notice, Request},
@@ -51,6 +57,10 @@ use self::{
 /// The first argument that makes `heddle-nm` a keeper. The node's data folder follows and then,
 /// unless it is to use none, the name of its tree of cgroups.
 pub const KEEPER_FLAG: &str = "--keeper";
+/// In the data folder, and what that holds.
+const FOLDER: &str = "keeper";
+const LEDGER: &str = "ledger";
+const CGROUP_ORIGIN: &str = "cgroups";
 /// Also bounds how many launches come between two looks at what has ended.
 const READ_BYTES: usize = 16 * 1024;
 
@@ -68,7 +78,7 @@ pub fn run_keeper(data_dir: &Path, cgroups: Option<&str>) -> anyhow::Result<()> 
     let keeper = Keeper {
         listener: io::stdin().as_fd().try_clone_to_owned()?.into(),
         signals: SignalFd::with_flags(&awaited, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
-        containers: Containers::open(&data_dir.join("keeper"), cgroups)?,
+        containers: Containers::open(&data_dir.join(FOLDER), cgroups)?,
         manager: None,
         stopping: false,
     };

@@ -4,13 +4,13 @@
 //! change that an older keeper would get wrong.
 
 use heddle_protocol::wire::{Account, Enforcement, Exit, Usage};
-use prost::{Enumeration, Message, Oneof};
+use prost::{Enumeration, Message, Oneof, bytes::Bytes};
 
 pub const VERSION: u32 = 1;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Request {
-    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
+    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
     pub command: Option<Command>,
 }
 
@@ -24,7 +24,7 @@ pub enum Command {
     KeepSpare(Spare),
     #[prost(message, tag = "3")]
     Relabel(Label),
-    /// Sends a container SIGTERM, and thaws it.
+    /// Sends a container SIGTERM, and thaws it. One that is frozen for want of the lease is killed instead.
     #[prost(uint64, tag = "4")]
     Terminate(u64),
     /// Sends a container SIGKILL.
@@ -47,9 +47,12 @@ pub enum Command {
     EndSession(u64),
     #[prost(message, tag = "12")]
     Measure(Measure),
+    /// Leased containers may run until so many microseconds after boot, and are frozen from then on.
+    #[prost(uint64, tag = "13")]
+    Lease(u64),
 }
 
-/// What the keeper holds for the next node manager, without reading it.
+/// What the keeper holds for the next node manager. It reads neither the record nor the notes.
 #[derive(Clone, PartialEq, Message)]
 pub struct Label {
     #[prost(uint64, tag = "1")]
@@ -57,8 +60,11 @@ pub struct Label {
     #[prost(bytes, tag = "2")]
     pub record: Vec<u8>,
     /// Larger things that many containers share. Equal ones are kept once.
-    #[prost(bytes, repeated, tag = "3")]
-    pub notes: Vec<Vec<u8>>,
+    #[prost(bytes = "bytes", repeated, tag = "3")]
+    pub notes: Vec<Bytes>,
+    /// The container runs only while the node's lease holds.
+    #[prost(bool, tag = "4")]
+    pub leased: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -188,6 +194,9 @@ pub struct Greeting {
     pub notes: Vec<Vec<u8>>,
     #[prost(enumeration = "Enforcement", tag = "4")]
     pub enforcement: i32,
+    /// As in the last `Command::Lease`.
+    #[prost(uint64, tag = "5")]
+    pub lease_until: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

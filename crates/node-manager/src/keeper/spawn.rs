@@ -17,6 +17,7 @@ use std::{
             fs::{OpenOptionsExt, fchown},
         },
     },
+    path::Path,
     ptr,
 };
 
@@ -141,10 +142,11 @@ impl Spawner {
         stdio: Stdio,
         confinement: Confinement<'_>,
     ) -> Result<Pid, Exit> {
+        let log = |path: &[u8]| open_log(OsStr::from_bytes(path));
         let (stdin, stdout, stderr) = match stdio {
             Stdio::Given([stdin, stdout, stderr]) => (Some(stdin), stdout, stderr),
-            Stdio::Input(stdin) => (Some(stdin), open_log(&process.stdout)?, open_log(&process.stderr)?),
-            Stdio::Logs => (None, open_log(&process.stdout)?, open_log(&process.stderr)?),
+            Stdio::Input(stdin) => (Some(stdin), log(&process.stdout)?, log(&process.stderr)?),
+            Stdio::Logs => (None, log(&process.stdout)?, log(&process.stderr)?),
         };
         // As their owner it can open `/dev/stdout` and its like. A log's folder stays ours.
         for (stream, account) in stdin
@@ -275,8 +277,8 @@ fn candidates(process: &Process) -> Box<dyn Iterator<Item = Vec<u8>> + '_> {
     }
 }
 
-fn open_log(path: &[u8]) -> Result<OwnedFd, Exit> {
-    let log = OpenOptions::new().append(true).create(true).mode(0o600).open(OsStr::from_bytes(path));
+pub fn open_log(path: impl AsRef<Path>) -> Result<OwnedFd, Exit> {
+    let log = OpenOptions::new().append(true).create(true).mode(0o600).open(path);
     log.map(OwnedFd::from).map_err(|error| node_fault("cannot make a log file", error))
 }
 

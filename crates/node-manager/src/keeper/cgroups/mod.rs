@@ -61,6 +61,16 @@ impl Controller {
 }
 
 impl Layout {
+    /// The tree called `name`, where the file `origin` says that it was made.
+    pub fn recorded(name: &str, origin: &Path) -> Option<Self> {
+        Some(Self::of(&fs::read_to_string(origin).ok()?)?.join(name))
+    }
+
+    /// From a process's `/proc/PID/cgroup`.
+    fn of(membership: &str) -> Option<Self> {
+        discovery::own(&String::from_utf8_lossy(&fs::read("/proc/self/mountinfo").ok()?), membership)
+    }
+
     fn join(self, name: &str) -> Self {
         match self {
             Self::V1(folders) => Self::V1(folders.map(|folder| folder.join(name))),
@@ -94,16 +104,13 @@ impl Cgroups {
     ///
     /// The file `origin` records where it was made, since the next keeper may be started in other cgroups.
     pub fn open(name: &str, in_use: &[u64], origin: &Path) -> io::Result<Self> {
-        let mounts = fs::read("/proc/self/mountinfo")?;
-        let locate = |membership: &str| discovery::own(&String::from_utf8_lossy(&mounts), membership);
-        let earlier = fs::read_to_string(origin).ok().and_then(|membership| locate(&membership));
-        let earlier = earlier.map(|own| own.join(name));
+        let earlier = Layout::recorded(name, origin);
         let tree = match earlier.filter(|tree| in_use.iter().any(|&name| Group { tree, name }.exists())) {
             Some(tree) => tree,
             None => {
                 let membership = fs::read_to_string("/proc/self/cgroup")?;
-                let own =
-                    locate(&membership).ok_or_else(|| io::Error::other("no cgroup hierarchy is mounted"))?;
+                let own = Layout::of(&membership)
+                    .ok_or_else(|| io::Error::other("no cgroup hierarchy is mounted"))?;
                 if let Layout::V2(folder) = &own {
                     discovery::enable_controllers(folder)?;
                 }

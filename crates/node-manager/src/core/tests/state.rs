@@ -1,0 +1,79 @@
+//! Who may touch a state folder.
+
+use heddle_protocol::TaskId;
+
+use super::*;
+
+fn key() -> StateKey {
+    StateKey { role: "main".into(), ..StateKey::default() }
+}
+
+fn stateful(id: u64, generation: u64) -> NewTask {
+    NewTask { state: claim(generation), ..task(id, 1) }
+}
+
+#[test]
+fn a_folder_is_one_containers_whatever_the_job_or_the_copy_and_across_a_restart() {
+    let mut node = Node::connected();
+    node.start(launch("a"), stateful(1, 7));
+    node.settle();
+    node.restart();
+    let mut standby = NewTask { task: TaskId(0).with_copy(1).0, ..stateful(2, 8) };
+    standby.grant.job = 2;
+    node.start(launch("a"), standby);
+    node.start(launch("a"), NewTask { task: 1, ..stateful(3, 9) });
+    node.settle();
+    assert_eq!(Vec::from_iter(node.kept.keys().copied()), [1, 3]);
+    node.exit(Exit::with_code(0));
+    node.settle();
+    assert_eq!(node.launches, 3);
+}
+
+#[test]
+fn a_folder_in_use_is_not_lent_and_one_that_is_lent_is_not_used() {
+    let mut node = Node::connected();
+    node.start(launch("a"), stateful(1, 7));
+    node.settle();
+    for purpose in [Purpose::Read, Purpose::Change] {
+        assert!(matches!(node.core.lend_state(key(), 7, purpose), Err(Denial::StateInUse)));
+    }
+    node.core.lend_state(key(), 6, Purpose::Change).expect("one that is set aside is not in use");
+    node.event(Event::StateReturned(key().into(), Purpose::Change));
+    node.stop(1);
+    node.settle();
+
+    (0..2).for_each(|_| node.core.lend_state(key(), 7, Purpose::Read).unwrap());
+    assert!(node.core.lend_state(key(), 7, Purpose::Change).is_err());
+    node.start(launch("a"), stateful(2, 7));
+    for _ in 0..2 {
+        node.settle();
+        assert_eq!(node.launches, 1);
+        node.event(Event::StateReturned(key().into(), Purpose::Read));
+    }
+    node.settle();
+    assert_eq!(node.launches, 2);
+}
+
+#[test]
+fn a_claim_keeps_the_folder_until_it_is_done_even_if_its_container_is_killed() {
+    let mut node = Node::connected();
+    for id in [1, 2] {
+        node.start(launch("a"), stateful(id, id));
+        node.localize(Ok(()));
+    }
+    node.stop(1);
+    assert!(matches!(&*node.others, [Effect::ClaimState(ID, ..)]));
+    node.place_state();
+    assert!(matches!(&*node.others, [Effect::ClaimState(ContainerId(2), ..)]));
+}
+
+#[test]
+fn a_container_that_was_let_go_and_finds_no_state_ends_with_no_pid() {
+    let mut node = Node::connected();
+    node.start(launch("a"), NewTask { hold: true, ..task(1, 1) });
+    node.settle();
+    node.control(Some(Action::Proceed(Proceed { state: claim(7) }))).unwrap();
+    node.event(Event::StateClaimed(ID, key().into(), Err(Exit::because(ExitReason::StateMissing, ""))));
+    assert_eq!((node.exit_reason(), node.status(1).pid), (Some(ExitReason::StateMissing), 0));
+    assert!(node.core.state_locks.is_empty());
+}

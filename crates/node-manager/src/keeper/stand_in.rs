@@ -1,0 +1,56 @@
+//! Lets the node manager enforce the lease when its keeper is stopped, stuck, or too old to know leases.
+//!
+//! It finds the containers in the keeper's ledger, and uses the keeper's own means. So doing it twice is
+//! harmless, and either can undo what the other did.
+
+use std::io;
+
+use heddle_protocol::ContainerId;
+
+use super::{
+    CGROUP_ORIGIN, FOLDER, LEDGER,
+    cgroups::{Group, Layout},
+    container::Container,
+    ledger::Ledger,
+    link::KeeperSetup,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intervention {
+    Freeze,
+    Thaw,
+    Kill,
+}
+
+/// `containers` must be in order.
+pub fn intervene(
+    setup: &KeeperSetup,
+    intervention: Intervention,
+    containers: &[ContainerId],
+) -> io::Result<()> {
+    let folder = setup.data_dir.join(FOLDER);
+    let tree = Layout::recorded(&setup.tree, &folder.join(CGROUP_ORIGIN));
+    for (slot, entry) in Ledger::peek(&folder.join(LEDGER))? {
+        if entry.held.exit.is_some() || containers.binary_search(&ContainerId(entry.held.container)).is_err()
+        {
+            continue;
+        }
+        let group = tree.as_ref().zip(entry.group).map(|(tree, name)| Group { tree, name });
+        let (group, mut container) = (group.filter(|group| group.exists()), Container::new(entry, slot));
+        // Once its first process has been reaped, the keeper kills the rest and its cgroup may be another's.
+        let Some(leader) = container.find_leader() else { continue };
+        container.leader = Some(leader);
+        match intervention {
+            Intervention::Kill => container.kill(group),
+            Intervention::Thaw => drop(container.hold_still(false, group)),
+            Intervention::Freeze => {
+                container.hold_still(true, group);
+                group
+                    .filter(|_| container.find_leader().is_none())
+                    .map(|group| group.set_frozen(false))
+                    .transpose()?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! Turns a state folder into chunks.
+
+use std::{
+    collections::HashMap,
+    ffi::CStr,
+    fs::File,
+    io, mem,
+    os::{
+        fd::{BorrowedFd, OwnedFd},
+        unix::fs::FileExt,
+    },
+};
+
+use prost::{Message, bytes::Bytes};
+use rustix::{
+    fs::{FileType, Mode, OFlags, SeekFrom, Stat, fstat, openat, readlinkat, seek},
+    io::Errno,
+};
+
+use super::{
+    pieces::{Chunk, Entry, Extent, Kind, Piece},
+    walk::{Step, walk},
+};
+
+const CHUNK_BYTES: usize = 256 * 1024;
+/// So that many small files on a slow disk are not taken for silence.
+const CHUNK_PIECES: usize = 256;
+/// Files that have several names must be remembered.
+const SHARED_LIMIT: usize = 1_000_000;
+/// Whatever has been put in a file's place, opening it neither blocks nor leads elsewhere.
+const PLAIN_FILE: OFlags =
+    OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
+
+struct Packer<S> {
+    send: S,
+    /// Of the top folder.
+    owner: u32,
+    /// By device and inode.
+    shared: HashMap<(u64, u64), u64>,
+    chunk: Chunk,
+    bytes: usize,
+}
+
+pub fn pack(top: OwnedFd, send: impl FnMut(Bytes) -> io::Result<()>) -> io::Result<()> {
+    let owner = fstat(&top)?.st_uid;
+    let mut packer = Packer { send, owner, shared: HashMap::new(), chunk: Chunk::default(), bytes: 0 };
+    walk(top, |step| match step {
+        Step::Entry { parent, name, stat } => packer.add(parent, name, &stat),
+        Step::Leave => packer.push(Kind::Leave(())),
+    })?;
+    packer.chunk.pieces.push(Piece { kind: Some(Kind::Leave(())) });
+    packer.flush()
+}
+
+impl<S: FnMut(Bytes) -> io::Result<()>> Packer<S> {
+    fn add(&mut self, parent: BorrowedFd<'_>, name: &CStr, stat: &Stat) -> io::Result<()> {
+        match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Directory => self.push(Kind::Folder(entry(name, stat))),
+            FileType::RegularFile => {
+                self.add_file(openat(parent, name, PLAIN_FILE, Mode::empty())?.into(), name)
+            }
+            FileType::Symlink => {
+                let target = readlinkat(parent, name, Vec::new())?.into_bytes();
+                self.push(Kind::Symlink(Entry { target, ..entry(name, stat) }))
+            }
+            FileType::Fifo => self.push(Kind::Pipe(entry(name, stat))),
+            FileType::Socket | FileType::CharacterDevice | FileType::BlockDevice | FileType::Unknown => {
+                Ok(())
+            }
+        }
+    }
+
+    fn add_file(&mut self, file: File, name: &CStr) -> io::Result<()> {
+        let stat = fstat(&file)?;
+        let mut entry = entry(name, &stat);
+        if !FileType::from_raw_mode(stat.st_mode).is_file() {
+            return Err(io::Error::other("it changed while it was being copied"));
+        }
+        if stat.st_nlink > 1 {
+            // Some machines let a task link to a file that it may not read.
+            if stat.st_uid != self.owner {
+                return Err(io::Error::other("it is a hard link to another account's file"));
+            } else if let Some(&shared) = self.shared.get(&(stat.st_dev, stat.st_ino)) {
+                return self.push(Kind::HardLink(Entry { shared, ..entry }));
+            } else if self.shared.len() == SHARED_LIMIT {
+                return Err(io::Error::other(format!(
+                    "over the limit of {SHARED_LIMIT} files have hard links"
+                )));
+            }
+            entry.shared = self.shared.len() as u64 + 1;
+            self.shared.insert((stat.st_dev, stat.st_ino), entry.shared);
+        }
+        let (length, mut end) = (entry.length, 0);
+        self.push(Kind::File(entry))?;
+        while end < length {
+            let start = match seek(&file, SeekFrom::Data(end)) {
+                Err(Errno::NXIO) => break,
+                found => found?,
+            };
+            end = seek(&file, SeekFrom::Hole(start))?.min(length);
+            for offset in (start..end).step_by(CHUNK_BYTES) {
+                let mut data = vec![0; (end - offset).min(CHUNK_BYTES as u64) as usize];
+                file.read_exact_at(&mut data, offset)?;
+                self.push(Kind::Extent(Extent { offset, data: data.into() }))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, kind: Kind) -> io::Result<()> {
+        self.bytes += kind.encoded_len();
+        self.chunk.pieces.push(Piece { kind: Some(kind) });
+        if self.bytes < CHUNK_BYTES && self.chunk.pieces.len() < CHUNK_PIECES { Ok(()) } else { self.flush() }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.bytes = 0;
+        (self.send)(mem::take(&mut self.chunk).encode_to_vec().into())
+    }
+}
+
+fn entry(name: &CStr, stat: &Stat) -> Entry {
+    Entry {
+        name: name.to_bytes().into(),
+        mode: stat.st_mode,
+        seconds: stat.st_mtime,
+        nanoseconds: stat.st_mtime_nsec as u32,
+        length: stat.st_size as u64,
+        ..Entry::default()
+    }
+}

@@ -1,0 +1,78 @@
+//! Where a node keeps state. Once it has kept any there, a file in the data folder says so.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
+};
+
+use anyhow::{Context, ensure};
+use heddle_protocol::files::write_private;
+
+use super::{SCRATCH, sync, unless_absent};
+use crate::folders::{create_passage, is_out_of_reach, require_ours};
+
+const RECORD: &str = "state-dir";
+/// Holds state when the data folder is out of other accounts' reach.
+const PUBLIC_PARENT: &str = "/var/lib/heddle-state";
+
+pub struct Place {
+    pub root: PathBuf,
+    data_dir: PathBuf,
+    is_recorded: Mutex<bool>,
+}
+
+impl Place {
+    /// Makes nothing unless `parent` is given, since most nodes never keep state.
+    pub fn find(data_dir: &Path, parent: Option<&Path>, own: &str) -> anyhow::Result<Self> {
+        let record = data_dir.join(RECORD);
+        let recorded = unless_absent(fs::read_to_string(&record))
+            .with_context(|| format!("cannot read {}", record.display()))?
+            .map(|path| data_dir.join(path));
+        let root = match (parent, &recorded) {
+            (Some(parent), _) => std::path::absolute(parent.join(own))?,
+            (None, Some(recorded)) => recorded.clone(),
+            (None, None) if is_out_of_reach(data_dir) => Path::new(PUBLIC_PARENT).join(own),
+            (None, None) => data_dir.join("state"),
+        };
+        if let Some(old) = recorded.as_ref().filter(|old| old.canonicalize().ok() != root.canonicalize().ok())
+        {
+            let mut entries = fs::read_dir(old).into_iter().flatten().flatten();
+            ensure!(
+                entries.all(|entry| entry.file_name() == SCRATCH),
+                "this node keeps tasks' state in {old}, which --state-dir would leave behind\n\
+                 hint: leave the flag out; or, with those tasks stopped, move {old} to {new}",
+                old = old.display(),
+                new = root.display()
+            );
+        }
+        let is_recorded = Mutex::new(recorded.as_ref() == Some(&root));
+        let place = Self { root, data_dir: data_dir.to_owned(), is_recorded };
+        if parent.is_some() {
+            place.establish().with_context(|| format!("cannot keep state in {}", place.root.display()))?;
+            if is_out_of_reach(&place.root) {
+                tracing::warn!(folder = %place.root.display(), "not every account can reach the state folders");
+            }
+        }
+        Ok(place)
+    }
+
+    /// Comes before anything is put there.
+    pub fn establish(&self) -> io::Result<()> {
+        let mut is_recorded = self.is_recorded.lock().unwrap_or_else(PoisonError::into_inner);
+        if !self.root.exists() {
+            create_passage(&self.root)?;
+            // One that we may not read is not one that we have just made.
+            self.root.ancestors().for_each(|folder| _ = sync(folder));
+        }
+        require_ours(&self.root).map_err(io::Error::other)?;
+        if !*is_recorded {
+            // Relative if it can be, so that the data folder can be moved.
+            let path = self.root.strip_prefix(&self.data_dir).unwrap_or(&self.root).to_str();
+            let path = path.ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
+            write_private(&self.data_dir.join(RECORD), path).and_then(|()| sync(&self.data_dir))?;
+            *is_recorded = true;
+        }
+        Ok(())
+    }
+}

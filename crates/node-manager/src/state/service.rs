@@ -1,0 +1,163 @@
+//! The gRPC service for the node's state folders.
+
+use std::{collections::BTreeSet, io, sync::Arc};
+
+use heddle_protocol::{
+    auth::caller,
+    spec::check_name,
+    wire::{
+        Folders, FoldersRequest, ReadStateRequest, StateChunk, StateFolder, claims, state_folders_server,
+    },
+};
+use tokio::{runtime, sync::mpsc, task::spawn_blocking};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status};
+
+use super::{
+    StateFolders, StateKey,
+    pack::pack,
+    transfer::{CHUNKS_IN_FLIGHT, SILENCE_LIMIT},
+};
+use crate::{
+    core::{Event, Purpose},
+    driver::Handle,
+    localizer::Localizer,
+    service::{Reply, invalid},
+};
+
+type Sink = mpsc::Sender<Result<StateChunk, Status>>;
+
+#[derive(Clone)]
+pub struct StateService {
+    pub driver: Handle,
+    pub localizer: Arc<Localizer>,
+}
+
+#[tonic::async_trait]
+impl state_folders_server::StateFolders for StateService {
+    type ReadStream = ReceiverStream<Result<StateChunk, Status>>;
+
+    async fn list(&self, request: Request<FoldersRequest>) -> Reply<Folders> {
+        let found = self.find(request.get_ref()).await?;
+        let marked = self.driver.ask(|core, _| {
+            let mark = |(key, folder): (_, StateFolder)| StateFolder {
+                in_use: core.is_state_in_use(&key, folder.generation),
+                ..folder
+            };
+            Ok(found.into_iter().map(mark).collect())
+        });
+        Ok(Response::new(Folders { folders: marked.await? }))
+    }
+
+    async fn delete(&self, request: Request<FoldersRequest>) -> Reply<Folders> {
+        let (request, service) = (request.into_inner(), self.clone());
+        let named = BTreeSet::from_iter(request.folders.iter().map(|it| (&it.role, it.index, it.generation)));
+        let mut found = self.find(&request).await?;
+        found.retain(|(_, it)| named.contains(&(&it.role, it.index, it.generation)));
+        // In the background, so that what is borrowed is returned even if the caller goes.
+        let deleting = tokio::spawn(async move {
+            let mut folders = Vec::new();
+            for (key, folder) in found {
+                folders.extend(service.delete_unless_in_use(key, folder.generation).await?.then_some(folder));
+            }
+            Ok(Response::new(Folders { folders }))
+        });
+        deleting.await.map_err(failed)?
+    }
+
+    async fn read(&self, request: Request<ReadStateRequest>) -> Reply<Self::ReadStream> {
+        let (master, service): (claims::Master, _) = (caller(&request)?, self.clone());
+        let ReadStateRequest { role, index, generation } = request.into_inner();
+        check_names([&master.user, &master.job_name, &role])?;
+        let key = StateKey { user: master.user.clone(), job_name: master.job_name.clone(), role, index };
+        let (sink, chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
+        tokio::spawn(async move {
+            if let Err(status) = service.send(master, key, generation, sink.clone()).await {
+                let _ = sink.send(Err(status)).await;
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(chunks)))
+    }
+}
+
+impl StateService {
+    async fn find(&self, request: &FoldersRequest) -> Result<Vec<(StateKey, StateFolder)>, Status> {
+        check_names([&request.user, &request.job_name])?;
+        let (user, job_name) = (request.user.clone(), request.job_name.clone());
+        self.blocking(move |states| {
+            let key = |folder: &StateFolder| StateKey {
+                user: user.clone(),
+                job_name: job_name.clone(),
+                role: folder.role.clone(),
+                index: folder.index,
+            };
+            Ok(states.list(&user, &job_name)?.into_iter().map(|folder| (key(&folder), folder)).collect())
+        })
+        .await
+    }
+
+    async fn delete_unless_in_use(&self, key: StateKey, generation: u64) -> Result<bool, Status> {
+        let (wanted, driver) = (key.clone(), self.driver.clone());
+        if !self
+            .driver
+            .ask(move |core, _| Ok(core.lend_state(wanted, generation, Purpose::Change).is_ok()))
+            .await?
+        {
+            return Ok(false);
+        }
+        self.blocking(move |states| {
+            let discarded = states.discard(&key, generation);
+            // No task need wait while its room is freed.
+            driver.blocking_send(Event::StateReturned(key.into(), Purpose::Change));
+            Ok(discarded?.is_some())
+        })
+        .await
+    }
+
+    async fn send(
+        &self,
+        master: claims::Master,
+        key: StateKey,
+        generation: u64,
+        sink: Sink,
+    ) -> Result<(), Status> {
+        let (wanted, driver, runtime) = (key.clone(), self.driver.clone(), runtime::Handle::current());
+        let lent = self.driver.ask(move |core, _| {
+            core.check_master(&master).and_then(|()| core.lend_state(wanted, generation, Purpose::Read))
+        });
+        lent.await?;
+        let sent = self.blocking(move |states| {
+            // A reader that has stopped must not keep the task from starting here again.
+            let send = |data| {
+                let sent = runtime.block_on(sink.send_timeout(Ok(StateChunk { data }), SILENCE_LIMIT));
+                sent.map_err(|_| io::Error::other("the other node stopped reading"))
+            };
+            let sent = states
+                .open_data(&key, generation)
+                .and_then(|data| data.map(|data| pack(data, send)).transpose());
+            driver.blocking_send(Event::StateReturned(key.into(), Purpose::Read));
+            sent
+        });
+        sent.await?.ok_or_else(|| Status::not_found("the node has no such state folder"))
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&StateFolders) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Status> {
+        let localizer = self.localizer.clone();
+        spawn_blocking(move || work(&localizer.states)).await.map_err(failed)?.map_err(failed)
+    }
+}
+
+/// They become parts of a path.
+fn check_names<const N: usize>(names: [&String; N]) -> Result<(), Status> {
+    names
+        .into_iter()
+        .try_for_each(|name| check_name(name))
+        .map_err(|problem| invalid(format_args!("a name {problem}")))
+}
+
+fn failed(error: impl ToString) -> Status {
+    Status::aborted(error.to_string())
+}
