@@ -8,7 +8,7 @@ mod disk;
 
 use std::{
     collections::BTreeMap,
-    io,
+    io, mem,
     path::{Path, PathBuf},
     sync::Arc,
     thread,
@@ -108,10 +108,24 @@ impl Store {
     /// Opens or creates the store in `folder`, which the caller must have locked. `format` names the
     /// kind and version of its records; a store that has another is refused.
     pub fn open(folder: &Path, format: &'static str) -> Result<(Self, Contents), Error> {
+        Self::open_upgrading(folder, format, &[])
+    }
+
+    /// Like [`Self::open`], but also takes a store in one of the `earlier` formats. That becomes a store
+    /// of `format` in the commit of the first batch, so a caller that cannot read it leaves it as it was.
+    pub fn open_upgrading(
+        folder: &Path,
+        format: &'static str,
+        earlier: &[&str],
+    ) -> Result<(Self, Contents), Error> {
         let failed = |cause| Error::Open { folder: folder.to_owned(), cause: Arc::new(cause) };
         let (mut disk, mut contents) = Disk::open(folder).map_err(failed)?;
+        let mut upgrade = Batch::default();
         match contents.remove(&Vec::new()) {
             Some(found) if found == format.as_bytes() => {}
+            Some(found) if earlier.iter().any(|earlier| found == earlier.as_bytes()) => {
+                upgrade.put(Vec::new(), format.into());
+            }
             Some(found) => {
                 let found = String::from_utf8_lossy(&found).into_owned();
                 return Err(Error::Format { folder: folder.to_owned(), found, expected: format });
@@ -121,7 +135,7 @@ impl Store {
         let (queue, batches) = mpsc::channel(QUEUE);
         let (announce, durable) = watch::channel(Ok(0));
         let writer = thread::Builder::new().name("store".into());
-        writer.spawn(move || commit_groups(disk, batches, &announce)).map_err(failed)?;
+        writer.spawn(move || commit_groups(disk, upgrade, batches, &announce)).map_err(failed)?;
         Ok((Self { queue, durable: Durable(durable) }, contents))
     }
 
@@ -171,10 +185,12 @@ pub fn has_room(folder: &Path) -> bool {
 
 fn commit_groups(
     mut disk: Disk,
+    mut upgrade: Batch,
     mut batches: mpsc::Receiver<(u64, Batch)>,
     announce: &watch::Sender<Result<u64, Error>>,
 ) {
     while let Some((mut last, mut group)) = batches.blocking_recv() {
+        group.absorb(mem::take(&mut upgrade));
         while !group.is_full()
             && let Ok((number, batch)) = batches.try_recv()
         {
@@ -232,6 +248,21 @@ mod tests {
         Store::open(folder.path(), "test 2").unwrap().0.close().await;
         let error = Store::open(folder.path(), "test 1").unwrap_err().to_string();
         assert!(error.contains("has format `test 2`, and this program reads `test 1`"), "{error}");
+    }
+
+    #[tokio::test]
+    async fn an_earlier_format_is_raised_by_the_first_commit_and_not_before() {
+        let folder = tempfile::tempdir().unwrap();
+        let upgrade = || Store::open_upgrading(folder.path(), "test 2", &["test 1"]).unwrap().0;
+        Store::open(folder.path(), "test 1").unwrap().0.close().await;
+        upgrade().close().await;
+        Store::open(folder.path(), "test 1").unwrap().0.close().await;
+
+        let store = upgrade();
+        store.write(1, Batch::default()).await;
+        store.close().await;
+        assert!(matches!(Store::open(folder.path(), "test 1"), Err(Error::Format { .. })));
+        assert!(Store::open(folder.path(), "test 2").unwrap().1.is_empty());
     }
 
     #[tokio::test]
