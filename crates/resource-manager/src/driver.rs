@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use heddle_protocol::{
     Clock, JobId, Time,
-    wire::{MasterUpdate, NodeOrders},
+    wire::{self, MasterUpdate, NodeOrders},
 };
 use heddle_store::{Durable, Store};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -30,6 +30,8 @@ pub struct Driver {
     nodes: Streams<NodeOrders>,
     masters: Streams<MasterUpdate>,
     watchers: HashMap<JobId, watch::Sender<JobView>>,
+    /// Signals each turn that has produced events.
+    news: watch::Sender<()>,
 }
 
 /// How the services reach the core.
@@ -37,6 +39,7 @@ pub struct Driver {
 pub struct Handle {
     inbox: mpsc::Sender<Work>,
     durable: Durable,
+    news: watch::Receiver<()>,
 }
 
 impl Driver {
@@ -47,9 +50,10 @@ impl Driver {
         clock: Clock,
     ) -> (Handle, impl Future<Output = heddle_store::Error>) {
         let (sender, inbox) = mpsc::channel(INBOX);
-        let driver =
-            Self { core, nodes: Streams::default(), masters: Streams::default(), watchers: HashMap::new() };
-        (Handle { inbox: sender, durable: store.durable() }, driver.run(inbox, store, clock))
+        let (nodes, masters, watchers) = Default::default();
+        let driver = Self { core, nodes, masters, watchers, news: watch::Sender::new(()) };
+        let handle = Handle { inbox: sender, durable: store.durable(), news: driver.news.subscribe() };
+        (handle, driver.run(inbox, store, clock))
     }
 
     async fn run(
@@ -60,7 +64,7 @@ impl Driver {
     ) -> heddle_store::Error {
         let mut durable = store.durable();
         loop {
-            let Effects { batch, outbox, changed } = self.core.finish_turn(clock.now());
+            let Effects { batch, outbox, changed, events } = self.core.finish_turn(clock.now());
             let mut stalled =
                 self.nodes.send(outbox.to_nodes.into_iter().map(|(to, pages)| (to, pages.messages)));
             stalled.extend(
@@ -75,6 +79,10 @@ impl Driver {
                 store.write(number, batch).await;
             }
             changed.into_iter().for_each(|job| self.tell_watchers(job));
+            if !events.is_empty() {
+                events.iter().for_each(log);
+                self.news.send_replace(());
+            }
             if !stalled.is_empty() {
                 stalled.into_iter().for_each(|peer| self.core.handle(Event::Disconnected(peer), clock.now()));
                 continue;
@@ -107,6 +115,17 @@ impl Driver {
         if !go_on {
             self.watchers.remove(&job);
         }
+    }
+}
+
+fn log(wire::Event { job, kind, message, .. }: &wire::Event) {
+    // A master may have written it.
+    let message = message.escape_debug();
+    match (job, &**kind) {
+        (0, "node_lost" | "node_unhealthy" | "nodes_silent") => tracing::warn!("{message}"),
+        (0, _) => tracing::info!("{message}"),
+        (_, "master_failed") => tracing::warn!(job = %JobId(*job), "{message}"),
+        _ => tracing::debug!(job = %JobId(*job), "{message}"),
     }
 }
 
@@ -152,6 +171,11 @@ impl Handle {
             Ok(watchers.subscribe())
         })
         .await
+    }
+
+    /// Changes whenever there are new events, of any job or of the cluster.
+    pub fn news(&self) -> watch::Receiver<()> {
+        self.news.clone()
     }
 
     pub async fn attach_node(

@@ -12,6 +12,7 @@ mod records;
 mod refusal;
 mod scheduler;
 mod services;
+mod tally;
 
 use std::{path::Path, time::Duration};
 
@@ -38,12 +39,16 @@ use crate::{
 /// How long after its job a package is kept, for `heddle rerun`.
 const PACKAGE_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+/// How long a stop waits for its last commit, and then for the leases that it extends to be sent.
+const LAST_COMMIT: Duration = Duration::from_secs(5);
+const LAST_MESSAGES: Duration = Duration::from_millis(200);
 
 /// Runs the resource manager until `stop` completes.
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let (folder, clock) = (&options.data_dir, Clock::start());
     let _lock = PidLock::acquire(folder, DAEMON_LOCK)?;
-    let (store, contents) = Store::open(&folder.join("store"), records::FORMAT)?;
+    let (store, contents) =
+        Store::open_upgrading(&folder.join("store"), records::FORMAT, records::EARLIER_FORMATS)?;
     let mut stored = Stored::decode(contents)?;
     let mut cluster = match stored.cluster.take() {
         Some(cluster) => cluster,
@@ -64,7 +69,11 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
     write_credentials(folder, &authority, &address, options.admin_account)?;
     tracing::info!(address, epoch = cluster.epoch, jobs = stored.jobs.len(), "resource manager is ready");
 
-    let settings = Settings { node_timeout: options.node_timeout, keep_jobs: options.keep_jobs as usize };
+    let settings = Settings {
+        node_timeout: options.node_timeout,
+        restart_grace: options.restart_grace,
+        keep_jobs: options.keep_jobs as usize,
+    };
     let key = authority.key.clone();
     let (core, driver) = Driver::start(
         Core::recover(stored, key.clone(), cluster.epoch, settings, clock.now()),
@@ -74,11 +83,21 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
     tokio::spawn(sweep_packages(core.clone(), packages.clone(), clock));
     tokio::select! {
         error = driver => return Err(error.into()),
-        result = listener.serve(services::routes(core, authority, packages), identity, key) => result?,
-        () = stop => {}
+        result = listener.serve(services::routes(core.clone(), authority, packages), identity, key) => result?,
+        () = hand_over(stop, &core) => {}
     }
     store.close().await;
     Ok(())
+}
+
+/// Waits for `stop`, and then makes it safe for us to be away for the restart grace.
+async fn hand_over(stop: impl Future<Output = ()>, core: &Handle) {
+    stop.await;
+    let excused = core.write(|core, now| Ok(core.prepare_to_stop(now)));
+    if let Ok(Ok(nodes @ 1..)) = tokio::time::timeout(LAST_COMMIT, excused).await {
+        tracing::info!(nodes, "extending leases for the restart");
+        tokio::time::sleep(LAST_MESSAGES).await;
+    }
 }
 
 /// Nodes and masters know only the old address, so "any port" means the last one if it is free.

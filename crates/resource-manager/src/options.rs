@@ -27,6 +27,10 @@ pub struct Options {
     #[arg(long, value_name = "DURATION", default_value = "8s", value_parser = node_timeout)]
     pub node_timeout: Duration,
 
+    /// How long a daemon that is stopped on purpose may stay away, with no task frozen or replaced
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    pub restart_grace: Duration,
+
     /// The Unix account that the admin's tasks run as [default: a uid of their own]
     #[arg(long, value_name = "ACCOUNT")]
     pub admin_account: Option<String>,

@@ -1,6 +1,6 @@
 //! Every way in which the resource manager says no.
 
-use heddle_protocol::{JobId, Resources, spec::Invalid, units::Size};
+use heddle_protocol::{JobId, PROTOCOL, Resources, spec::Invalid, units::Size};
 use tonic::{Code, Status};
 
 use crate::scheduler::Shortfall;
@@ -12,15 +12,19 @@ pub enum Refusal {
     #[error("{what} {problem}")]
     BadRequest { what: &'static str, problem: String },
     #[error("{what} needs {size}, but {shortfall}")]
-    NeverFits { what: &'static str, size: Resources, shortfall: Shortfall },
+    NeverFits { what: String, size: Resources, shortfall: Shortfall },
+    #[error("cannot {what}: {why}")]
+    Cannot { what: String, why: String },
     #[error(
         "job {job} is already active under the name `{name}`\nhint: `heddle kill {name}` stops it; or choose another name"
     )]
     NameInUse { name: String, job: JobId },
     #[error("there is no job `{}`\nhint: `heddle list --all` shows the jobs that there are", .0.escape_debug())]
     NoSuchJob(String),
-    #[error("job {job} has no task {task}\nhint: its tasks are 0 to {last}")]
-    NoSuchTask { job: JobId, task: u32, last: u32 },
+    #[error("job {job} has no {what}\nhint: {hint}")]
+    NoSuchPart { job: JobId, what: String, hint: String },
+    #[error("job {job} has {limit} actions that have not ended, which is the limit\nhint: wait for some")]
+    TooManyActions { job: JobId, limit: usize },
     #[error("{0} has not run before its latest run")]
     NoPreviousRun(String),
     #[error("job {job} belongs to {owner}")]
@@ -31,8 +35,8 @@ pub enum Refusal {
     StillActive(JobId),
     #[error("job {0} has ended")]
     Ended(JobId),
-    #[error("task {task} of job {job} is not running\nhint: `heddle status {job}` shows its state")]
-    NotRunning { job: JobId, task: u32 },
+    #[error("{task} of job {job} is not running\nhint: `heddle status {job}` shows its state")]
+    NotRunning { job: JobId, task: String },
     #[error("you have no secret `{0}`\nhint: `heddle secret set {0}` reads one from standard input")]
     NoSuchSecret(String),
     #[error("every task of job {0} succeeded\nhint: leave out --failed to run them all again")]
@@ -50,6 +54,11 @@ pub enum Refusal {
          hint: choose another --name, or wait until `heddle nodes` shows that one as lost"
     )]
     NodeNameInUse(String),
+    #[error(
+        "this node manager speaks version {0} of the protocol, and the resource manager version {PROTOCOL}\n\
+         hint: run the same release of Heddle on both"
+    )]
+    OtherProtocol(u32),
     #[error("this master has been replaced, or its job has ended")]
     StaleMaster,
     #[error("this connection has been replaced, or fell too far behind")]
@@ -62,15 +71,17 @@ impl From<Refusal> for Status {
         let code = match refusal {
             InvalidJob(_) | BadRequest { .. } | PackageTooLarge(_) => Code::InvalidArgument,
             NameInUse { .. } | NodeNameInUse(_) => Code::AlreadyExists,
-            NoSuchJob(_) | NoSuchTask { .. } | NoPreviousRun(_) | NoSuchSecret(_) => Code::NotFound,
+            NoSuchJob(_) | NoSuchPart { .. } | NoPreviousRun(_) | NoSuchSecret(_) => Code::NotFound,
             NotYours { .. } | NotAdmin | StaleMaster => Code::PermissionDenied,
             NeverFits { .. }
+            | Cannot { .. }
+            | OtherProtocol(_)
             | StillActive(_)
             | Ended(_)
             | NotRunning { .. }
             | NothingFailed(_)
             | PackagesGone => Code::FailedPrecondition,
-            DiskFull => Code::ResourceExhausted,
+            DiskFull | TooManyActions { .. } => Code::ResourceExhausted,
             Reconnect => Code::Unavailable,
         };
         Self::new(code, refusal.to_string())

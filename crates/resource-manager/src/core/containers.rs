@@ -6,21 +6,26 @@
 use std::collections::BTreeSet;
 
 use heddle_protocol::{
-    ContainerId, GRANT_LIFETIME, JobId, Resources, clip,
+    ContainerId, GRANT_LIFETIME, JobId, Resources, TaskId, clip,
     spec::LEAST_MEMORY,
-    wire::{ContainerDetails, ContainerStatus, Exit, ExitReason, Grant, PlacedContainer, Resize},
+    wire::{ContainerDetails, ContainerStatus, Exit, ExitReason, Grant, PlacedContainer, Resize, Revision},
 };
 
 use super::{Core, Timer, journal::AfterCommit, nodes::Link};
-use crate::scheduler::{Claim, NodeId, Placement, Purpose};
+use crate::scheduler::{Claim, Group, NodeId, Placement, Purpose, Scheduler, Share};
 
 #[derive(Debug)]
 pub struct Container {
     pub node: NodeId,
     /// While it is being resized, the larger of its two sizes.
-    pub claim: Claim,
+    pub share: Share,
     pub resizing_to: Option<Resources>,
-    pub purpose: Purpose,
+    /// The container whose room it is to take. Until that has ended, it holds only what it needs beyond it.
+    pub replaces: Option<ContainerId>,
+    /// The container that replaces it.
+    pub successor: Option<ContainerId>,
+    /// Its master has asked for it to be stopped.
+    pub released: bool,
     /// None if no job wants it any more. It still holds room until it has ended.
     pub job: Option<JobId>,
     /// False until the node has said that the grant was used.
@@ -29,11 +34,30 @@ pub struct Container {
     /// Zero until it has a process.
     pub pid: u32,
     pub details: Option<Box<ContainerDetails>>,
+    pub revision: Option<Revision>,
 }
 
 impl Container {
-    pub fn granted(node: NodeId, claim: Claim, purpose: Purpose, job: Option<JobId>) -> Self {
-        Self { node, claim, resizing_to: None, purpose, job, used: false, task: None, pid: 0, details: None }
+    pub fn granted(node: NodeId, share: Share, job: Option<JobId>) -> Self {
+        Self {
+            node,
+            share,
+            resizing_to: None,
+            replaces: None,
+            successor: None,
+            released: false,
+            job,
+            used: false,
+            task: None,
+            pid: 0,
+            details: None,
+            revision: None,
+        }
+    }
+
+    /// Its share, if that is its own to hand on.
+    pub fn replaceable(&self) -> Option<&Share> {
+        (self.replaces.is_none() && self.successor.is_none()).then_some(&self.share)
     }
 
     pub fn is_paused(&self) -> bool {
@@ -46,10 +70,8 @@ impl Core {
     pub(super) fn grant(&mut self, placement: &Placement) -> Grant {
         let (id, job) = (self.next_container, placement.ask.job);
         self.next_container = id.next();
-        self.add_container(
-            id,
-            Container::granted(placement.node, placement.claim.clone(), placement.ask.purpose, Some(job)),
-        );
+        let granted = Container::granted(placement.node, placement.share.clone(), Some(job));
+        self.add_container(id, Container { replaces: placement.replaces, ..granted });
         let expiry = self.now + GRANT_LIFETIME;
         self.timers.set(Timer::GrantExpired(id), expiry);
         let (job, node) = (&self.jobs[&job], &self.nodes[placement.node.0]);
@@ -61,19 +83,22 @@ impl Core {
             job: job.id.0,
             attempt: job.progress.attempt,
             user: Some(job.definition.user.clone()),
-            size: Some(placement.claim.size),
+            size: Some(placement.share.claim.size),
             incarnation: connection.0,
             expires_at: node.clock_at(expiry).0,
+            replaces: placement.replaces.map_or(0, |replaced| replaced.0),
         }
     }
 
     pub(super) fn add_container(&mut self, id: ContainerId, container: Container) {
-        self.scheduler.occupy(container.node, &container.claim, container.purpose);
-        self.nodes[container.node.0].containers.insert(id);
-        if let (Some(job), Purpose::Task) = (container.job, container.purpose) {
-            self.add_task_container(job, id, container.node);
-        }
+        let Container { node, job, replaces, share: Share { purpose, .. }, .. } = container;
         self.containers.insert(id, container);
+        self.account(id, Scheduler::occupy);
+        self.set_successor(replaces, Some(id));
+        self.nodes[node.0].containers.insert(id);
+        if let (Some(job), Purpose::Task) = (job, purpose) {
+            self.add_task_container(job, id, node);
+        }
     }
 
     /// Makes our view of a node match its own.
@@ -89,7 +114,12 @@ impl Core {
             }
         }
         let jobs: BTreeSet<_> = present.iter().filter_map(|id| self.containers.get(id)?.job).collect();
-        jobs.into_iter().for_each(|job| self.fence(job, node));
+        for job in jobs {
+            self.fence(job, node);
+            if self.jobs[&job].live.hosts.of(&node) > 0 {
+                self.greet(job, node, false);
+            }
+        }
         for status in snapshot {
             let id = ContainerId(status.container);
             // An order to resize may have been lost with the last stream, so the node's size stands.
@@ -97,8 +127,10 @@ impl Core {
                 container.resizing_to = container.resizing_to.and(status.size);
             }
             self.on_container_status(node, status);
-            let job = self.containers.get(&id).map(|container| container.job);
-            if job.is_some_and(|job| job.is_none_or(|job| self.jobs[&job].progress.outcome.is_some())) {
+            let is_unwanted = |container: &Container| {
+                container.released || container.job.is_none_or(|job| self.jobs[&job].is_ending())
+            };
+            if self.containers.get(&id).is_some_and(is_unwanted) {
                 self.stop(id);
             }
         }
@@ -118,16 +150,17 @@ impl Core {
     fn adopt(&mut self, node: NodeId, status: &ContainerStatus) {
         let valid = status.container >= self.nodes[node.0].record.void_before;
         // A current master is known from its job's record, so any other is stale.
-        let job = self.jobs.get(&JobId(status.job)).filter(|job| {
-            valid
-                && job.progress.finished_at.is_none()
-                && status.task.is_some_and(|task| task < job.spec().tasks)
-        });
-        let purpose = if status.task.is_some() { Purpose::Task } else { Purpose::Master };
+        let job = self.jobs.get(&JobId(status.job));
+        let job = job
+            .filter(|job| valid && job.progress.finished_at.is_none() && status.task.is_some())
+            .map(|job| job.id);
         let ports = status.details.as_ref().map(|details| details.fixed_ports.clone()).unwrap_or_default();
-        let claim = Claim { size: status.size.unwrap_or_default(), ports };
-        let container = Container::granted(node, claim, purpose, job.map(|job| job.id));
-        self.add_container(ContainerId(status.container), container);
+        let share = Share {
+            claim: Claim { size: status.size.unwrap_or_default(), ports },
+            purpose: if status.task.is_some() { Purpose::Task } else { Purpose::Master },
+            group: group_of(job, status.task),
+        };
+        self.add_container(ContainerId(status.container), Container::granted(node, share, job));
     }
 
     pub(super) fn on_container_status(&mut self, node: NodeId, status: ContainerStatus) {
@@ -135,38 +168,55 @@ impl Core {
         let Some(container) = self.containers.get_mut(&id).filter(|container| container.node == node) else {
             return;
         };
-        (container.used, container.task, container.pid) = (true, status.task, status.pid);
-        container.details = status.details;
-        let (job, purpose) = (container.job, container.purpose);
-        if let Some(size) = container.resizing_to.take_if(|size| Some(*size) == status.size) {
-            self.set_size(id, size);
-            self.tell_size(id);
+        let is_news = !container.used
+            || (container.pid, container.revision, &container.details)
+                != (status.pid, status.revision, &status.details);
+        (container.used, container.task) = (true, container.task.or(status.task));
+        (container.pid, container.revision, container.details) =
+            (status.pid, status.revision, status.details);
+        let of_task = container.job.filter(|_| container.share.purpose == Purpose::Task);
+        self.changed.extend(container.job);
+        let resized = container.resizing_to.take_if(|size| Some(*size) == status.size);
+        // A master may use a grant for another role than it asked for.
+        if let Some(group) =
+            group_of(of_task, container.task).filter(|&group| Some(group) != container.share.group)
+        {
+            self.reshare(id, |container| container.share.group = Some(group));
+        }
+        if let Some(size) = resized {
+            self.reshare(id, |container| container.share.claim.size = size);
         }
         self.timers.cancel(Timer::GrantExpired(id));
-        self.changed.extend(job);
-        if let (Some(job), Some(task), Purpose::Task) = (job, status.task, purpose) {
-            self.on_task_status(job, task, id);
+        if let Some(job) = of_task {
+            self.on_task_status(job, id, status.exit.is_some());
         }
-        match (status.exit, job, purpose) {
-            (Some(exit), _, _) => self.end_container(id, exit),
-            (None, Some(job), Purpose::Task) => self.on_grant_settled(job, id),
-            (None, _, _) => {}
+        match (status.exit, of_task) {
+            (Some(exit), _) => self.end_container(id, exit),
+            (None, Some(job)) => {
+                if is_news || resized.is_some() {
+                    self.tell_status(job, id);
+                }
+                self.on_grant_settled(job, id);
+            }
+            (None, None) => {}
         }
     }
 
     pub(super) fn end_container(&mut self, id: ContainerId, mut exit: Exit) {
         clip(&mut exit.message);
+        // Its successor takes its full share in the same step, so nothing can be placed in between.
+        if let Some(successor) = self.containers.get(&id).and_then(|container| container.successor) {
+            self.reshare(successor, |successor| successor.replaces = None);
+        }
+        self.account(id, Scheduler::vacate);
         let Some(container) = self.containers.remove(&id) else { return };
+        self.set_successor(container.replaces, None);
         self.nodes[container.node.0].containers.remove(&id);
-        self.scheduler.vacate(container.node, &container.claim, container.purpose);
         self.timers.cancel(Timer::GrantExpired(id));
         self.timers.cancel(Timer::MasterLingers(id));
         self.changed.extend(container.job);
-        match (container.job, container.purpose) {
-            (Some(job), Purpose::Task) => {
-                let placed = self.describe(id, &container, Some(exit));
-                return self.on_task_ended(job, id, placed);
-            }
+        match (container.job, container.share.purpose) {
+            (Some(job), Purpose::Task) => return self.on_task_ended(job, id, &container, exit),
             (Some(job), Purpose::Master) => self.on_master_ended(job, &exit),
             (None, _) => {}
         }
@@ -177,35 +227,50 @@ impl Core {
     pub(super) fn resize(&mut self, job: JobId, Resize { container, size }: Resize) {
         let (id, size) = (ContainerId(container), size.unwrap_or_default());
         let Some(container) =
-            self.containers.get_mut(&id).filter(|_| self.jobs[&job].containers.contains(&id))
+            self.containers.get_mut(&id).filter(|_| self.jobs[&job].live.containers.contains(&id))
         else {
             return;
         };
-        let (node, old) = (container.node, container.claim.size);
+        let (node, old) = (container.node, container.share.claim.size);
         let sound = size.gpus == old.gpus
             && size.memory_bytes >= LEAST_MEMORY.0
             && container.used
             && container.resizing_to.is_none();
         if !sound || !self.scheduler.can_grow(node, self.jobs[&job].user(), size - old) {
-            return self.tell_size(id);
+            return self.tell_status(job, id);
         }
         // What it gives up is free only once the node has taken it away.
         container.resizing_to = Some(size);
-        self.set_size(id, old.covering(size));
+        self.reshare(id, |container| container.share.claim.size = old.covering(size));
         self.order(node, |orders| orders.resize.push(Resize { container: id.0, size: Some(size) }));
     }
 
-    fn set_size(&mut self, id: ContainerId, size: Resources) {
-        let Some(container) = self.containers.get_mut(&id) else { return };
-        self.scheduler.vacate(container.node, &container.claim, container.purpose);
-        container.claim.size = size;
-        self.scheduler.occupy(container.node, &container.claim, container.purpose);
+    /// Changes what a container holds, and with that what its successor holds beyond it.
+    fn reshare(&mut self, id: ContainerId, change: impl FnOnce(&mut Container)) {
+        let affected = [Some(id), self.containers[&id].successor].into_iter().flatten();
+        affected.clone().for_each(|id| self.account(id, Scheduler::vacate));
+        self.containers.entry(id).and_modify(change);
+        affected.for_each(|id| self.account(id, Scheduler::occupy));
     }
 
-    fn tell_size(&mut self, id: ContainerId) {
-        let container = &self.containers[&id];
-        if let (Some(job), placed) = (container.job, self.describe(id, container, None)) {
-            self.tell_master(job, |update| update.containers.push(placed));
+    /// Has the scheduler occupy or vacate what a container holds now.
+    fn account(&mut self, id: ContainerId, book: fn(&mut Scheduler, NodeId, &Share)) {
+        let Some(Container { node, share, replaces, .. }) = self.containers.get(&id) else { return };
+        let beyond = replaces.map(|replaced| share.beyond(&self.containers[&replaced].share));
+        book(&mut self.scheduler, *node, beyond.as_ref().unwrap_or(share));
+    }
+
+    fn set_successor(&mut self, replaced: Option<ContainerId>, successor: Option<ContainerId>) {
+        if let Some(replaced) = replaced.and_then(|id| self.containers.get_mut(&id)) {
+            replaced.successor = successor;
+        }
+    }
+
+    /// Stops one of a job's containers for its master, now or when its node is back.
+    pub(super) fn release(&mut self, job: JobId, id: ContainerId) {
+        if self.jobs[&job].live.containers.contains(&id) {
+            self.containers.entry(id).and_modify(|container| container.released = true);
+            self.stop(id);
         }
     }
 
@@ -228,12 +293,16 @@ impl Core {
         container: &Container,
         exit: Option<Exit>,
     ) -> PlacedContainer {
-        let Container { node, job, task, pid, .. } = *container;
-        let (size, details) = (Some(container.claim.size), container.details.clone());
+        let Container { node, job, task, pid, revision, .. } = *container;
+        let (size, details) = (Some(container.share.claim.size), container.details.clone());
         let job = job.map_or(0, |job| job.0);
         PlacedContainer {
-            status: Some(ContainerStatus { container: id.0, job, task, size, pid, exit, details }),
+            status: Some(ContainerStatus { container: id.0, job, task, size, pid, exit, details, revision }),
             node: self.nodes[node.0].name().to_owned(),
         }
     }
+}
+
+fn group_of(job: Option<JobId>, task: Option<u32>) -> Option<Group> {
+    Some(Group { job: job?, role: TaskId(task?).role() })
 }

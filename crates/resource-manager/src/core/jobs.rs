@@ -1,82 +1,98 @@
-//! A job's life: submitted, running, ending, finished and at last forgotten.
+//! A job's life: running, ending, finished and at last forgotten.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ffi::OsStr,
-    mem,
-    os::unix::ffi::OsStrExt,
-    path::Path,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use heddle_protocol::{
-    ContainerId, JobId, Time,
-    spec::{NAME_LIMIT, check_name},
-    wire::{JobKind, JobSpec, JobState, Outcome, Pause, PlacedContainer, TaskRecord, TaskState, claims},
+    ContainerId, JobId, TaskId, Time,
+    spec::MAIN_ROLE,
+    wire::{JobKind, JobSpec, JobState, Launch, Outcome, PlacedContainer, Revision, Role, claims},
 };
 
 use super::{
-    Core, containers::Container, journal::AfterCommit, masters::Attempt, task_table::TaskTable,
-    users::name_of,
+    Core, Timer, actions::Actions, journal::AfterCommit, masters::Attempt, peers::PeerList, roster::Roster,
+    task_table::TaskTable, users::name_of,
 };
 use crate::{
-    records::{JobDefinition, JobProgress, RecordKey},
+    records::{JobDefinition, JobProgress, Lineage, RecordKey},
     refusal::Refusal,
-    scheduler::{NodeId, Shortfall},
+    scheduler::NodeId,
+    tally::Tally,
 };
-
-const KEY_LIMIT: usize = 256;
 
 pub struct Job {
     pub id: JobId,
     pub definition: JobDefinition,
+    /// The last version to have completed, other than the present one, as it was submitted and scaled.
+    pub previous_spec: Option<Box<JobSpec>>,
+    /// One for each role of the spec, in the same order.
+    pub roles: Vec<RoleFacts>,
     pub progress: JobProgress,
     pub tasks: TaskTable,
+    pub actions: Actions,
     /// The nodes that may hold its tasks' logs.
     pub ran_on: BTreeSet<NodeId>,
     /// Whether clients have been told that it has ended.
     pub announced: bool,
+    pub attempt: Option<Box<Attempt>>,
+    pub live: Live,
+}
+
+/// What is known of an active job only in memory.
+#[derive(Default)]
+pub struct Live {
     /// Whether it was active before this epoch, so that nodes may hold containers of it unknown to us.
     pub recovered: bool,
-
-    pub attempt: Option<Attempt>,
+    /// How many of the nodes that it ran on have been excused since before this epoch.
+    pub excused_nodes: u32,
+    /// How many changes its master is to hear of once they are on disk.
+    pub unstored: u32,
     /// Its tasks' containers that hold room.
     pub containers: BTreeSet<ContainerId>,
+    /// How many of them each node has.
+    pub hosts: Tally<NodeId>,
     /// Those of them that the node has not yet been seen to use.
     pub unsettled: BTreeSet<ContainerId>,
     /// Ended containers that the master has not acknowledged.
     pub exits: BTreeMap<ContainerId, PlacedContainer>,
-    /// Each task that has a process, until the master has dealt with its exit.
-    pub running: BTreeMap<u32, Running>,
-    /// Each task whose container is on its node, and has no process.
-    pub queued: BTreeMap<u32, ContainerId>,
+    pub roster: Roster,
     /// Running containers that have yet to pause, or to resume, as the job has been asked to.
     pub pausing: BTreeSet<ContainerId>,
+    pub peers: PeerList,
 }
 
-#[derive(Clone, Copy)]
-pub struct Running {
-    pub container: ContainerId,
-    pub node: NodeId,
-    pub pid: u32,
+/// What follows from a role, and is too slow to work out for each status.
+pub struct RoleFacts {
+    pub tasks: u32,
+    /// None in a batch job, which has only one version.
+    pub revision: Option<Revision>,
+}
+
+impl RoleFacts {
+    pub fn of(spec: &JobSpec) -> Vec<Self> {
+        let of_role = |role: &Role| Self {
+            tasks: role.indices().iter().map(|indices| indices.len() as u32).sum(),
+            revision: (spec.kind() != JobKind::Batch).then(|| role.revision()),
+        };
+        spec.roles.iter().map(of_role).collect()
+    }
 }
 
 impl Job {
-    pub fn new(id: JobId, definition: JobDefinition) -> Self {
+    pub fn new(id: JobId, mut definition: JobDefinition) -> Self {
+        // A role is large, and a decoded list has room for four.
+        definition.spec.roles.shrink_to_fit();
         Self {
             id,
-            tasks: TaskTable::new(id, &definition.spec),
+            tasks: TaskTable::new(id, definition.spec.members()),
+            roles: RoleFacts::of(&definition.spec),
             definition,
+            previous_spec: None,
             progress: JobProgress::default(),
+            actions: Actions::default(),
             ran_on: BTreeSet::new(),
             announced: false,
-            recovered: false,
             attempt: None,
-            containers: BTreeSet::new(),
-            unsettled: BTreeSet::new(),
-            exits: BTreeMap::new(),
-            running: BTreeMap::new(),
-            queued: BTreeMap::new(),
-            pausing: BTreeSet::new(),
+            live: Live::default(),
         }
     }
 
@@ -84,13 +100,59 @@ impl Job {
         &self.definition.spec
     }
 
+    /// The present spec, and then any that it may go back to.
+    pub fn kept_specs(&self) -> impl Iterator<Item = &JobSpec> {
+        [Some(self.spec()), self.previous_spec.as_deref()].into_iter().flatten()
+    }
+
     pub fn user(&self) -> &str {
         &self.definition.user.name
     }
 
-    pub fn require_task(&self, task: u32) -> Result<(), Refusal> {
-        let last = self.spec().tasks.saturating_sub(1);
-        if task <= last { Ok(()) } else { Err(Refusal::NoSuchTask { job: self.id, task, last }) }
+    pub fn lineage(&self) -> Lineage {
+        Lineage { user: self.user().to_owned(), name: self.spec().name.clone() }
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.progress.outcome.is_some()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.progress.paused == Some(true) && !self.is_ending()
+    }
+
+    pub fn is_interactive(&self) -> bool {
+        self.spec().launches().any(|launch| launch.interactive)
+    }
+
+    pub fn require_active(&self) -> Result<(), Refusal> {
+        if self.is_ending() { Err(Refusal::Ended(self.id)) } else { Ok(()) }
+    }
+
+    pub fn require_role(&self, number: u32) -> Result<&Role, Refusal> {
+        self.spec().role(number).ok_or_else(|| {
+            let names = Vec::from_iter(self.spec().roles.iter().map(|role| &*role.name)).join(", ");
+            let (what, hint) = (format!("role with number {number}"), format!("its roles are {names}"));
+            Refusal::NoSuchPart { job: self.id, what, hint }
+        })
+    }
+
+    /// The role of one of its tasks or standbys.
+    pub fn require_task(&self, task: TaskId) -> Result<&Role, Refusal> {
+        let role = self.require_role(task.role())?;
+        if self.tasks.has(task.0) {
+            return Ok(role);
+        }
+        let tasks =
+            if role.name == MAIN_ROLE { "its tasks".into() } else { format!("the tasks of `{}`", role.name) };
+        let hint = match role.tasks.checked_sub(1) {
+            None => format!("{tasks} have been scaled down to none"),
+            Some(last) if task.index() > last => format!("{tasks} are 0 to {last}"),
+            Some(_) if task.copy() > role.standbys => format!("{tasks} have `standbys = {}`", role.standbys),
+            Some(_) if role.kind() == JobKind::System => "its node is lost, or no longer matches".into(),
+            Some(_) => "an earlier job finished it".into(),
+        };
+        Err(Refusal::NoSuchPart { job: self.id, what: task.name(&role.name), hint })
     }
 
     pub fn state(&self) -> JobState {
@@ -100,82 +162,19 @@ impl Job {
             _ => JobState::Pending,
         }
     }
+
+    /// The keys of the requests that made or updated it.
+    fn keys(&self) -> impl Iterator<Item = (String, String)> {
+        let keys = self.definition.update_keys.iter().chain([&self.definition.key]);
+        keys.filter(|key| !key.is_empty()).map(|key| (self.user().to_owned(), key.clone()))
+    }
+}
+
+pub fn custom_master(spec: &JobSpec) -> Option<&Launch> {
+    spec.master.as_ref()?.launch.as_ref()
 }
 
 impl Core {
-    /// The job that this user has already submitted with this key.
-    pub fn job_with_key(&self, caller: &claims::Client, key: &str) -> Option<JobId> {
-        self.job_keys.get(&(name_of(caller).to_owned(), key.to_owned())).copied()
-    }
-
-    /// Accepts a job whose spec has been validated. Its master starts while the job is being stored.
-    pub fn submit(
-        &mut self,
-        caller: &claims::Client,
-        mut spec: JobSpec,
-        key: String,
-        now: Time,
-    ) -> Result<JobId, Refusal> {
-        self.now = now;
-        if let Some(job) = self.job_with_key(caller, &key) {
-            return Ok(job);
-        }
-        if key.len() > KEY_LIMIT {
-            let problem = format!("is longer than the limit of {KEY_LIMIT} bytes");
-            return Err(Refusal::BadRequest { what: "the key", problem });
-        }
-        let (id, user) = (JobId(self.last_job.0 + 1), name_of(caller));
-        if spec.name.is_empty() {
-            spec.name = self.make_up_name(user, &spec, id);
-        }
-        if let Some(job) = self.active_job_named(user, &spec.name) {
-            return Err(Refusal::NameInUse { name: spec.name, job });
-        }
-        self.check_fit(user, &spec)?;
-        self.check_secrets(user, &spec)?;
-
-        tracing::debug!(job = %id, name = spec.name, user, "job submitted");
-        let definition =
-            JobDefinition { user: caller.user.clone().unwrap_or_default(), key, spec, submitted_at: now.0 };
-        self.last_job = id;
-        self.journal.put(RecordKey::LastJob, &id.0);
-        self.journal.put(RecordKey::Definition(id), &definition);
-        self.add_job(Job::new(id, definition));
-        self.ask_for_master(id);
-        Ok(id)
-    }
-
-    /// The spec that runs a finished job again, or only those of its tasks that did not succeed.
-    pub fn spec_to_rerun(
-        &self,
-        caller: &claims::Client,
-        id: JobId,
-        failed_only: bool,
-    ) -> Result<JobSpec, Refusal> {
-        let job = self.job(id)?;
-        // Not even for an admin: the command would run with the wrong user's rights.
-        if job.user() != name_of(caller) {
-            return Err(job.not_yours());
-        }
-        if job.progress.finished_at.is_none() {
-            return Err(Refusal::StillActive(id));
-        }
-        let mut spec = job.spec().clone();
-        if spec.launch.as_ref().is_some_and(|launch| launch.interactive) {
-            return Err(Refusal::BadRequest {
-                what: "an interactive job",
-                problem: "can be run again only with `heddle run`".into(),
-            });
-        }
-        if failed_only {
-            spec.skip = job.tasks.settled_well().map(Into::into).collect();
-            if spec.tasks_to_run().is_empty() {
-                return Err(Refusal::NothingFailed(id));
-            }
-        }
-        Ok(spec)
-    }
-
     /// Starts to end a job. Killing one that is already ending changes nothing.
     pub fn kill(&mut self, caller: &claims::Client, id: JobId, now: Time) -> Result<(), Refusal> {
         self.now = now;
@@ -185,13 +184,22 @@ impl Core {
     }
 
     /// Starts to freeze or to thaw a job's tasks. While it is paused, any that starts is frozen too.
-    pub fn pause(&mut self, caller: &claims::Client, id: JobId, paused: bool) -> Result<(), Refusal> {
+    pub fn pause(
+        &mut self,
+        caller: &claims::Client,
+        id: JobId,
+        paused: bool,
+        now: Time,
+    ) -> Result<(), Refusal> {
+        self.now = now;
         let job = self.job(id)?;
         job.require_open_to(caller)?;
-        if job.progress.outcome.is_some() {
-            return Err(Refusal::Ended(id));
+        job.require_active()?;
+        let running: Vec<_> = job.live.roster.running().values().map(|running| running.container).collect();
+        if job.is_paused() != paused {
+            let kind = if paused { "paused" } else { "resumed" };
+            self.note(id, kind, format!("{} {kind} the job", name_of(caller)));
         }
-        let running: Vec<_> = job.running.values().map(|running| running.container).collect();
         self.job_mut(id).progress.paused = Some(paused);
         self.save_progress(id);
         running.into_iter().for_each(|container| self.match_pause(id, container));
@@ -199,7 +207,7 @@ impl Core {
     }
 
     pub(super) fn job(&self, id: JobId) -> Result<&Job, Refusal> {
-        self.jobs.get(&id).ok_or_else(|| Refusal::NoSuchJob(id.to_string()))
+        self.jobs.get(&id).map(Box::as_ref).ok_or_else(|| Refusal::NoSuchJob(id.to_string()))
     }
 
     /// For ids held by the core's own tables, which never outlive their jobs.
@@ -212,15 +220,19 @@ impl Core {
         self.job_names.range(bound(0)..=bound(u64::MAX)).next_back().map(|&(_, _, job)| job)
     }
 
+    pub(super) fn active_job_named(&self, user: &str, name: &str) -> Option<JobId> {
+        self.latest_job_named(user, name).filter(|job| self.jobs[job].progress.finished_at.is_none())
+    }
+
     pub(super) fn add_job(&mut self, job: Job) {
-        self.job_names.insert((job.user().to_owned(), job.spec().name.clone(), job.id));
-        if !job.definition.key.is_empty() {
-            self.job_keys.insert((job.user().to_owned(), job.definition.key.clone()), job.id);
-        }
+        let id = job.id;
+        self.job_names.insert((job.user().to_owned(), job.spec().name.clone(), id));
+        self.job_keys.extend(job.keys().map(|key| (key, id)));
         if !job.announced {
-            self.active.insert(job.id);
+            self.active.insert(id);
         }
-        self.jobs.insert(job.id, job);
+        self.jobs.insert(id, Box::new(job));
+        self.note_if_system_job(id);
     }
 
     pub(super) fn save_progress(&mut self, id: JobId) {
@@ -228,108 +240,21 @@ impl Core {
         self.changed.insert(id);
     }
 
-    pub(super) fn add_task_container(&mut self, id: JobId, container: ContainerId, node: NodeId) {
-        let job = self.job_mut(id);
-        job.containers.insert(container);
-        job.unsettled.insert(container);
-        if job.ran_on.insert(node) {
-            self.journal.put(RecordKey::RanOn(id, self.nodes[node.0].name()), &());
-            self.changed.insert(id);
-        }
-    }
-
-    pub(super) fn on_task_status(&mut self, id: JobId, task: u32, container: ContainerId) {
-        let (node, pid) = (self.containers[&container].node, self.containers[&container].pid);
-        let job = self.job_mut(id);
-        if !job.tasks.is_news(task, container) {
-            return;
-        }
-        if pid == 0 {
-            job.running.remove(&task);
-            job.queued.insert(task, container);
-            return;
-        }
-        job.queued.remove(&task);
-        job.running.insert(task, Running { container, node, pid });
-        let up = job.spec().kind() == JobKind::Batch || job.running.len() as u32 >= job.tasks.unfinished();
-        if up && !mem::replace(&mut job.progress.started, true) {
-            self.save_progress(id);
-        }
-        self.match_pause(id, container);
-    }
-
-    /// Tells a running container to pause or to resume, if it is not as its job has been asked to be.
-    fn match_pause(&mut self, id: JobId, container: ContainerId) {
-        let Some(paused) = self.jobs[&id].progress.paused else { return };
-        match self.containers.get(&container).filter(|container| container.is_paused() != paused) {
-            None => drop(self.job_mut(id).pausing.remove(&container)),
-            Some(&Container { node, .. }) => {
-                self.job_mut(id).pausing.insert(container);
-                self.order(node, |orders| orders.pauses.push(Pause { container: container.0, paused }));
-            }
-        }
-    }
-
-    pub(super) fn on_task_ended(&mut self, id: JobId, container: ContainerId, ended: PlacedContainer) {
-        let job = self.job_mut(id);
-        job.containers.remove(&container);
-        job.pausing.remove(&container);
-        if let Some(task) = ended
-            .status
-            .as_ref()
-            .and_then(|status| status.task)
-            .filter(|task| job.queued.get(task) == Some(&container))
-        {
-            job.queued.remove(&task);
-        }
-        let repeated = job.exits.insert(container, ended.clone()).is_some();
-        if job.progress.outcome.is_some() {
-            self.settle_exit(id, container);
-        } else if !repeated {
-            self.tell_master(id, |update| update.containers.push(ended));
-        }
-        self.on_grant_settled(id, container);
-        self.finish_if_gone(id);
-    }
-
-    /// Takes a task's record into the job's checkpoint.
-    pub(super) fn record_task(&mut self, id: JobId, record: TaskRecord) {
-        let Some(job) = self.jobs.get_mut(&id) else { return };
-        let first_failure = record.state() == TaskState::Failed && job.tasks.counts().failed == 0;
-        if first_failure {
-            job.progress.exit_code = record.exit.as_ref().and_then(|exit| exit.code);
-        }
-        job.tasks.record(record, &mut self.journal);
-        self.changed.insert(id);
-        if first_failure {
-            self.save_progress(id);
-        }
-    }
-
-    /// Lets go of an exit whose effect has been written.
-    pub(super) fn acknowledge(&mut self, id: JobId, container: ContainerId) {
-        let job = self.job_mut(id);
-        let Some(PlacedContainer { status, node }) = job.exits.remove(&container) else { return };
-        if let Some(task) = status.and_then(|status| status.task)
-            && job.running.get(&task).is_some_and(|running| running.container == container)
-        {
-            job.running.remove(&task);
-        }
-        self.changed.insert(id);
-        self.journal.after_commit(AfterCommit::Forget(self.node_names[&node], container));
-    }
-
     /// Decides how a job ends, and stops whatever it still runs.
     pub(super) fn end_job(&mut self, id: JobId, state: JobState, diagnostics: String) {
-        let job = self.job_mut(id);
-        if job.progress.outcome.is_some() {
+        if self.jobs[&id].is_ending() {
             return;
         }
+        self.stop_master(id, &diagnostics);
+        let job = self.job_mut(id);
         job.progress.outcome = Some(Outcome { state: state.into(), diagnostics });
-        let (containers, exits) = (job.containers.clone(), Vec::from_iter(job.exits.keys().copied()));
+        let (containers, exits) =
+            (job.live.containers.clone(), Vec::from_iter(job.live.exits.keys().copied()));
         self.save_progress(id);
         self.scheduler.drop_asks(id);
-        self.stop_master(id);
+        self.note_if_system_job(id);
+        self.timers.cancel(Timer::Peers(id));
+        self.fail_actions(id);
         containers.into_iter().for_each(|container| self.stop(container));
         exits.into_iter().for_each(|container| self.settle_exit(id, container));
         self.finish_if_gone(id);
@@ -338,27 +263,30 @@ impl Core {
     /// Finishes an ending job once all its processes are known to be gone.
     pub(super) fn finish_if_gone(&mut self, id: JobId) {
         let (now, job) = (self.now, &self.jobs[&id]);
-        let gone = job.containers.is_empty() && job.attempt.as_ref().is_none_or(|attempt| attempt.done);
-        if job.progress.outcome.is_some()
+        let gone = job.live.containers.is_empty() && job.attempt.as_ref().is_none_or(|attempt| attempt.done);
+        if let Some(outcome) = &job.progress.outcome
             && job.progress.finished_at.is_none()
             && gone
             && self.knows_all_of(job)
         {
+            let message = match (outcome.state(), outcome.diagnostics.lines().next().unwrap_or_default()) {
+                (JobState::Succeeded, _) => "the job succeeded".into(),
+                (JobState::Killed, by_whom) => format!("the job was {by_whom}"),
+                (_, why) => format!("the job failed: {why}"),
+            };
+            self.note(id, "ended", message);
+            self.set_previous_spec(id, None);
             self.job_mut(id).progress.finished_at = Some(now.0);
             self.save_progress(id);
             self.journal.after_commit(AfterCommit::JobFinished(id));
         }
     }
 
-    /// Whether every node that may hold containers of the job has said which, or is lost.
-    pub(super) fn knows_all_of(&self, job: &Job) -> bool {
-        !job.recovered || self.unreported.is_empty()
-    }
-
     pub(super) fn announce_finish(&mut self, id: JobId) {
         self.job_mut(id).announced = true;
-        tracing::debug!(job = %id, state = ?self.jobs[&id].state(), "job finished");
         self.dismiss_master(id);
+        // Even an emptied map holds on to memory.
+        self.job_mut(id).live = Live::default();
         self.changed.insert(id);
         self.active.remove(&id);
         self.finished.push_back(id);
@@ -368,59 +296,18 @@ impl Core {
         }
     }
 
-    /// An ending job has no master to judge its exits.
-    fn settle_exit(&mut self, id: JobId, container: ContainerId) {
-        let job = &self.jobs[&id];
-        if let Some(mut record) = job.tasks.after_exit(&job.exits[&container]) {
-            let succeeded =
-                job.spec().kind() == JobKind::Batch && record.exit.as_ref().is_some_and(|e| e.is_success());
-            record.set_state(if succeeded { TaskState::Succeeded } else { TaskState::Killed });
-            self.record_task(id, record);
-        }
-        self.acknowledge(id, container);
-    }
-
     fn forget_oldest_job(&mut self) {
         let Some(job) = self.finished.pop_front().and_then(|id| self.jobs.remove(&id)) else { return };
         self.job_names.remove(&(job.user().to_owned(), job.spec().name.clone(), job.id));
-        self.job_keys.remove(&(job.user().to_owned(), job.definition.key.clone()));
+        job.keys().for_each(|key| _ = self.job_keys.remove(&key));
         self.journal.delete(RecordKey::Definition(job.id));
         self.journal.delete(RecordKey::Progress(job.id));
         for node in &job.ran_on {
             self.journal.delete(RecordKey::RanOn(job.id, self.nodes[node.0].name()));
         }
         self.changed.insert(job.id);
+        self.events.delete(job.id, &mut self.journal);
+        job.actions.delete(job.id, &mut self.journal);
         job.tasks.delete(&mut self.journal);
-    }
-
-    fn active_job_named(&self, user: &str, name: &str) -> Option<JobId> {
-        self.latest_job_named(user, name).filter(|job| self.jobs[job].progress.finished_at.is_none())
-    }
-
-    /// The program's name and a number that makes it unique.
-    fn make_up_name(&self, user: &str, spec: &JobSpec, id: JobId) -> String {
-        let program = spec.launch.as_ref().and_then(|launch| launch.argv.first());
-        let program = program.and_then(|path| Path::new(OsStr::from_bytes(path)).file_name()?.to_str());
-        let stem =
-            program.filter(|name| name.len() < NAME_LIMIT / 2 && check_name(name).is_ok()).unwrap_or("run");
-        let mut names = (id.0..).map(|number| format!("{stem}-{number}"));
-        names.find(|name| self.active_job_named(user, name).is_none()).unwrap_or_default()
-    }
-
-    /// Refuses a job that would wait for ever. A cluster with no nodes yet may still get them.
-    fn check_fit(&self, user: &str, spec: &JobSpec) -> Result<(), Refusal> {
-        let (task, master) = (spec.task_size(), spec.master_size());
-        // With one node that is large enough, the master may be placed on it too.
-        let sharing = (self.scheduler.nodes_that_fit(user, task) == 1)
-            .then_some(("a task, with its master,", task + master));
-        for (what, size) in [("each task", task), ("the master", master)].into_iter().chain(sharing) {
-            match self.scheduler.shortfall(user, size) {
-                Shortfall::NoNodes | Shortfall::Busy | Shortfall::NoneOpen | Shortfall::PortsTaken(_) => {}
-                shortfall @ (Shortfall::NoNodesForUser | Shortfall::TooLarge(_)) => {
-                    return Err(Refusal::NeverFits { what, size, shortfall });
-                }
-            }
-        }
-        Ok(())
     }
 }

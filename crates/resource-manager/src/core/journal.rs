@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, mem};
 
-use heddle_protocol::{ContainerId, JobId};
+use heddle_protocol::{ContainerId, JobId, wire::MasterUpdate};
 use heddle_store::Batch;
 use prost::Message;
 
@@ -14,6 +14,14 @@ use crate::{records::RecordKey, scheduler::NodeId};
 pub enum AfterCommit {
     /// A node gets work only once a restart would know to wait for it.
     Welcome(Connection),
+    /// A node gets a long lease only once a restart would know to wait it out.
+    Excused(Connection),
+    /// A node that was excused gets work only once a restart would have every job wait for it again.
+    GraceEnded(Connection),
+    /// A master hears of a new spec, rollout, action or home only once it stays so.
+    ChangeStored(JobId, Vec<MasterUpdate>),
+    /// A master starts a process on a home only once that is stored.
+    Marked(Connection, u64),
     /// A master hears of a loss only once the node can never bring those containers back.
     NodeLost(NodeId),
     /// No task starts before its job and its master's attempt are stored.
@@ -27,6 +35,8 @@ pub enum AfterCommit {
 #[derive(Debug)]
 pub struct Journal {
     open: Batch,
+    /// Whether `open` holds a write that is worth a commit.
+    urgent: bool,
     sealed: u64,
     durable: u64,
     waiting: VecDeque<(u64, AfterCommit)>,
@@ -35,17 +45,39 @@ pub struct Journal {
 impl Default for Journal {
     /// Batch 1 raised the epoch, before there was a core.
     fn default() -> Self {
-        Self { open: Batch::default(), sealed: 1, durable: 1, waiting: VecDeque::new() }
+        Self { open: Batch::default(), urgent: false, sealed: 1, durable: 1, waiting: VecDeque::new() }
     }
 }
 
 impl Journal {
     pub fn put(&mut self, key: RecordKey<'_>, record: &impl Message) {
-        self.open.put(key.encode(), record.encode_to_vec());
+        self.put_lazily(key, record);
+        self.urgent = true;
     }
 
     pub fn delete(&mut self, key: RecordKey<'_>) {
+        self.delete_lazily(key);
+        self.urgent = true;
+    }
+
+    /// A write that nothing waits for. It goes with the next commit, and causes none.
+    pub fn put_lazily(&mut self, key: RecordKey<'_>, record: &impl Message) {
+        self.open.put(key.encode(), record.encode_to_vec());
+        self.urgent |= self.open.is_full();
+    }
+
+    pub fn delete_lazily(&mut self, key: RecordKey<'_>) {
         self.open.delete(key.encode());
+        self.urgent |= self.open.is_full();
+    }
+
+    /// Makes the lazy writes so far count like any other.
+    pub fn hurry(&mut self) {
+        self.urgent = !self.open.is_empty();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
     }
 
     /// Holds an action until everything written so far is on disk. Actions keep their order.
@@ -55,7 +87,7 @@ impl Journal {
 
     /// The number of the batch that holds the latest write.
     pub fn barrier(&self) -> u64 {
-        self.sealed + u64::from(!self.open.is_empty())
+        self.sealed + u64::from(self.urgent)
     }
 
     pub fn is_full(&self) -> bool {
@@ -65,7 +97,7 @@ impl Journal {
     /// Takes the writes made since the last call, as one numbered batch.
     pub fn seal(&mut self) -> Option<(u64, Batch)> {
         self.sealed = self.barrier();
-        (!self.open.is_empty()).then(|| (self.sealed, mem::take(&mut self.open)))
+        mem::take(&mut self.urgent).then(|| (self.sealed, mem::take(&mut self.open)))
     }
 
     pub fn committed(&mut self, number: u64) {

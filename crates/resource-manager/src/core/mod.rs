@@ -4,18 +4,34 @@
 //! [`Core::finish_turn`] and carries out the effects. Memory may be ahead of the disk; whatever
 //! must not be is held in the [`journal`] until its commit.
 
+mod actions;
+mod admission;
+mod asks;
 mod containers;
+mod diagnostics;
+mod events;
+mod homes;
 mod jobs;
 mod journal;
+mod leases;
 mod masters;
 mod nodes;
 mod outbox;
+mod peers;
 mod recovery;
+mod roster;
 mod secrets;
+mod sessions;
+mod silence;
+mod state_folders;
+mod system_roles;
 mod task_table;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod users;
+mod versions;
+mod vetting;
 mod views;
 
 use std::{
@@ -27,35 +43,45 @@ use std::{
 use heddle_protocol::{
     ContainerId, JobId, Time, Timers,
     token::Key,
-    wire::{MasterRequest, NodeReport},
+    wire::{self, MasterRequest, NodeReport},
 };
 use heddle_store::Batch;
 
 use self::{
     containers::Container,
+    events::EventLog,
+    homes::Homes,
     jobs::Job,
     journal::{AfterCommit, Journal},
     nodes::Node,
+    silence::Silence,
 };
 pub use self::{
+    events::{CLUSTER, EventPage},
     outbox::{Connection, Outbox},
+    state_folders::Survey,
     views::{JobView, LogPlan},
 };
 use crate::scheduler::{NodeId, Purpose, Scheduler};
 
 /// The most containers placed in one turn, so that a huge job cannot delay heartbeats.
 const PLACEMENTS_PER_TURN: usize = 4096;
+/// How long events and counters wait for a commit to share, before they get their own.
+const LAZY_WRITE_DELAY: Duration = Duration::from_millis(100);
 
 /// What an operator can set.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub node_timeout: Duration,
+    /// How long a daemon that is stopped on purpose may stay away.
+    pub restart_grace: Duration,
     /// How many finished jobs are remembered.
     pub keep_jobs: usize,
 }
 
 /// Something that happened. Requests that want an answer are methods instead.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "each is boxed anyway, on its way to the core")]
 pub enum Event {
     NodeReported(Connection, NodeReport),
     MasterRequested(Connection, MasterRequest),
@@ -72,11 +98,19 @@ pub struct Effects {
     pub outbox: Outbox,
     /// Jobs whose watchers should be told.
     pub changed: BTreeSet<JobId>,
+    /// What has happened, for the daemon's own log.
+    pub events: Vec<wire::Event>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
     NodeSilent(NodeId),
+    /// While most nodes are silent, another may be given up.
+    NextLoss,
+    /// The longer leases of an earlier epoch are out.
+    LeasesOutlived,
+    Peers(JobId),
+    LazyWrites,
     MasterSilent(JobId),
     GrantExpired(ContainerId),
     /// A master whose job has ended should have exited by now.
@@ -104,8 +138,13 @@ pub struct Core {
     node_names: BTreeMap<String, NodeId>,
     /// Nodes that may run containers from before this epoch, and have not yet said which.
     unreported: BTreeSet<NodeId>,
+    /// Such nodes that are excused, each with the only jobs that it can have containers of.
+    unreported_excused: BTreeMap<NodeId, Vec<JobId>>,
+    silence: Silence,
+    /// Whether a node has joined, changed or been lost in this turn.
+    cluster_changed: bool,
 
-    jobs: BTreeMap<JobId, Job>,
+    jobs: BTreeMap<JobId, Box<Job>>,
     last_job: JobId,
     active: BTreeSet<JobId>,
     /// Oldest first.
@@ -114,6 +153,12 @@ pub struct Core {
     job_names: BTreeSet<(String, String, JobId)>,
     /// By user and submit key.
     job_keys: BTreeMap<(String, String), JobId>,
+    /// The active jobs that have a system role.
+    system_jobs: BTreeSet<JobId>,
+    /// Jobs whose masters have asked for nodes that have not joined.
+    jobs_naming_strangers: BTreeSet<JobId>,
+    homes: Homes,
+    events: EventLog,
 
     /// Every container that holds room on a node.
     containers: BTreeMap<ContainerId, Container>,
@@ -126,6 +171,10 @@ pub struct Core {
     journal: Journal,
     outbox: Outbox,
     changed: BTreeSet<JobId>,
+    /// Containers whose masters are to be told their status at the end of the turn.
+    to_describe: BTreeSet<ContainerId>,
+    /// Nodes that are to be told all of a job's peers at the end of the turn.
+    to_greet: BTreeSet<(JobId, NodeId)>,
 }
 
 impl Core {
@@ -158,21 +207,36 @@ impl Core {
         while let Some((due, timer)) = self.timers.pop_due(now) {
             match timer {
                 Timer::NodeSilent(node) => self.on_node_silent(node, due),
+                Timer::NextLoss => self.on_next_loss_due(),
+                Timer::LeasesOutlived => self.store_lease_length(),
+                Timer::Peers(job) => self.send_peer_changes(job),
+                Timer::LazyWrites => self.journal.hurry(),
                 Timer::MasterSilent(job) => self.on_master_silent(job),
                 Timer::GrantExpired(container) => self.revoke(container),
                 Timer::MasterLingers(container) => self.stop(container),
             }
         }
+        self.follow_cluster();
         self.act_on_commits();
+        self.send_statuses();
         for _ in 0..PLACEMENTS_PER_TURN {
-            let Some(placement) = self.scheduler.place() else { break };
+            let replaceable = |id| self.containers.get(&id)?.replaceable();
+            let Some(placement) = self.scheduler.place(replaceable) else { break };
             match placement.ask.purpose {
                 Purpose::Master => self.start_attempt(&placement),
                 Purpose::Task => self.grant_to_master(&placement),
             }
         }
+        self.send_greetings();
+        let batch = self.journal.seal();
+        if self.journal.is_empty() {
+            self.timers.cancel(Timer::LazyWrites);
+        } else if !self.timers.is_set(Timer::LazyWrites) {
+            self.timers.set(Timer::LazyWrites, now + LAZY_WRITE_DELAY);
+        }
         Effects {
-            batch: self.journal.seal(),
+            batch,
+            events: self.events.take_fresh(),
             outbox: mem::take(&mut self.outbox),
             changed: mem::take(&mut self.changed),
         }
@@ -197,6 +261,10 @@ impl Core {
         while let Some(action) = self.journal.pop_durable() {
             match action {
                 AfterCommit::Welcome(connection) => self.welcome(connection),
+                AfterCommit::Excused(connection) => self.on_excuse_stored(connection),
+                AfterCommit::GraceEnded(connection) => self.on_grace_ended(connection),
+                AfterCommit::ChangeStored(job, updates) => self.on_change_stored(job, updates),
+                AfterCommit::Marked(connection, mark) => self.on_mark_stored(connection, mark),
                 AfterCommit::NodeLost(node) => self.give_up_containers(node),
                 AfterCommit::AttemptStored(job, master) => self.on_attempt_stored(job, master),
                 AfterCommit::Forget(node, container) => {

@@ -1,28 +1,21 @@
-//! A node's life: joining, connecting, going silent and being lost.
+//! A node's life: joining, connecting and reporting.
 
-use std::{collections::BTreeSet, mem, time::Duration};
+use std::{collections::BTreeSet, mem};
 
 use heddle_protocol::{
-    ContainerId, Time, clip,
-    spec::check_name,
+    ContainerId, PROTOCOL, Time, clip,
+    spec::{check_labels, check_name},
     token::Key,
     transport::split_address,
-    wire::{
-        ContainerStatus, Exit, ExitReason, NodeAccess, NodeInfo, NodeOrders, NodeReport, Welcome, claims,
-    },
+    wire::{ContainerStatus, NodeAccess, NodeInfo, NodeOrders, NodeReport, Welcome, claims},
 };
 
-use super::{Connection, Core, Remote, Timer, journal::AfterCommit};
+use super::{Connection, Core, Remote, journal::AfterCommit, leases::Lease};
 use crate::{
     records::{NodeRecord, RecordKey},
     refusal::Refusal,
-    scheduler::{NodeId, Offer},
+    scheduler::{NodeId, Offer, Standing},
 };
-
-/// A node may miss all but one of these before it is lost.
-const HEARTBEATS_PER_TIMEOUT: u32 = 4;
-/// A timer that fires this late says that we were stalled, and may not have read our heartbeats.
-const STALL: Duration = Duration::from_millis(200);
 
 pub struct Node {
     pub record: NodeRecord,
@@ -32,9 +25,10 @@ pub struct Node {
     pub containers: BTreeSet<ContainerId>,
     /// Why it says that it is unhealthy. Empty if it does not.
     pub problem: String,
-    last_heard: Time,
+    pub lease: Lease,
+    pub last_heard: Time,
     /// What its own clock said then.
-    clock: Time,
+    pub clock: Time,
 }
 
 pub enum Link {
@@ -47,6 +41,16 @@ pub enum Link {
 impl Node {
     pub fn name(&self) -> &str {
         &self.record.info.name
+    }
+
+    /// The host of its address, as a program would be given it.
+    pub fn host(&self) -> String {
+        let address = &self.record.info.address;
+        address.rsplit_once(':').map_or(&**address, |(host, _)| host).trim_matches(['[', ']']).to_owned()
+    }
+
+    pub fn is_connected(&self) -> bool {
+        matches!(self.link, Link::Ready(_))
     }
 
     /// How the holder of a token for this node calls it.
@@ -68,26 +72,26 @@ impl Core {
     /// Admits a node, or notes what has changed about one that restarted.
     pub fn join(&mut self, info: NodeInfo, now: Time) -> Result<(), Refusal> {
         self.now = now;
-        let bad = |what, problem| Refusal::BadRequest { what, problem };
-        check_name(&info.name).map_err(|problem| bad("a node's name", problem))?;
-        split_address(&info.address).map_err(|problem| bad("a node's address:", problem.to_string()))?;
-        if info.identity.len() + info.address.len() + info.only_user.len() > 1000 {
-            return Err(bad("a node's description", "is too long".into()));
-        }
-        let id = match self.node_names.get(&info.name) {
-            None => self.add_node(NodeRecord { info, ..NodeRecord::default() }),
-            Some(&id) => {
-                let known = &self.nodes[id.0].record;
-                if known.info.identity != info.identity && !known.lost {
-                    return Err(Refusal::NodeNameInUse(info.name));
-                }
-                self.disconnect_node(id);
-                self.nodes[id.0].key = self.node_key(&info);
-                self.nodes[id.0].record.info = info;
-                id
-            }
+        check_info(&info)?;
+        let Some(&id) = self.node_names.get(&info.name) else {
+            let (name, address) = (info.name.clone(), info.address.clone());
+            let id = self.add_node(NodeRecord { info, ..NodeRecord::default() });
+            self.note_of_node(id, "node_joined", &format!("joined from {address}"));
+            self.make_member(id);
+            self.renew_asks_naming(&name);
+            return Ok(());
         };
-        self.make_member(id);
+        let known = &self.nodes[id.0].record;
+        if known.info.identity != info.identity && !known.lost {
+            return Err(Refusal::NodeNameInUse(info.name));
+        }
+        self.cluster_changed |= known.info != info;
+        self.disconnect_node(id);
+        self.nodes[id.0].key = self.node_key(&info);
+        self.nodes[id.0].record.info = info;
+        // Joining again is no heartbeat, or a node manager that keeps crashing would never be lost.
+        self.take_back_if_lost(id);
+        self.save_node(id);
         Ok(())
     }
 
@@ -97,10 +101,9 @@ impl Core {
         let id = self.node_names.get(&claims.name).copied();
         let id = id.filter(|id| self.nodes[id.0].record.info.identity == claims.identity);
         let id = id.ok_or_else(|| Refusal::NodeNameInUse(claims.name.clone()))?;
+        check_protocol(&self.nodes[id.0].record.info)?;
         self.disconnect_node(id);
-        if self.nodes[id.0].record.lost {
-            self.make_member(id);
-        }
+        self.take_back_if_lost(id);
         let connection = self.open_connection(Remote::Node(id));
         self.nodes[id.0].link = Link::Reporting(connection, Vec::new());
         self.journal.after_commit(AfterCommit::Welcome(connection));
@@ -112,6 +115,7 @@ impl Core {
         self.node_names.insert(record.info.name.clone(), id);
         self.nodes.push(Node {
             key: self.node_key(&record.info),
+            lease: Lease::new(&record),
             record,
             link: Link::Away,
             containers: BTreeSet::new(),
@@ -123,49 +127,44 @@ impl Core {
         id
     }
 
-    /// Gives a node a full timeout from now.
-    pub(super) fn expect_heartbeat(&mut self, id: NodeId) {
-        self.nodes[id.0].last_heard = self.now;
-        self.timers.set(Timer::NodeSilent(id), self.now + self.settings.node_timeout);
-    }
-
     pub(super) fn welcome(&mut self, connection: Connection) {
         if self.connections.contains_key(&connection) {
-            let heartbeat_ms = self.heartbeat_interval().as_millis() as u64;
-            let welcome = Welcome { epoch: self.epoch, incarnation: connection.0, heartbeat_ms };
-            self.outbox.node(connection).welcome = Some(welcome);
+            self.outbox.node(connection).welcome = Some(Welcome {
+                epoch: self.epoch,
+                incarnation: connection.0,
+                heartbeat_ms: self.heartbeat_interval().as_millis() as u64,
+                lease_ms: self.lease_length().as_millis() as u64,
+            });
         }
     }
 
-    pub(super) fn on_node_report(&mut self, id: NodeId, mut report: NodeReport) {
-        clip(&mut report.problem);
-        if self.nodes[id.0].problem != report.problem {
-            tracing::warn!(
-                node = self.nodes[id.0].name(),
-                problem = report.problem,
-                "node's health has changed"
-            );
-            self.nodes[id.0].problem = report.problem;
-            self.update_offer(id);
-        }
+    pub(super) fn on_node_report(&mut self, id: NodeId, report: NodeReport) {
+        self.set_problem(id, report.problem);
+        self.on_heartbeat(id);
         let node = &mut self.nodes[id.0];
-        (node.last_heard, node.clock) = (self.now, Time(report.clock));
+        node.clock = Time(report.clock);
         match &mut node.link {
-            Link::Away => {}
+            Link::Away => return,
             Link::Ready(_) => {
                 report.containers.into_iter().for_each(|status| self.on_container_status(id, status))
             }
             Link::Reporting(connection, snapshot) => {
                 snapshot.extend(report.containers);
-                if !report.more {
-                    let snapshot = mem::take(snapshot);
-                    node.link = Link::Ready(*connection);
-                    tracing::info!(node = node.name(), containers = snapshot.len(), "node is ready");
-                    self.apply_snapshot(id, snapshot);
-                    self.update_offer(id);
-                    self.on_node_accounted_for(id);
+                if report.more {
+                    return;
                 }
+                let (connection, snapshot) = (*connection, mem::take(snapshot));
+                node.link = Link::Ready(connection);
+                self.end_grace(id, connection);
+                self.apply_snapshot(id, snapshot);
+                self.update_offer(id);
+                self.on_node_accounted_for(id);
             }
+        }
+        // Last, so that no lease thaws a container that the snapshot has us stop.
+        self.renew_lease(id);
+        if report.leaving {
+            self.on_node_leaving(id);
         }
     }
 
@@ -178,31 +177,6 @@ impl Core {
         }
     }
 
-    pub(super) fn on_node_silent(&mut self, id: NodeId, due: Time) {
-        // Heartbeats only note the time, so the timer has usually been overtaken.
-        let deadline = self.nodes[id.0].last_heard + self.settings.node_timeout;
-        if deadline > self.now {
-            return self.timers.set(Timer::NodeSilent(id), deadline);
-        }
-        if self.now.since(due) > STALL {
-            return self.timers.set(Timer::NodeSilent(id), self.now + self.heartbeat_interval());
-        }
-        tracing::warn!(node = self.nodes[id.0].name(), "node is lost");
-        self.disconnect_node(id);
-        let record = &mut self.nodes[id.0].record;
-        (record.lost, record.void_before) = (true, self.next_container.0);
-        self.save_node(id);
-        self.journal.after_commit(AfterCommit::NodeLost(id));
-    }
-
-    pub(super) fn give_up_containers(&mut self, id: NodeId) {
-        let exit = Exit::because(ExitReason::NodeLost, format!("{} went silent", self.nodes[id.0].name()));
-        for container in self.nodes[id.0].containers.clone() {
-            self.end_container(container, exit.clone());
-        }
-        self.on_node_accounted_for(id);
-    }
-
     /// Adds to a node's orders. A node that is away gets none: its next snapshot brings them up again.
     pub(super) fn order(&mut self, id: NodeId, add: impl FnOnce(&mut NodeOrders)) {
         if let Link::Ready(connection) = self.nodes[id.0].link {
@@ -210,36 +184,76 @@ impl Core {
         }
     }
 
-    fn make_member(&mut self, id: NodeId) {
-        self.nodes[id.0].record.lost = false;
-        self.save_node(id);
-        // Joining again is no heartbeat, or a node manager that keeps crashing would never be lost.
-        if !self.timers.is_set(Timer::NodeSilent(id)) {
-            self.expect_heartbeat(id);
-        }
-    }
-
-    fn save_node(&mut self, id: NodeId) {
+    pub(super) fn save_node(&mut self, id: NodeId) {
         let node = &self.nodes[id.0];
         self.journal.put(RecordKey::Node(node.name()), &node.record);
         self.update_offer(id);
     }
 
-    fn update_offer(&mut self, id: NodeId) {
-        let Node { record, link, problem, .. } = &self.nodes[id.0];
-        let offer = (!record.lost).then(|| Offer {
-            capacity: record.info.capacity.unwrap_or_default(),
-            only_user: record.info.only_user.clone(),
-            open: matches!(link, Link::Ready(_)) && problem.is_empty(),
-        });
+    pub(super) fn update_offer(&mut self, id: NodeId) {
+        let node @ Node { record: NodeRecord { info, lost, .. }, .. } = &self.nodes[id.0];
+        let standing = match node.is_connected() && node.problem.is_empty() && !node.lease.resting {
+            _ if *lost => Standing::Lost,
+            true => Standing::Open,
+            false => Standing::Closed,
+        };
+        let offer = Offer {
+            capacity: info.capacity.unwrap_or_default(),
+            only_user: info.only_user.clone(),
+            rack: info.rack.clone(),
+            labels: info.labels.clone(),
+            standing,
+        };
         self.scheduler.set_offer(id, offer);
+    }
+
+    fn take_back_if_lost(&mut self, id: NodeId) {
+        if mem::take(&mut self.nodes[id.0].record.lost) {
+            self.note_of_node(id, "node_back", "is back after being lost");
+            self.make_member(id);
+        }
+    }
+
+    fn make_member(&mut self, id: NodeId) {
+        self.cluster_changed = true;
+        self.save_node(id);
+        self.watch_node(id);
+    }
+
+    fn set_problem(&mut self, id: NodeId, mut problem: String) {
+        clip(&mut problem);
+        if self.nodes[id.0].problem == problem {
+            return;
+        }
+        match (self.nodes[id.0].problem.is_empty(), problem.is_empty()) {
+            (_, true) => self.note_of_node(id, "node_healthy", "is healthy again"),
+            (true, false) => self.note_of_node(id, "node_unhealthy", &format!("is unhealthy: {problem}")),
+            (false, false) => {}
+        }
+        self.nodes[id.0].problem = problem;
+        self.update_offer(id);
     }
 
     fn node_key(&self, info: &NodeInfo) -> Key {
         Key::new(&self.key.node_secret(&info.name, &info.identity))
     }
+}
 
-    fn heartbeat_interval(&self) -> Duration {
-        self.settings.node_timeout / HEARTBEATS_PER_TIMEOUT
+fn check_protocol(info: &NodeInfo) -> Result<(), Refusal> {
+    if info.protocol == PROTOCOL { Ok(()) } else { Err(Refusal::OtherProtocol(info.protocol)) }
+}
+
+fn check_info(info: &NodeInfo) -> Result<(), Refusal> {
+    let bad = |what, problem| Refusal::BadRequest { what, problem };
+    check_protocol(info)?;
+    check_name(&info.name).map_err(|problem| bad("a node's name", problem))?;
+    split_address(&info.address).map_err(|problem| bad("a node's address:", problem.to_string()))?;
+    if !info.rack.is_empty() {
+        check_name(&info.rack).map_err(|problem| bad("a node's rack", problem))?;
     }
+    check_labels("labels", &info.labels).map_err(|problem| bad("a node's", problem.to_string()))?;
+    if info.identity.len() + info.address.len() + info.only_user.len() > 1000 {
+        return Err(bad("a node's description", "is too long".into()));
+    }
+    Ok(())
 }

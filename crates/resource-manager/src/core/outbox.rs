@@ -22,17 +22,36 @@ pub struct Outbox {
 #[derive(Debug, Default)]
 pub struct Pages<M> {
     pub messages: Vec<M>,
-    items: usize,
+    /// How many more items the last of them takes.
+    room: usize,
 }
 
 impl<M: Default> Pages<M> {
     /// The message to add one more item to.
     pub fn with_room(&mut self) -> &mut M {
-        if self.items.is_multiple_of(PAGE) {
+        self.with_room_for(1)
+    }
+
+    /// The message to add to something that is as large as so many items.
+    pub fn with_room_for(&mut self, items: usize) -> &mut M {
+        if self.room < items {
             self.messages.push(M::default());
+            self.room = PAGE;
         }
-        self.items += 1;
-        &mut self.messages[(self.items - 1) / PAGE]
+        self.room = self.room.saturating_sub(items);
+        let last = self.messages.len() - 1;
+        &mut self.messages[last]
+    }
+
+    /// Adds a message that is to stay as it is.
+    pub fn push(&mut self, message: M) {
+        self.messages.push(message);
+        self.end_message();
+    }
+
+    /// Leaves whatever is added next to a later message.
+    pub fn end_message(&mut self) {
+        self.room = 0;
     }
 }
 
@@ -42,6 +61,10 @@ impl Outbox {
     }
 
     pub fn master(&mut self, connection: Connection) -> &mut MasterUpdate {
-        self.to_masters.entry(connection).or_default().with_room()
+        self.master_pages(connection).with_room()
+    }
+
+    pub fn master_pages(&mut self, connection: Connection) -> &mut Pages<MasterUpdate> {
+        self.to_masters.entry(connection).or_default()
     }
 }

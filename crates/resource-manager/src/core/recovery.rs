@@ -3,14 +3,16 @@
 //! The store has the jobs and the nodes, but not the containers of tasks. Those come back as each
 //! node reports, and until all have, the old jobs start nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use heddle_protocol::{ContainerId, JobId, Time, token::Key};
 
-use super::{Connection, Core, Settings, containers::Container, jobs::Job};
+use super::{
+    Connection, Core, Settings, actions::Actions, containers::Container, events::EventLog, jobs::Job,
+};
 use crate::{
     records::{Stored, StoredJob},
-    scheduler::{NodeId, Purpose},
+    scheduler::{NodeId, Purpose, Share},
 };
 
 impl Core {
@@ -26,12 +28,19 @@ impl Core {
             nodes: Vec::new(),
             node_names: Default::default(),
             unreported: BTreeSet::new(),
+            unreported_excused: BTreeMap::new(),
+            silence: Default::default(),
+            cluster_changed: false,
             jobs: Default::default(),
             last_job: JobId(stored.last_job),
             active: BTreeSet::new(),
             finished: Default::default(),
             job_names: BTreeSet::new(),
             job_keys: Default::default(),
+            system_jobs: BTreeSet::new(),
+            jobs_naming_strangers: BTreeSet::new(),
+            homes: Default::default(),
+            events: EventLog::restore(stored.events, epoch),
             containers: Default::default(),
             next_container: ContainerId::first_of(epoch),
             scheduler: Default::default(),
@@ -41,14 +50,27 @@ impl Core {
             journal: Default::default(),
             outbox: Default::default(),
             changed: BTreeSet::new(),
+            to_describe: BTreeSet::new(),
+            to_greet: BTreeSet::new(),
         };
         for record in stored.nodes {
-            let lost = record.lost;
+            let (lost, excused) = (record.lost, record.excused_ms > 0);
             let node = core.add_node(record);
-            if !lost {
-                core.unreported.insert(node);
-                core.expect_heartbeat(node);
+            match (lost, excused) {
+                (true, _) => continue,
+                (false, true) => _ = core.unreported_excused.insert(node, Vec::new()),
+                (false, false) => _ = core.unreported.insert(node),
             }
+            core.watch_node(node);
+        }
+        core.inherit_leases(stored.longest_lease_ms);
+        for (lineage, role, home) in stored.homes {
+            if let Some(&node) = core.node_names.get(&home.node) {
+                core.homes.insert(&lineage, &role, node, home);
+            }
+        }
+        for (lineage, node) in stored.state_nodes {
+            core.homes.estate_mut(&lineage).nodes.extend(core.node_names.get(&node));
         }
         for (id, job) in stored.jobs {
             core.recover_job(id, job);
@@ -61,11 +83,17 @@ impl Core {
         let mut job = Job::new(id, stored.definition);
         job.tasks.restore(stored.finished, stored.tasks);
         job.ran_on = stored.ran_on.iter().filter_map(|name| self.node_names.get(name).copied()).collect();
-        job.progress = stored.progress;
+        (job.progress, job.previous_spec) = (stored.progress, stored.previous_spec);
+        job.actions = Actions::restore(stored.actions);
         job.announced = job.progress.finished_at.is_some();
-        job.recovered = true;
-        let (finished, ending, size) =
-            (job.announced, job.progress.outcome.is_some(), job.spec().master_size());
+        job.live.recovered = true;
+        let (finished, ending, size) = (job.announced, job.is_ending(), job.spec().master_size());
+        for node in job.ran_on.iter().filter(|_| !finished) {
+            if let Some(waiting) = self.unreported_excused.get_mut(node) {
+                waiting.push(id);
+                job.live.excused_nodes += 1;
+            }
+        }
         let master = job.progress.master.as_ref().and_then(|run| {
             let node = *self.node_names.get(&run.node)?;
             (run.container >= self.nodes[node.0].record.void_before)
@@ -76,10 +104,11 @@ impl Core {
             _ if finished => self.finished.push_back(id),
             // If it is gone, its node's snapshot will say so.
             Some((container, node)) => {
-                self.add_container(
-                    container,
-                    Container::granted(node, size.into(), Purpose::Master, Some(id)),
-                );
+                let share = Share { claim: size.into(), purpose: Purpose::Master, group: None };
+                // It may have been started under an earlier spec, so its node's word on its size stands.
+                let master =
+                    Container { resizing_to: Some(size), ..Container::granted(node, share, Some(id)) };
+                self.add_container(container, master);
                 self.expect_master(id, container);
             }
             None if ending => self.finish_if_gone(id),
@@ -87,10 +116,22 @@ impl Core {
         }
     }
 
+    /// Whether every node that may hold containers of the job has said which, or is lost.
+    pub(super) fn knows_all_of(&self, job: &Job) -> bool {
+        !job.live.recovered || (self.unreported.is_empty() && job.live.excused_nodes == 0)
+    }
+
     /// A node has reported its containers, or has been lost with them.
     pub(super) fn on_node_accounted_for(&mut self, node: NodeId) {
+        let mut waiting = self.unreported_excused.remove(&node).unwrap_or_default();
+        waiting.iter().for_each(|&id| self.job_mut(id).live.excused_nodes -= 1);
         if self.unreported.remove(&node) && self.unreported.is_empty() {
-            for id in self.active.clone() {
+            waiting.extend(self.active.iter().filter(|id| self.jobs[id].live.recovered));
+        }
+        for id in waiting {
+            if self.knows_all_of(&self.jobs[&id]) {
+                self.changed.insert(id);
+                self.restart_peers(id);
                 self.send_snapshot_if_complete(id);
                 self.finish_if_gone(id);
             }

@@ -1,8 +1,10 @@
 //! Users' secrets. A value leaves only for a node on which a job that names it has been placed.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use heddle_protocol::{
     JobId,
-    spec::{SECRET_LIMIT, check_name},
+    spec::{Invalid, SECRET_LIMIT, SECRETS_PER_JOB, check_name},
     wire::{JobSpec, PutSecretRequest, SecretNames, Secrets, claims},
 };
 
@@ -10,6 +12,8 @@ use super::{Core, users::name_of};
 use crate::{records::RecordKey, refusal::Refusal};
 
 const SECRETS_PER_USER: usize = 1000;
+/// What fits in one message, and is more than the secrets of any one spec take.
+const REPLY_BYTES: usize = 3800 * 1024;
 
 impl Core {
     /// Tasks that are running keep the value that they started with.
@@ -52,28 +56,40 @@ impl Core {
         }
     }
 
-    /// Those of the secrets that a job names which still exist.
+    /// Those of the secrets that a job's versions name which still exist.
     pub fn secrets_for(&self, node: &claims::Node, id: JobId) -> Result<Secrets, Refusal> {
         let job = self.job(id)?;
         if !self.is_placed_on(job, node) {
             return Err(job.not_yours());
         }
-        let named = job.spec().launch.iter().flat_map(|launch| launch.secret_names());
-        Ok(Secrets {
-            values: named
-                .filter_map(|name| Some((name.to_owned(), self.secret(job.user(), name)?.clone())))
-                .collect(),
-        })
+        let (mut values, mut bytes) = (BTreeMap::new(), 0);
+        for name in job.kept_specs().flat_map(secret_names) {
+            if let Some(value) = self.secret(job.user(), name)
+                && !values.contains_key(name)
+                && bytes + value.len() <= REPLY_BYTES
+            {
+                bytes += value.len();
+                values.insert(name.to_owned(), value.clone());
+            }
+        }
+        Ok(Secrets { values })
     }
 
     pub(super) fn check_secrets(&self, user: &str, spec: &JobSpec) -> Result<(), Refusal> {
-        let mut named = spec.launch.iter().flat_map(|launch| launch.secret_names());
-        named
-            .find(|name| self.secret(user, name).is_none())
-            .map_or(Ok(()), |name| Err(Refusal::NoSuchSecret(name.to_owned())))
+        let named: BTreeSet<_> = secret_names(spec).collect();
+        if named.len() > SECRETS_PER_JOB {
+            let problem = format!("of all the roles are more than the limit of {SECRETS_PER_JOB}");
+            return Err(Invalid::new("secrets", problem).into());
+        }
+        let missing = named.into_iter().find(|name| self.secret(user, name).is_none());
+        missing.map_or(Ok(()), |name| Err(Refusal::NoSuchSecret(name.to_owned())))
     }
 
     fn secret(&self, user: &str, name: &str) -> Option<&Vec<u8>> {
         self.secrets.get(user)?.get(name)
     }
+}
+
+fn secret_names(spec: &JobSpec) -> impl Iterator<Item = &str> {
+    spec.launches().flat_map(|launch| launch.secret_names())
 }

@@ -6,13 +6,13 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use heddle_protocol::{
-    ContainerId, JobId, clip,
+    ContainerId, JobId, TaskId, clip,
     spec::NAME_LIMIT,
-    wire::{FinishedTasks, JobSpec, PlacedContainer, TaskRecord, TaskState, job_status::Counts},
+    wire::{FinishedTasks, PlacedContainer, Role, TaskRecord, TaskState, job_status::Counts},
 };
 use rangemap::{RangeMap, RangeSet};
 
-use super::journal::Journal;
+use super::{journal::Journal, tasks::is_held};
 use crate::records::RecordKey;
 
 /// How many tasks keep their details, for each way of finishing.
@@ -20,39 +20,59 @@ const DETAILS_KEPT: u32 = 1000;
 
 pub struct TaskTable {
     job: JobId,
-    /// The job's tasks, less any that it skips.
+    /// The job's tasks and standbys, less any that it skips.
     members: RangeSet<u32>,
-    /// Of every task, skipped or not.
-    count: u32,
     finished: RangeMap<u32, TaskState>,
-    records: BTreeMap<u32, TaskRecord>,
-    /// With every unfinished task as pending.
-    counts: Counts,
+    /// Boxed, because even a map of one has room for eleven.
+    records: BTreeMap<u32, Box<TaskRecord>>,
+    /// Of tasks and of standbys, with every unfinished one as pending.
+    counts: [Counts; 2],
     /// The task whose container most recently ended badly.
     last_failure: Option<u32>,
 }
 
 impl TaskTable {
-    pub fn new(job: JobId, spec: &JobSpec) -> Self {
-        let members = spec.tasks_to_run();
-        let counts =
-            Counts { pending: members.iter().map(|range| range.len() as u32).sum(), ..Counts::default() };
-        let (finished, records) = Default::default();
-        Self { job, members, count: spec.tasks, finished, records, counts, last_failure: None }
+    pub fn new(job: JobId, members: RangeSet<u32>) -> Self {
+        let (finished, records, counts) = Default::default();
+        let mut table = Self { job, members, finished, records, counts, last_failure: None };
+        table.recount();
+        table
     }
 
     /// Takes back what was stored.
     pub fn restore(&mut self, finished: Vec<FinishedTasks>, records: Vec<TaskRecord>) {
-        for tasks in finished {
-            self.finish(tasks.range.unwrap_or_default().range(), tasks.state());
-        }
-        self.records = records.into_iter().map(|record| (record.task, record)).collect();
+        let ranges = finished.iter().map(|tasks| (tasks.range.unwrap_or_default().range(), tasks.state()));
+        self.finished = ranges.filter(|(range, _)| !range.is_empty()).collect();
+        self.records = records.into_iter().map(|record| (record.task, record.into())).collect();
+        self.recount();
     }
 
-    /// Takes a master's word for a task, unless that task is already finished.
+    /// Forgets all about the tasks that are not among the new `members`. Returns them, and those that are new.
+    pub fn set_members(
+        &mut self,
+        members: RangeSet<u32>,
+        journal: &mut Journal,
+    ) -> (RangeSet<u32>, RangeSet<u32>) {
+        let without = |all: &RangeSet<u32>, some: &RangeSet<u32>| -> RangeSet<u32> {
+            all.iter().flat_map(|range| some.gaps(range)).collect()
+        };
+        let (left, joined) = (without(&self.members, &members), without(&members, &self.members));
+        for tasks in left.iter() {
+            for (task, _) in self.records.extract_if(tasks.clone(), |_, _| true) {
+                journal.delete(RecordKey::Task(self.job, task));
+            }
+            self.set_finished(tasks.clone(), None, journal);
+        }
+        self.members = members;
+        self.recount();
+        (left, joined)
+    }
+
+    /// Takes a master's word for a task that is not finished, or that was given up and is to run again.
     pub fn record(&mut self, mut record: TaskRecord, journal: &mut Journal) {
         let (task, state) = (record.task, record.state());
-        if !self.members.contains(&task) || self.finished.contains_key(&task) {
+        let (before, after) = (self.final_state(task), Some(state).filter(|state| state.is_final()));
+        if !self.has(task) || !matches!((before, after), (None, _) | (Some(TaskState::Failed), None)) {
             return;
         }
         clip(&mut record.input);
@@ -60,24 +80,24 @@ impl TaskTable {
         for run in record.last.iter_mut().chain(&mut record.previous) {
             run.node.truncate(run.node.floor_char_boundary(NAME_LIMIT));
         }
-        if state != TaskState::Succeeded {
+        if state != TaskState::Succeeded && record.exit.is_some() {
             self.last_failure = Some(task);
         }
-        let mut keep_details = true;
-        if state.is_final() {
-            keep_details = self.finish(task..task + 1, state) <= DETAILS_KEPT;
-            self.store_range_of(task, journal);
+        if before != after {
+            *count_of(&mut self.counts, task, before) -= 1;
+            *count_of(&mut self.counts, task, after) += 1;
+            self.set_finished(task..task + 1, after, journal);
         }
-        if keep_details {
+        if after.is_none() || *count_of(&mut self.counts, task, after) <= DETAILS_KEPT {
             journal.put(RecordKey::Task(self.job, task), &record);
-            self.records.insert(task, record);
+            self.records.insert(task, record.into());
         } else if self.records.remove(&task).is_some() {
             journal.delete(RecordKey::Task(self.job, task));
         }
     }
 
     /// Removes every trace from the store.
-    pub fn delete(self, journal: &mut Journal) {
+    pub fn delete(&self, journal: &mut Journal) {
         self.records.keys().for_each(|&task| journal.delete(RecordKey::Task(self.job, task)));
         self.finished
             .iter()
@@ -87,29 +107,37 @@ impl TaskTable {
     /// Whether the checkpoint has yet to take this container of this task into account.
     pub fn is_news(&self, task: u32, container: ContainerId) -> bool {
         let later = self.records.get(&task).is_none_or(|record| record.is_before(container));
-        later && self.members.contains(&task) && !self.finished.contains_key(&task)
+        later && self.is_unfinished(task)
+    }
+
+    pub fn has(&self, task: u32) -> bool {
+        self.members.contains(&task)
+    }
+
+    pub fn is_unfinished(&self, task: u32) -> bool {
+        self.has(task) && !self.finished.contains_key(&task)
     }
 
     /// The record of a task with this exit noted, if it is news.
     pub fn after_exit(&self, ended: &PlacedContainer) -> Option<TaskRecord> {
-        let status = ended.status.as_ref()?;
+        let status = ended.status.as_ref().filter(|status| !is_held(status.details.as_deref()))?;
         let (task, container) = (status.task?, ContainerId(status.container));
-        let mut record =
-            self.records.get(&task).cloned().unwrap_or(TaskRecord { task, ..TaskRecord::default() });
+        let mut record = self.details(task).cloned().unwrap_or(TaskRecord { task, ..TaskRecord::default() });
         record.note_exit(container, &ended.node, status.exit.clone()?);
         self.is_news(task, container).then_some(record)
     }
 
+    /// Standbys are not counted.
     pub fn counts(&self) -> Counts {
-        self.counts
+        self.counts[0]
     }
 
-    pub fn unfinished(&self) -> u32 {
-        self.counts.pending
+    pub fn standby_counts(&self) -> Counts {
+        self.counts[1]
     }
 
     pub fn details(&self, task: u32) -> Option<&TaskRecord> {
-        self.records.get(&task)
+        self.records.get(&task).map(Box::as_ref)
     }
 
     pub fn last_failure(&self) -> Option<&TaskRecord> {
@@ -121,9 +149,10 @@ impl TaskTable {
         self.finished.get(&task).copied()
     }
 
-    /// The job's tasks in order, from `start`.
-    pub fn members_from(&self, start: u32) -> impl Iterator<Item = u32> {
-        self.members.iter().flat_map(move |range| range.start.max(start)..range.end)
+    /// The job's tasks in order, from `start`, without their standbys.
+    pub fn tasks_from(&self, start: u32) -> impl Iterator<Item = u32> {
+        let members = self.members.iter().flat_map(move |range| range.start.max(start)..range.end);
+        members.take_while(|&task| !TaskId(task).is_standby())
     }
 
     pub fn finished(&self) -> impl Iterator<Item = FinishedTasks> {
@@ -132,39 +161,54 @@ impl TaskTable {
 
     /// The records that a new master needs: those of tasks that will run again, and of failures to report.
     pub fn worth_resuming(&self) -> impl Iterator<Item = &TaskRecord> {
-        self.records.values().filter(|record| record.state() != TaskState::Succeeded)
+        self.records.values().map(Box::as_ref).filter(|record| record.state() != TaskState::Succeeded)
     }
 
-    /// The tasks that succeeded, in this job or in the earlier ones whose work it skips.
-    pub fn settled_well(&self) -> impl Iterator<Item = Range<u32>> {
-        let mut settled: RangeSet<u32> = self.members.gaps(&(0..self.count)).collect();
-        let succeeded = self.finished.iter().filter(|(_, state)| **state == TaskState::Succeeded);
+    /// The indices of a role that succeeded, in this job or in the earlier ones whose work it skips.
+    pub fn settled_well(&self, role: &Role) -> impl Iterator<Item = Range<u32>> + use<> {
+        let all = TaskId::range(role.number, 0, 0..role.tasks);
+        let mut settled: RangeSet<u32> = self.members.gaps(&all).collect();
+        let succeeded = self.finished.overlapping(&all).filter(|(_, state)| **state == TaskState::Succeeded);
         settled.extend(succeeded.map(|(range, _)| range.clone()));
-        settled.into_iter()
+        settled.into_iter().map(move |tasks| tasks.start - all.start..tasks.end - all.start)
     }
 
-    /// Marks tasks as finished, and says how many have now finished that way.
-    fn finish(&mut self, tasks: Range<u32>, state: TaskState) -> u32 {
-        let count = match state {
-            TaskState::Succeeded => &mut self.counts.succeeded,
-            TaskState::Failed => &mut self.counts.failed,
-            _ => &mut self.counts.killed,
-        };
-        *count += tasks.len() as u32;
-        self.counts.pending = self.counts.pending.saturating_sub(tasks.len() as u32);
-        if !tasks.is_empty() {
-            self.finished.insert(tasks, state);
+    fn recount(&mut self) {
+        self.counts = Default::default();
+        for tasks in self.members.iter() {
+            let unfinished: usize = self.finished.gaps(tasks).map(|gap| gap.len()).sum();
+            *count_of(&mut self.counts, tasks.start, None) += unfinished as u32;
         }
-        *count
+        for (tasks, &state) in self.finished.iter() {
+            *count_of(&mut self.counts, tasks.start, Some(state)) += tasks.len() as u32;
+        }
     }
 
-    /// Ranges are stored under their first task, so one that has been joined on from the right goes.
-    fn store_range_of(&self, task: u32, journal: &mut Journal) {
-        let Some((range, &state)) = self.finished.get_key_value(&task) else { return };
-        journal.put(RecordKey::Finished(self.job, range.start), &finished_tasks(range, state));
-        if range.end > task + 1 {
-            journal.delete(RecordKey::Finished(self.job, task + 1));
+    /// Ranges are stored under their first task. A change may split or join those that it touches.
+    fn set_finished(&mut self, tasks: Range<u32>, state: Option<TaskState>, journal: &mut Journal) {
+        let touching = tasks.start.saturating_sub(1)..tasks.end + 1;
+        for (range, _) in self.finished.overlapping(&touching).filter(|(range, _)| range.start >= tasks.start)
+        {
+            journal.delete(RecordKey::Finished(self.job, range.start));
         }
+        match state {
+            Some(state) => self.finished.insert(tasks, state),
+            None => self.finished.remove(tasks),
+        }
+        for (range, &state) in self.finished.overlapping(&touching) {
+            journal.put(RecordKey::Finished(self.job, range.start), &finished_tasks(range, state));
+        }
+    }
+}
+
+/// The count that a task is in, if it has finished so.
+fn count_of(counts: &mut [Counts; 2], task: u32, finished: Option<TaskState>) -> &mut u32 {
+    let counts = &mut counts[usize::from(TaskId(task).is_standby())];
+    match finished {
+        None => &mut counts.pending,
+        Some(TaskState::Succeeded) => &mut counts.succeeded,
+        Some(TaskState::Failed) => &mut counts.failed,
+        Some(_) => &mut counts.killed,
     }
 }
 
@@ -181,10 +225,10 @@ mod tests {
 
     #[test]
     fn a_large_job_stays_small_and_comes_back_the_same() {
-        let (job, spec) = (JobId(1), JobSpec { tasks: 20_000, ..JobSpec::default() });
+        let (job, members) = (JobId(1), RangeSet::from([0..20_000]));
         let (mut table, mut journal, mut disk) =
-            (TaskTable::new(job, &spec), Journal::default(), Contents::new());
-        let mut order: Vec<u32> = (0..spec.tasks).collect();
+            (TaskTable::new(job, members.clone()), Journal::default(), Contents::new());
+        let mut order: Vec<u32> = (0..20_000).collect();
         fastrand::Rng::with_seed(1).shuffle(&mut order);
         for task in order {
             let state = if task % 5000 == 7 { TaskState::Failed } else { TaskState::Succeeded };
@@ -201,7 +245,7 @@ mod tests {
         );
 
         let stored = Stored::decode(disk.clone()).unwrap().jobs.remove(&job).unwrap();
-        let mut restored = TaskTable::new(job, &spec);
+        let mut restored = TaskTable::new(job, members.clone());
         restored.restore(stored.finished, stored.tasks);
         assert_eq!(
             (&restored.finished, &restored.records, restored.counts),
@@ -211,5 +255,43 @@ mod tests {
         table.delete(&mut journal);
         journal.seal().unwrap().1.apply_to(&mut disk);
         assert!(disk.is_empty());
+    }
+
+    #[test]
+    fn the_disk_and_the_counts_follow_any_mix_of_records_and_scaling() {
+        use TaskState::*;
+        for seed in 0..200 {
+            let (mut rng, job) = (fastrand::Rng::with_seed(seed), JobId(1));
+            let (mut table, mut journal) = (TaskTable::new(job, RangeSet::new()), Journal::default());
+            let (mut disk, mut model) = (Contents::new(), BTreeMap::new());
+            for _ in 0..60 {
+                if rng.u8(..8) == 0 {
+                    let members: RangeSet<u32> =
+                        (0..8).filter(|_| rng.u8(..4) > 0).map(|at| at..at + 1).collect();
+                    let state_of = |task| (task, model.get(&task).copied().unwrap_or(Pending));
+                    model = members.iter().cloned().flatten().map(state_of).collect();
+                    table.set_members(members, &mut journal);
+                }
+                let (task, state) = (rng.u32(..8), rng.choice([Pending, Succeeded, Failed]).unwrap());
+                table.record(TaskRecord { task, state: state.into(), ..TaskRecord::default() }, &mut journal);
+                if let Some(old) =
+                    model.get_mut(&task).filter(|old| **old == Pending || (**old, state) == (Failed, Pending))
+                {
+                    *old = state;
+                }
+                journal.seal().into_iter().for_each(|(_, batch)| batch.apply_to(&mut disk));
+
+                let count = |state| model.values().filter(|other| **other == state).count() as u32;
+                let (pending, succeeded, failed) = (count(Pending), count(Succeeded), count(Failed));
+                assert_eq!(
+                    table.counts(),
+                    Counts { pending, succeeded, failed, ..Counts::default() },
+                    "seed {seed}"
+                );
+                let stored = Stored::decode(disk.clone()).unwrap().jobs.remove(&job).unwrap_or_default();
+                assert_eq!(stored.finished, Vec::from_iter(table.finished()), "seed {seed}");
+                assert!(stored.tasks.iter().all(|record| model.get(&record.task) == Some(&record.state())));
+            }
+        }
     }
 }

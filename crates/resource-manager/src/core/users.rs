@@ -56,6 +56,11 @@ impl Job {
         if self.is_open_to(caller) { Ok(()) } else { Err(self.not_yours()) }
     }
 
+    /// For what not even an admin may do, since it runs commands with the owner's rights and secrets.
+    pub fn require_owner(&self, caller: &claims::Client) -> Result<(), Refusal> {
+        if name_of(caller) == self.user() { Ok(()) } else { Err(self.not_yours()) }
+    }
+
     pub fn not_yours(&self) -> Refusal {
         Refusal::NotYours { job: self.id, owner: self.user().to_owned() }
     }

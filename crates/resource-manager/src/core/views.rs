@@ -3,22 +3,25 @@
 use std::{collections::BTreeSet, ops::Bound};
 
 use heddle_protocol::{
-    ContainerId, JobId, Time,
+    ContainerId, JobId, TaskId, Time,
     wire::{
-        JobKind, JobPage, JobState, JobStatus, ListJobsRequest, ListTasksRequest, LogRequest, NodeAccess,
+        JobPage, JobSpec, JobStatus, ListJobsRequest, ListTasksRequest, LogRequest, NodeAccess,
         NodeLogRequest, NodePage, NodeState, NodeStatus, PAGE, Run, TaskPage, TaskState, TaskStatus, claims,
         job_status, log_request, node_log_request, session_input::Open,
     },
 };
 
-use super::{Core, jobs::Job, nodes::Link, users::name_of};
-use crate::{
-    refusal::Refusal,
-    scheduler::{NodeId, Purpose},
+use super::{
+    Core,
+    jobs::{Job, custom_master},
+    users::name_of,
 };
+use crate::{refusal::Refusal, scheduler::NodeId};
 
 /// The most items that one page looks at, so that a filter cannot hold up the core.
 const SCAN_LIMIT: usize = 20 * PAGE;
+/// How many actions a job's full status has.
+const ACTIONS_SHOWN: usize = 20;
 
 /// What a job's watchers share.
 #[derive(Clone, Debug)]
@@ -29,6 +32,10 @@ pub struct JobView {
     pub nodes: usize,
     /// Whether some of its tasks have yet to pause or to resume.
     pub pausing: bool,
+    /// The sequence number of its latest event.
+    pub last_event: u64,
+    /// Grows whenever one of its actions changes.
+    pub action_changes: u64,
 }
 
 /// Where to read logs from.
@@ -59,11 +66,21 @@ impl Core {
         Ok(self.status_for(caller, self.job(id)?))
     }
 
+    /// A status with its metrics and actions too.
+    pub fn full_job_status(&self, caller: &claims::Client, id: JobId) -> Result<JobStatus, Refusal> {
+        let job = self.job(id)?;
+        let shown = if job.is_open_to(caller) { ACTIONS_SHOWN } else { 0 };
+        let actions = job.actions.all().rev().take(shown).rev().cloned().collect();
+        Ok(JobStatus { metrics: Some(metrics(job)), actions, ..self.status_for(caller, job) })
+    }
+
     pub fn job_view(&self, id: JobId) -> Result<JobView, Refusal> {
         self.job(id).map(|job| JobView {
             status: self.status(job),
             nodes: job.ran_on.len(),
-            pausing: !job.pausing.is_empty(),
+            pausing: !job.live.pausing.is_empty(),
+            last_event: self.events.latest_of(id),
+            action_changes: job.actions.changes,
         })
     }
 
@@ -87,15 +104,12 @@ impl Core {
         request: &ListTasksRequest,
     ) -> Result<TaskPage, Refusal> {
         let (job, states) = (self.job(JobId(request.job))?, BTreeSet::from_iter(request.states()));
-        let (mut tasks, next) = page(job.tasks.members_from(request.start), |&task| {
+        let (mut tasks, next) = page(job.tasks.tasks_from(request.start), |&task| {
             (states.is_empty() || states.contains(&task_state(job, task)))
                 .then(|| self.task_status(job, task))
         });
         if !job.is_open_to(caller) {
-            for task in &mut tasks {
-                task.input.clear();
-                task.exit.iter_mut().for_each(|exit| exit.message.clear());
-            }
+            tasks.iter_mut().for_each(hide_private_parts);
         }
         Ok(TaskPage { tasks, next })
     }
@@ -136,10 +150,12 @@ impl Core {
                 )
             }
             Some(log_request::Source::Task(task)) => {
-                job.require_task(task)?;
+                if !has_had(job, TaskId(task)) {
+                    job.require_task(TaskId(task))?;
+                }
                 plan.request.source = Some(node_log_request::Source::Task(task));
-                plan.complete |= job.tasks.final_state(task).is_some();
-                (format!("task {task}"), self.runs_of(job, task))
+                plan.complete |= !job.tasks.is_unfinished(task);
+                (job.spec().name_of(TaskId(task)), self.runs_of(job, task))
             }
         };
         match runs.into_iter().nth(request.previous.into()) {
@@ -170,25 +186,27 @@ impl Core {
         open: &Open,
     ) -> Result<Option<(ContainerId, String)>, Refusal> {
         let (job, task) = (self.job(JobId(open.job))?, open.task);
-        // Not even for an admin: a command there can read the user's secrets.
-        if job.user() != name_of(caller) {
-            return Err(job.not_yours());
-        }
-        job.require_task(task)?;
-        let attaching =
-            open.argv.is_empty() && job.progress.outcome.is_none() && job.tasks.final_state(task).is_none();
-        let container = if attaching { job.queued.get(&task) } else { None }
-            .or(job.running.get(&task).map(|running| &running.container));
+        job.require_owner(caller)?;
+        job.require_task(TaskId(task))?;
+        let attaching = open.argv.is_empty() && !job.is_ending() && job.tasks.is_unfinished(task);
+        let container = if attaching { job.live.roster.queued.get(&task) } else { None }.or(job
+            .live
+            .roster
+            .running()
+            .get(&task)
+            .map(|running| &running.container));
         match container.and_then(|id| Some((*id, self.containers.get(id)?))) {
             Some((id, container)) => Ok(Some((id, self.nodes[container.node.0].name().to_owned()))),
             None if attaching => Ok(None),
-            None => Err(Refusal::NotRunning { job: job.id, task }),
+            None => Err(Refusal::NotRunning { job: job.id, task: job.spec().name_of(TaskId(task)) }),
         }
     }
 
-    /// Whether an active job has had a task placed on the node with these claims.
+    /// Whether an active job has had a task placed on, or has its custom master on, the node with these claims.
     pub(super) fn is_placed_on(&self, job: &Job, claims: &claims::Node) -> bool {
-        let node = self.node_names.get(&claims.name).filter(|node| job.ran_on.contains(node));
+        let master = job.progress.master.as_ref().filter(|_| custom_master(job.spec()).is_some());
+        let has_master = master.is_some_and(|run| run.node == claims.name);
+        let node = self.node_names.get(&claims.name).filter(|node| has_master || job.ran_on.contains(node));
         !job.announced && node.is_some_and(|node| self.nodes[node.0].record.info.identity == claims.identity)
     }
 
@@ -203,7 +221,7 @@ impl Core {
         // A master may give a node a package that the job did not start with.
         let allowed = match node {
             Some(node) => self.is_placed_on(job, node),
-            None => job.spec().packages().any(|package| package == digest),
+            None => job.kept_specs().flat_map(JobSpec::packages).any(|package| package == digest),
         };
         if allowed { Ok(job.user().to_owned()) } else { Err(job.not_yours()) }
     }
@@ -212,8 +230,9 @@ impl Core {
     pub fn packages_in_use(&self, cutoff: Time) -> BTreeSet<(String, String)> {
         let jobs =
             self.jobs.values().filter(|job| job.progress.finished_at.is_none_or(|at| Time(at) > cutoff));
-        jobs.flat_map(|job| job.spec().packages().map(|digest| (job.user().to_owned(), digest.to_owned())))
-            .collect()
+        let packages = jobs
+            .flat_map(|job| job.kept_specs().flat_map(JobSpec::packages).map(|digest| (job.user(), digest)));
+        packages.map(|(user, digest)| (user.to_owned(), digest.to_owned())).collect()
     }
 
     fn status_for(&self, caller: &claims::Client, job: &Job) -> JobStatus {
@@ -226,7 +245,7 @@ impl Core {
 
     fn status(&self, job: &Job) -> JobStatus {
         let mut counts = job.tasks.counts();
-        counts.running = (job.running.len() as u32).min(counts.pending);
+        counts.running = job.live.roster.running_and_ready().0.min(counts.pending);
         counts.pending -= counts.running;
         if job.announced {
             counts.killed += std::mem::take(&mut counts.pending);
@@ -249,45 +268,19 @@ impl Core {
             submitted_at: job.definition.submitted_at,
             finished_at: job.progress.finished_at.filter(|_| job.announced),
             exit_code: job.progress.exit_code,
-            paused: job.progress.paused == Some(true) && job.progress.outcome.is_none(),
-        }
-    }
-
-    fn diagnostics(&self, job: &Job) -> String {
-        if let Some(outcome) = &job.progress.outcome {
-            return outcome.diagnostics.clone();
-        }
-        // A batch job that is making progress is expected to have tasks waiting their turn.
-        let stuck = job.containers.is_empty() || job.spec().kind() == JobKind::Service;
-        if let Some((purpose, size, shortfall)) = self.scheduler.waiting(job.id).filter(|_| stuck) {
-            let what = if purpose == Purpose::Master { "its master" } else { "a task" };
-            return format!("{what} needs {size}, but {shortfall}");
-        }
-        if let Some((task, container)) =
-            job.queued.first_key_value().and_then(|(task, id)| Some((task, self.containers.get(id)?)))
-            && let Some(details) = container.details.as_ref().filter(|details| !details.waiting.is_empty())
-        {
-            return format!(
-                "task {task} waits on {} for {}",
-                self.nodes[container.node.0].name(),
-                details.waiting
-            );
-        }
-        if job.state() != JobState::Pending && !self.knows_all_of(job) {
-            return "waiting for nodes to report after a restart of the resource manager".into();
-        }
-        match job.tasks.last_failure().filter(|record| !job.running.contains_key(&record.task)) {
-            Some(record) if record.state() == TaskState::Pending => {
-                format!("{record}; it will be started again")
-            }
-            Some(record) => record.to_string(),
-            None => String::new(),
+            paused: job.is_paused(),
+            roles: role_statuses(job),
+            rollout: Some(job.definition.rollout.clone()),
+            metrics: None,
+            actions: Vec::new(),
         }
     }
 
     fn task_status(&self, job: &Job, task: u32) -> TaskStatus {
-        let (record, running) = (job.tasks.details(task), job.running.get(&task));
-        let container = running.map(|running| running.container).or(job.queued.get(&task).copied());
+        let (record, running) = (job.tasks.details(task), job.live.roster.running().get(&task));
+        let (id, container) = (TaskId(task), job.live.roster.container_of(task));
+        let standbys =
+            job.spec().role(id.role()).filter(|_| !id.is_standby()).map_or(0, |role| role.standbys);
         TaskStatus {
             task,
             container: container.map_or(0, |id| id.0),
@@ -297,14 +290,18 @@ impl Core {
             state: task_state(job, task).into(),
             node: self.runs_of(job, task).into_iter().next().map(|run| run.node).unwrap_or_default(),
             pid: running.map_or(0, |running| running.pid),
-            restarts: record.map_or(0, |record| record.restarts.saturating_add(running.is_some().into())),
+            restarts: record.map_or(0, |record| {
+                record.restarts.saturating_add((running.is_some() && record.last.is_some()).into())
+            }),
             exit: record.and_then(|record| record.exit.clone()),
+            standbys: (1..=standbys).map(|copy| self.task_status(job, id.with_copy(copy).0)).collect(),
+            home: self.home_of(job, id).map(|node| self.nodes[node.0].name().to_owned()).unwrap_or_default(),
         }
     }
 
     /// A task's known containers, newest first.
     fn runs_of(&self, job: &Job, task: u32) -> Vec<Run> {
-        let current = job.running.get(&task).map(|running| Run {
+        let current = job.live.roster.running().get(&task).map(|running| Run {
             container: running.container.0,
             node: self.nodes[running.node.0].name().to_owned(),
         });
@@ -326,27 +323,71 @@ impl Core {
             state: state.into(),
             enforcement: info.enforcement,
             problem: node.problem.clone(),
-            connected: matches!(node.link, Link::Ready(_)),
+            connected: node.is_connected(),
             address: info.address,
             capacity: info.capacity,
-            used: Some(self.scheduler.used(id)),
+            used: Some(self.scheduler.capacity().used(id)),
             containers: node.containers.len() as u32,
             only_user: info.only_user,
+            rack: info.rack,
+            labels: info.labels,
         }
     }
+}
+
+fn role_statuses(job: &Job) -> Vec<job_status::Role> {
+    let (roles, roster) = (job.spec().roles.iter().zip(&job.roles), &job.live.roster);
+    let statuses = roles.map(|(role, facts)| job_status::Role {
+        name: role.name.clone(),
+        number: role.number,
+        kind: role.kind,
+        tasks: facts.tasks,
+        ready: roster.ready_in(role.number),
+        standbys: role.standbys,
+        size: role.size,
+        outdated: facts.revision.map_or(0, |current| roster.outdated_in(role.number, current)),
+    });
+    statuses.collect()
+}
+
+fn metrics(job: &Job) -> job_status::Metrics {
+    let (tasks, standbys, live) = (job.tasks.counts(), job.tasks.standby_counts(), &job.live);
+    let unfinished = if job.is_ending() { 0 } else { tasks.pending + standbys.pending };
+    let running = live.roster.running().len() as u32;
+    let roles = job.spec().roles.iter().zip(&job.roles);
+    job_status::Metrics {
+        counters: Some(job.progress.counters.as_deref().copied().unwrap_or_default()),
+        container_count: roles.map(|(role, facts)| facts.tasks * (1 + role.standbys)).sum(),
+        running_containers: running,
+        needed_containers: unfinished.saturating_sub(running),
+        completed_containers: tasks.succeeded + standbys.succeeded,
+        allocated_containers_in_buffer: (live.unsettled.len() + live.roster.held.len()) as u32,
+    }
+}
+
+/// Whether a task is, or has ever been, within the job's spec.
+fn has_had(job: &Job, task: TaskId) -> bool {
+    job.spec().role(task.role()).is_some_and(|role| task.index() < role.tasks && task.copy() <= role.standbys)
+        || job.definition.former_tasks.iter().any(|tasks| tasks.range().contains(&task.0))
+}
+
+fn hide_private_parts(task: &mut TaskStatus) {
+    task.input.clear();
+    task.exit.iter_mut().for_each(|exit| exit.message.clear());
+    task.standbys.iter_mut().for_each(hide_private_parts);
 }
 
 fn task_state(job: &Job, task: u32) -> TaskState {
     match job.tasks.final_state(task) {
         Some(state) => state,
         None if job.announced => TaskState::Killed,
-        None if job.running.contains_key(&task) => TaskState::Running,
+        None if job.live.roster.running().contains_key(&task) => TaskState::Running,
         None => TaskState::Pending,
     }
 }
 
 /// Fills one page with the items that `show` accepts, and gives the item that the next page starts at.
-fn page<I, T>(mut items: impl Iterator<Item = I>, show: impl Fn(&I) -> Option<T>) -> (Vec<T>, Option<I>) {
+pub fn page<I, T>(mut items: impl Iterator<Item = I>, show: impl Fn(&I) -> Option<T>) -> (Vec<T>, Option<I>) {
     let shown = items.by_ref().take(SCAN_LIMIT).filter_map(|item| show(&item)).take(PAGE).collect();
     (shown, items.next())
 }

@@ -2,17 +2,24 @@
 //!
 //! Values are protocol buffers: add fields freely, and never renumber or reuse one.
 
+mod format_1;
+
 use std::collections::BTreeMap;
 
 use heddle_protocol::{
     JobId,
-    wire::{FinishedTasks, JobSpec, NodeInfo, Outcome, Run, TaskRecord, User},
+    wire::{
+        Action, Counters, Event, FinishedTasks, Home, JobSpec, NodeInfo, Outcome, Rollout, Run, TaskRange,
+        TaskRecord, User,
+    },
 };
 use heddle_store::Contents;
 use prost::Message;
 
 /// Raise the number, and migrate, when old records would be misread.
-pub const FORMAT: &str = "heddle-rm 1";
+pub const FORMAT: &str = "heddle-rm 2";
+/// The formats that [`Stored::decode`] also reads.
+pub const EARLIER_FORMATS: &[&str] = &["heddle-rm 1"];
 
 /// The cluster's identity. It holds secrets.
 #[derive(Clone, PartialEq, Message)]
@@ -46,22 +53,37 @@ pub struct NodeRecord {
     /// Containers numbered below this were given up when the node was lost. If they come back they are killed.
     #[prost(uint64, tag = "3")]
     pub void_before: u64,
+    /// The length of the lease that covers a planned stop, until the node's next snapshot. Zero for none.
+    #[prost(uint64, tag = "4")]
+    pub excused_ms: u64,
 }
 
-/// The part of a job that never changes.
+/// What a job is to be. Field 3 was the spec of format 1.
 #[derive(Clone, PartialEq, Message)]
 pub struct JobDefinition {
     #[prost(message, required, tag = "1")]
     pub user: User,
     #[prost(string, tag = "2")]
     pub key: String,
-    #[prost(message, required, tag = "3")]
-    pub spec: JobSpec,
     #[prost(uint64, tag = "4")]
     pub submitted_at: u64,
+    /// With its system roles filled in.
+    #[prost(message, required, tag = "5")]
+    pub spec: JobSpec,
+    #[prost(message, required, tag = "6")]
+    pub rollout: Rollout,
+    /// The keys of its latest updates, oldest first.
+    #[prost(string, repeated, tag = "7")]
+    pub update_keys: Vec<String>,
+    /// Whether a user's rollback made this version.
+    #[prost(bool, tag = "8")]
+    pub by_rollback: bool,
+    /// Tasks that have left the spec, and whose logs may still be asked for.
+    #[prost(message, repeated, tag = "9")]
+    pub former_tasks: Vec<TaskRange>,
 }
 
-/// The part of a job that changes. It is small, so it is rewritten whole.
+/// How far a job has come. It is small, so it is rewritten whole.
 #[derive(Clone, PartialEq, Message)]
 pub struct JobProgress {
     /// Counts its masters, from 1.
@@ -89,6 +111,23 @@ pub struct JobProgress {
     /// What its user last asked for. Until they do, pausing containers is left to the master.
     #[prost(bool, optional, tag = "9")]
     pub paused: Option<bool>,
+    #[prost(message, optional, boxed, tag = "10")]
+    pub counters: Option<Box<Counters>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ActionRecord {
+    #[prost(message, required, tag = "1")]
+    pub action: Action,
+    #[prost(string, tag = "2")]
+    pub key: String,
+}
+
+/// The jobs that one user has run under one name. They inherit each other's state.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lineage {
+    pub user: String,
+    pub name: String,
 }
 
 /// Where a record is kept.
@@ -98,6 +137,14 @@ pub enum RecordKey<'a> {
     Cluster,
     /// The number of the latest job.
     LastJob,
+    /// The longest ordinary lease that a node may hold, in milliseconds.
+    LongestLease,
+    /// The `Event` with this sequence number.
+    Event(u64),
+    /// A `Home`, by user, job name, role name and the task's number as if its role were the first.
+    Home(&'a str, &'a str, &'a str, u32),
+    /// Nothing: the key says that this user's jobs of this name may have state on this node.
+    StateOn(&'a str, &'a str, &'a str),
     /// The user's number.
     User(&'a str),
     /// The value of a user's secret of this name.
@@ -106,6 +153,10 @@ pub enum RecordKey<'a> {
     Node(&'a str),
     /// A [`JobDefinition`].
     Definition(JobId),
+    /// The `JobSpec` that a rollback goes to.
+    PreviousSpec(JobId),
+    /// An [`ActionRecord`].
+    Action(JobId, u64),
     /// A [`JobProgress`].
     Progress(JobId),
     /// Nothing: the key says that the job has logs on this node.
@@ -123,10 +174,16 @@ impl<'a> RecordKey<'a> {
         match self {
             Self::Cluster => b"c".into(),
             Self::LastJob => b"l".into(),
+            Self::LongestLease => b"L".into(),
+            Self::Event(sequence) => [b"e", &sequence.to_be_bytes()[..]].concat(),
+            Self::Home(user, name, role, slot) => format!("h{user}/{name}/{role}/{slot}").into(),
+            Self::StateOn(user, name, node) => format!("k{user}/{name}/{node}").into(),
             Self::User(name) => [b"u", name.as_bytes()].concat(),
             Self::Secret(user, name) => format!("s{user}/{name}").into(),
             Self::Node(name) => [b"n", name.as_bytes()].concat(),
             Self::Definition(job) => of_job(job, b"d", b""),
+            Self::PreviousSpec(job) => of_job(job, b"v", b""),
+            Self::Action(job, action) => of_job(job, b"a", &action.to_be_bytes()),
             Self::Progress(job) => of_job(job, b"p", b""),
             Self::RanOn(job, node) => of_job(job, b"n", node.as_bytes()),
             Self::Task(job, task) => of_job(job, b"t", &task.to_be_bytes()),
@@ -137,9 +194,21 @@ impl<'a> RecordKey<'a> {
     fn decode(key: &'a [u8]) -> Option<Self> {
         let text = |bytes| str::from_utf8(bytes).ok();
         let number = |bytes: &[u8]| bytes.try_into().ok().map(u32::from_be_bytes);
+        let long = |bytes: &[u8]| bytes.try_into().ok().map(u64::from_be_bytes);
+        let parts = |bytes| Some(Vec::from_iter(text(bytes)?.split('/')));
         Some(match key {
             b"c" => Self::Cluster,
             b"l" => Self::LastJob,
+            b"L" => Self::LongestLease,
+            [b'e', sequence @ ..] => Self::Event(long(sequence)?),
+            [b'h', path @ ..] => {
+                let [user, name, role, slot] = parts(path)?.try_into().ok()?;
+                Self::Home(user, name, role, slot.parse().ok()?)
+            }
+            [b'k', path @ ..] => {
+                let [user, name, node] = parts(path)?.try_into().ok()?;
+                Self::StateOn(user, name, node)
+            }
             [b'u', name @ ..] => Self::User(text(name)?),
             [b's', path @ ..] => text(path)?.split_once('/').map(|(user, name)| Self::Secret(user, name))?,
             [b'n', name @ ..] => Self::Node(text(name)?),
@@ -148,6 +217,8 @@ impl<'a> RecordKey<'a> {
                 let job = JobId(u64::from_be_bytes(*job));
                 match part {
                     b"d" => Self::Definition(job),
+                    b"v" => Self::PreviousSpec(job),
+                    [b'a', action @ ..] => Self::Action(job, long(action)?),
                     b"p" => Self::Progress(job),
                     [b'n', node @ ..] => Self::RanOn(job, text(node)?),
                     [b't', task @ ..] => Self::Task(job, number(task)?),
@@ -165,6 +236,12 @@ impl<'a> RecordKey<'a> {
 pub struct Stored {
     pub cluster: Option<ClusterRecord>,
     pub last_job: u64,
+    pub longest_lease_ms: u64,
+    /// Oldest first.
+    pub events: Vec<Event>,
+    /// Each with the name of its role.
+    pub homes: Vec<(Lineage, String, Home)>,
+    pub state_nodes: Vec<(Lineage, String)>,
     pub users: BTreeMap<String, u32>,
     /// By user, and then by name.
     pub secrets: BTreeMap<String, BTreeMap<String, Vec<u8>>>,
@@ -175,7 +252,9 @@ pub struct Stored {
 #[derive(Default)]
 pub struct StoredJob {
     pub definition: JobDefinition,
+    pub previous_spec: Option<Box<JobSpec>>,
     pub progress: JobProgress,
+    pub actions: Vec<ActionRecord>,
     pub ran_on: Vec<String>,
     pub tasks: Vec<TaskRecord>,
     pub finished: Vec<FinishedTasks>,
@@ -195,7 +274,14 @@ impl Stored {
     }
 
     fn add(&mut self, key: RecordKey<'_>, value: &[u8]) -> Result<(), prost::DecodeError> {
+        let lineage = |user: &str, name: &str| Lineage { user: user.into(), name: name.into() };
         match key {
+            RecordKey::LongestLease => self.longest_lease_ms = Message::decode(value)?,
+            RecordKey::Event(_) => self.events.push(Message::decode(value)?),
+            RecordKey::Home(user, name, role, _) => {
+                self.homes.push((lineage(user, name), role.into(), Message::decode(value)?));
+            }
+            RecordKey::StateOn(user, name, node) => self.state_nodes.push((lineage(user, name), node.into())),
             RecordKey::Cluster => self.cluster = Some(Message::decode(value)?),
             RecordKey::LastJob => self.last_job = Message::decode(value)?,
             RecordKey::User(name) => drop(self.users.insert(name.to_owned(), Message::decode(value)?)),
@@ -206,7 +292,9 @@ impl Stored {
                     .insert(name.to_owned(), Message::decode(value)?),
             ),
             RecordKey::Node(_) => self.nodes.push(Message::decode(value)?),
-            RecordKey::Definition(job) => self.job(job).definition = Message::decode(value)?,
+            RecordKey::Definition(job) => self.job(job).definition = format_1::decode_definition(value)?,
+            RecordKey::PreviousSpec(job) => self.job(job).previous_spec = Some(Message::decode(value)?),
+            RecordKey::Action(job, _) => self.job(job).actions.push(Message::decode(value)?),
             RecordKey::Progress(job) => self.job(job).progress = Message::decode(value)?,
             RecordKey::RanOn(job, node) => self.job(job).ran_on.push(node.to_owned()),
             RecordKey::Task(job, _) => self.job(job).tasks.push(Message::decode(value)?),

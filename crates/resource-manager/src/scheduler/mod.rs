@@ -3,7 +3,10 @@
 //! Asks that compete for exactly the same room wait in one line, so a full cluster is searched once
 //! for each kind of ask, not once for each job. Jobs take turns, one container at a time.
 
+mod blocked;
 mod capacity;
+mod pool;
+mod rules;
 #[cfg(test)]
 mod tests;
 
@@ -12,10 +15,13 @@ use std::{
     sync::Arc,
 };
 
-use heddle_protocol::{JobId, Resources};
+use heddle_protocol::{ContainerId, JobId, Resources};
 
-use self::capacity::Capacity;
-pub use self::capacity::Offer;
+use self::blocked::Blocked;
+pub use self::{
+    capacity::{Capacity, Offer, Standing},
+    rules::{Group, Labels, NO_RULES, Need, Obstacle, Rules, Shortfall},
+};
 
 /// A node's place in the resource manager's tables. It lasts until the resource manager stops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,7 +50,7 @@ pub struct AskId {
     pub number: u32,
 }
 
-/// What one container takes from its node.
+/// What one container needs from its node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Claim {
     pub size: Resources,
@@ -58,6 +64,25 @@ impl From<Resources> for Claim {
     }
 }
 
+/// What one container holds on its node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub claim: Claim,
+    pub purpose: Purpose,
+    pub group: Option<Group>,
+}
+
+impl Share {
+    /// What it holds while the container that it replaces is still there.
+    pub fn beyond(&self, replaced: &Self) -> Self {
+        Self {
+            claim: Claim { size: self.claim.size - replaced.claim.size, ports: self.claim.ports.clone() },
+            purpose: self.purpose,
+            group: self.group.filter(|_| self.group != replaced.group),
+        }
+    }
+}
+
 /// So many containers of one kind.
 #[derive(Clone, Debug)]
 pub struct Ask {
@@ -65,6 +90,9 @@ pub struct Ask {
     pub priority: i32,
     pub claim: Claim,
     pub locality: Locality,
+    /// The number of the role that they are for.
+    pub role: u32,
+    pub rules: Option<Arc<Rules>>,
     pub count: u32,
 }
 
@@ -73,26 +101,9 @@ pub struct Ask {
 pub struct Placement {
     pub ask: AskId,
     pub node: NodeId,
-    pub claim: Claim,
-}
-
-/// Why a container has no node.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Shortfall {
-    #[error("no node is running\nhint: start one with `heddle-nm --join`")]
-    NoNodes,
-    #[error(
-        "no node runs this user's jobs\nhint: a node manager that is not root runs only those of its --user"
-    )]
-    NoNodesForUser,
-    #[error("the nearest node has {0}\nhint: ask for less, or add a larger node")]
-    TooLarge(Resources),
-    #[error("no node has that much free")]
-    Busy,
-    #[error("every node is unhealthy or away\nhint: `heddle nodes` says why")]
-    NoneOpen,
-    #[error("on every node that has room, another task holds one of the ports {0:?}")]
-    PortsTaken(Vec<u32>),
+    pub share: Share,
+    /// The container whose share was counted as free.
+    pub replaces: Option<ContainerId>,
 }
 
 /// What makes asks compete for the same room.
@@ -102,6 +113,7 @@ struct Kind {
     purpose: Purpose,
     claim: Claim,
     user: Arc<str>,
+    rules: Option<Arc<Rules>>,
 }
 
 /// Smaller is sooner.
@@ -122,41 +134,49 @@ pub struct Scheduler {
     lines: BTreeMap<Kind, Line>,
     /// Lines worth trying, by the turn of their first job.
     ready: BTreeSet<(Turn, Kind)>,
-    /// Lines that found no room, by the one node that could help them, if there is just one.
-    blocked: BTreeMap<Option<NodeId>, BTreeSet<Kind>>,
+    blocked: Blocked,
     held_by_masters: Resources,
     last_turn: Turn,
 }
 
 impl Scheduler {
-    /// Adds or changes a node or, with no offer, takes it out of the cluster.
-    pub fn set_offer(&mut self, node: NodeId, offer: Option<Offer>) {
-        self.capacity.set_offer(node, offer);
-        self.unblock(node);
-    }
-
-    pub fn occupy(&mut self, node: NodeId, claim: &Claim, purpose: Purpose) {
-        self.capacity.occupy(node, claim);
-        if purpose == Purpose::Master {
-            self.held_by_masters = self.held_by_masters + claim.size;
-        }
-    }
-
-    pub fn vacate(&mut self, node: NodeId, claim: &Claim, purpose: Purpose) {
-        self.capacity.vacate(node, claim);
-        if purpose == Purpose::Master {
-            self.held_by_masters = self.held_by_masters - claim.size;
+    /// Adds or changes a node.
+    pub fn set_offer(&mut self, node: NodeId, offer: Offer) {
+        let old = self.capacity.set_offer(node, offer);
+        let new = self.capacity.offer(node);
+        let unchanged =
+            new.standing != Standing::Lost && *new == Offer { standing: new.standing, ..old.clone() };
+        // The last node outside some racks may have gone, or a copy's node may have changed its rack.
+        if old != Offer::default() && !unchanged {
+            self.blocked.keeping_apart().into_iter().for_each(|kind| self.wake(kind));
         }
         self.unblock(node);
     }
 
-    pub fn used(&self, node: NodeId) -> Resources {
-        self.capacity.used(node)
+    pub fn occupy(&mut self, node: NodeId, share: &Share) {
+        self.capacity.occupy(node, share);
+        if share.purpose == Purpose::Master {
+            self.held_by_masters = self.held_by_masters + share.claim.size;
+        }
+    }
+
+    pub fn vacate(&mut self, node: NodeId, share: &Share) {
+        self.capacity.vacate(node, share);
+        if share.purpose == Purpose::Master {
+            self.held_by_masters = self.held_by_masters - share.claim.size;
+        }
+        self.unblock(node);
+    }
+
+    /// For questions about what fits where.
+    pub fn capacity(&self) -> &Capacity {
+        &self.capacity
     }
 
     /// Whether a container that is on `node` can have so much more.
     pub fn can_grow(&self, node: NodeId, user: &str, more: Resources) -> bool {
-        more == Resources::default() || self.capacity.has_room(node, user, &more.into())
+        let need = Need { user, claim: &more.into(), rules: &NO_RULES };
+        more == Resources::default() || self.capacity.obstacle(node, need, None).is_none()
     }
 
     /// Replaces an ask. A job that is already in line keeps its place.
@@ -176,82 +196,69 @@ impl Scheduler {
         }
     }
 
-    pub fn drop_asks(&mut self, job: JobId) {
-        let asks: Vec<_> = self.asks_of(job).map(|(&id, ask)| (id, ask.clone())).collect();
-        for (id, ask) in asks {
-            self.set_ask(id, Ask { count: 0, ..ask });
+    pub fn drop_ask(&mut self, id: AskId) {
+        if let Some(ask) = self.asks.remove(&id) {
+            self.change_line(ask.kind(id), |line| line.leave(id, ask.priority));
         }
+    }
+
+    pub fn drop_asks(&mut self, job: JobId) {
+        let asks: Vec<_> = self.asks_of(job).map(|(&id, _)| id).collect();
+        asks.into_iter().for_each(|id| self.drop_ask(id));
     }
 
     /// Whether [`Self::place`] may have something to give.
     pub fn has_work(&self) -> bool {
-        !self.ready.is_empty()
+        !self.ready.is_empty() || self.blocked.has_prospects()
     }
 
-    /// Serves the ask whose turn it is, among those that fit.
-    pub fn place(&mut self) -> Option<Placement> {
-        while let Some((_, kind)) = self.ready.pop_first() {
+    /// Serves the ask whose turn it is, among those that fit. `replaceable` gives the share of a
+    /// container that can be given a successor.
+    pub fn place<'a>(&mut self, replaceable: impl Fn(ContainerId) -> Option<&'a Share>) -> Option<Placement> {
+        loop {
+            self.blocked.prospects(&self.capacity).into_iter().for_each(|kind| self.wake(kind));
+            let (turn, kind) = self.ready.pop_first()?;
             let id = self.lines[&kind].first_ask();
             let ask = self.asks[&id].clone();
-            let Some(node) = self.choose_node(&ask, id.purpose) else {
-                self.blocked.entry(kind.only).or_default().insert(kind);
+            let replaced =
+                ask.need().rules.replaces.and_then(|(node, old)| Some((node, old, replaceable(old)?)));
+            let share_on = |node| replaced.filter(|replaced| replaced.0 == node).map(|replaced| replaced.2);
+            let Some(node) = self.choose_node(&ask, id.purpose, share_on) else {
+                self.blocked.insert(turn, &kind);
                 continue;
             };
-            let (claim, turn) = (ask.claim.clone(), self.take_turn());
-            self.change_line(kind, |line| line.send_to_back(id.job, turn));
+            let group = (id.purpose == Purpose::Task).then_some(Group { job: id.job, role: ask.role });
+            let (share, last) =
+                (Share { claim: ask.claim.clone(), purpose: id.purpose, group }, self.take_turn());
+            self.change_line(kind, |line| line.send_to_back(id.job, last));
             self.set_ask(id, Ask { count: ask.count - 1, ..ask });
-            return Some(Placement { ask: id, node, claim });
-        }
-        None
-    }
-
-    /// The first of a job's asks that is not met, and why.
-    pub fn waiting(&self, job: JobId) -> Option<(Purpose, Resources, Shortfall)> {
-        let (id, ask) = self.asks_of(job).next()?;
-        let Claim { size, ref ports } = ask.claim;
-        let shortfall = match self.shortfall(&ask.user, size) {
-            Shortfall::Busy if !self.capacity.any_open(&ask.user) => Shortfall::NoneOpen,
-            Shortfall::Busy if !ports.is_empty() && self.capacity.find(&ask.user, &size.into()).is_some() => {
-                Shortfall::PortsTaken(ports.clone())
-            }
-            shortfall => shortfall,
-        };
-        Some((id.purpose, size, shortfall))
-    }
-
-    /// What stands between this user and a container of this size, supposing that there is no room now.
-    pub fn shortfall(&self, user: &str, size: Resources) -> Shortfall {
-        let share = |has: u64, needs: u64| u128::from(has) * 1000 / u128::from(needs.max(1));
-        let nearness = |node: &Resources| {
-            let rest =
-                share(node.millicpus.max(1), size.millicpus).min(share(node.memory_bytes, size.memory_bytes));
-            (node.gpus.min(size.gpus), rest)
-        };
-        match self.capacity.sizes(user).map(|(node, _)| node).max_by_key(nearness) {
-            None if self.capacity.total() == Resources::default() => Shortfall::NoNodes,
-            None => Shortfall::NoNodesForUser,
-            Some(_) if self.nodes_that_fit(user, size) > 0 => Shortfall::Busy,
-            Some(nearest) => Shortfall::TooLarge(nearest),
+            let replaces = replaced.filter(|replaced| replaced.0 == node).map(|replaced| replaced.1);
+            return Some(Placement { ask: id, node, share, replaces });
         }
     }
 
-    /// How many nodes would take such a container if they were empty.
-    pub fn nodes_that_fit(&self, user: &str, size: Resources) -> usize {
-        self.capacity.sizes(user).filter(|(node, _)| size.fits_in(*node)).map(|(_, count)| count).sum()
+    /// The first of a job's asks that is not met.
+    pub fn waiting(&self, job: JobId) -> Option<(Purpose, &Ask)> {
+        self.asks_of(job).next().map(|(id, ask)| (id.purpose, ask))
     }
 
-    fn choose_node(&self, ask: &Ask, purpose: Purpose) -> Option<NodeId> {
+    fn choose_node<'a>(
+        &self,
+        ask: &Ask,
+        purpose: Purpose,
+        replaced_on: impl Fn(NodeId) -> Option<&'a Share>,
+    ) -> Option<NodeId> {
         if purpose == Purpose::Master && !self.masters_may_grow(ask.claim.size) {
             return None;
         }
         match ask.locality {
             Locality::Prefer(node) | Locality::Only(node)
-                if self.capacity.has_room(node, &ask.user, &ask.claim) =>
+                if self.capacity.obstacle(node, ask.need(), replaced_on(node)).is_none() =>
             {
                 Some(node)
             }
             Locality::Only(_) => None,
-            Locality::Prefer(_) | Locality::Anywhere => self.capacity.find(&ask.user, &ask.claim),
+            Locality::Prefer(_) | Locality::Anywhere => self.capacity.find(ask.need()),
         }
     }
 
@@ -272,21 +279,23 @@ impl Scheduler {
     }
 
     fn unblock(&mut self, node: NodeId) {
-        for only in [None, Some(node)] {
-            for kind in self.blocked.remove(&only).unwrap_or_default() {
-                self.ready.extend(self.lines[&kind].first_turn().map(|turn| (turn, kind)));
-            }
+        self.blocked.helped_by(node).for_each(|kind| self.wake(kind));
+    }
+
+    fn wake(&mut self, kind: Kind) {
+        if let Some(turn) = self.lines[&kind].first_turn() {
+            self.blocked.remove(turn, &kind);
+            self.ready.insert((turn, kind));
         }
     }
 
     /// Changes a line and marks it as worth trying.
     fn change_line(&mut self, kind: Kind, change: impl FnOnce(&mut Line)) {
         let line = self.lines.entry(kind.clone()).or_default();
-        if let Some(turn) = line.first_turn() {
-            self.ready.remove(&(turn, kind.clone()));
-        }
-        if let Some(blocked) = self.blocked.get_mut(&kind.only) {
-            blocked.remove(&kind);
+        if let Some(turn) = line.first_turn()
+            && !self.ready.remove(&(turn, kind.clone()))
+        {
+            self.blocked.remove(turn, &kind);
         }
         change(line);
         match line.first_turn() {
@@ -296,13 +305,29 @@ impl Scheduler {
     }
 }
 
+impl Kind {
+    fn need(&self) -> Need<'_> {
+        Need { user: &self.user, claim: &self.claim, rules: self.rules.as_deref().unwrap_or(&NO_RULES) }
+    }
+}
+
 impl Ask {
+    pub fn need(&self) -> Need<'_> {
+        Need { user: &self.user, claim: &self.claim, rules: self.rules.as_deref().unwrap_or(&NO_RULES) }
+    }
+
     fn kind(&self, id: AskId) -> Kind {
         let only = match self.locality {
             Locality::Only(node) => Some(node),
             Locality::Prefer(_) | Locality::Anywhere => None,
         };
-        Kind { only, purpose: id.purpose, claim: self.claim.clone(), user: self.user.clone() }
+        Kind {
+            only,
+            purpose: id.purpose,
+            claim: self.claim.clone(),
+            user: self.user.clone(),
+            rules: self.rules.clone(),
+        }
     }
 }
 

@@ -1,25 +1,21 @@
 //! The service for clients.
 
-use std::time::Duration;
-
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 use heddle_protocol::{
     JobId,
     auth::caller,
     wire::{claims::Client, cluster_server::Cluster, *},
 };
-use tokio::{sync::watch, time::Instant};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Replies, Reply, Services, packages::disk_error};
-use crate::{core::JobView, driver::stopping, refusal::Refusal};
-
-/// A watcher hears of a new state at once, and of other changes at most this often.
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
+use super::{Replies, Reply, Services, following, packages::disk_error};
+use crate::{driver::stopping, refusal::Refusal};
 
 #[tonic::async_trait]
 impl Cluster for Services {
     type WatchJobStream = Replies<JobStatus>;
+    type WatchActionStream = Replies<Action>;
+    type ReadEventsStream = Replies<EventBatch>;
     type OpenSessionStream = Replies<SessionOutput>;
     type ReadLogsStream = Replies<LogBatch>;
 
@@ -38,15 +34,16 @@ impl Cluster for Services {
 
     async fn get_job(&self, request: Request<GetJobRequest>) -> Reply<JobStatus> {
         let (client, request) = (caller(&request)?, request.into_inner());
-        let status =
-            self.core.read(move |core| core.job_status(&client, core.find_job(&client, &request.reference)?));
+        let status = self
+            .core
+            .read(move |core| core.full_job_status(&client, core.find_job(&client, &request.reference)?));
         status.await.map(Response::new)
     }
 
     async fn watch_job(&self, request: Request<JobRequest>) -> Reply<Self::WatchJobStream> {
         let (client, job) = (caller(&request)?, JobId(request.get_ref().job));
         let inside = self.core.read(move |core| core.may_see_inside(&client, job)).await?;
-        let statuses = statuses(self.core.watch(job).await?).map(move |status| match inside {
+        let statuses = following::statuses(self.core.watch(job).await?).map(move |status| match inside {
             true => status,
             false => status.map(|status| JobStatus { diagnostics: String::new(), ..status }),
         });
@@ -63,10 +60,60 @@ impl Cluster for Services {
 
     async fn pause_job(&self, request: Request<PauseRequest>) -> Reply<JobStatus> {
         let (client, PauseRequest { job, paused }) = (caller(&request)?, request.into_inner());
-        self.core.write(move |core, _| core.pause(&client, JobId(job), paused)).await?;
+        self.core.write(move |core, now| core.pause(&client, JobId(job), paused, now)).await?;
         let mut views = self.core.watch(JobId(job)).await?;
         let settled = views.wait_for(|view| !view.pausing).await.map_err(|_| stopping())?;
         Ok(Response::new(settled.status.clone()))
+    }
+
+    async fn apply(&self, request: Request<ApplyRequest>) -> Reply<ApplyReply> {
+        let (client, mut request) = (caller(&request)?, request.into_inner());
+        let storage =
+            self.check_spec(&client, request.spec.get_or_insert_default(), !request.dry_run).await?;
+        self.core.write(move |core, now| core.apply(&client, request, storage, now)).await.map(Response::new)
+    }
+
+    async fn rollback(&self, request: Request<RollbackRequest>) -> Reply<JobStatus> {
+        let (client, request) = (caller(&request)?, request.into_inner());
+        let status = self.core.write(move |core, now| {
+            core.roll_back(&client, request, now)?;
+            core.job_status(&client, JobId(request.job))
+        });
+        status.await.map(Response::new)
+    }
+
+    async fn scale(&self, request: Request<ScaleRequest>) -> Reply<JobStatus> {
+        let (client, request) = (caller(&request)?, request.into_inner());
+        let status = self.core.write(move |core, now| {
+            core.scale(&client, request, now)?;
+            core.job_status(&client, JobId(request.job))
+        });
+        status.await.map(Response::new)
+    }
+
+    async fn act(&self, request: Request<ActRequest>) -> Reply<Action> {
+        let (client, request) = (caller(&request)?, request.into_inner());
+        self.core.write(move |core, now| core.act(&client, request, now)).await.map(Response::new)
+    }
+
+    async fn watch_action(&self, request: Request<ActionRequest>) -> Reply<Self::WatchActionStream> {
+        following::action(self.core.clone(), caller(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn read_events(&self, request: Request<EventsRequest>) -> Reply<Self::ReadEventsStream> {
+        following::events(self.core.clone(), caller(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn list_state(&self, request: Request<StateRequest>) -> Reply<StateReply> {
+        let (client, StateRequest { reference, only_set_aside }) = (caller(&request)?, request.into_inner());
+        let survey = self.survey_state(client, reference).await?;
+        self.core.read(move |core| Ok(core.list_state(&survey, only_set_aside))).await.map(Response::new)
+    }
+
+    async fn delete_state(&self, request: Request<StateRequest>) -> Reply<StateReply> {
+        let (client, StateRequest { reference, only_set_aside }) = (caller(&request)?, request.into_inner());
+        let survey = self.survey_state(client, reference).await?;
+        self.delete_surveyed(survey, only_set_aside).await.map(Response::new)
     }
 
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Reply<JobPage> {
@@ -119,39 +166,34 @@ impl Cluster for Services {
 }
 
 impl Services {
-    /// The one way in for a new job.
     async fn admit(&self, client: Client, spec: JobSpec, key: String) -> Reply<JobStatus> {
-        spec.validate().map_err(Refusal::from)?;
-        let user = client.user.clone().unwrap_or_default().name;
-        let packages = spec.packages().map(str::to_owned).collect();
-        let complete = self.packages.find_missing(&user, packages).await.map_err(disk_error)?.is_empty();
-        let has_room = self.packages.has_room();
+        let storage = self.check_spec(&client, &spec, true).await?;
         let status = self.core.write(move |core, now| {
             let job = match core.job_with_key(&client, &key) {
                 Some(job) => job,
-                None if !has_room => return Err(Refusal::DiskFull),
-                None if !complete => return Err(Refusal::PackagesGone),
-                None => core.submit(&client, spec, key, now)?,
+                None => storage.and_then(|()| core.submit(&client, spec, key, now))?,
             };
             core.job_status(&client, job)
         });
         status.await.map(Response::new)
     }
-}
 
-/// A job's status now and as it changes, up to its final one.
-fn statuses(views: watch::Receiver<JobView>) -> impl stream::Stream<Item = Result<JobStatus, Status>> {
-    stream::try_unfold((views, None::<(JobState, Instant)>), |(mut views, last)| async move {
-        if let Some((state, sent_at)) = last {
-            if state.is_final() {
-                return Ok(None);
-            }
-            views.changed().await.map_err(|_| stopping())?;
-            let new_state = views.wait_for(|view| view.status.state() != state);
-            let _ = tokio::time::timeout_at(sent_at + PROGRESS_INTERVAL, new_state).await;
-        }
-        let status = views.borrow_and_update().status.clone();
-        let sent = (status.state(), Instant::now());
-        Ok(Some((status, (views, Some(sent)))))
-    })
+    /// The one way in for a spec. The inner result is about the disk and the packages, and so counts only
+    /// if the request turns out to change something.
+    async fn check_spec(
+        &self,
+        client: &Client,
+        spec: &JobSpec,
+        needs_packages: bool,
+    ) -> Result<Result<(), Refusal>, Status> {
+        spec.validate().map_err(Refusal::from)?;
+        let user = client.user.clone().unwrap_or_default().name;
+        let packages = spec.packages().filter(|_| needs_packages).map(str::to_owned).collect();
+        let complete = self.packages.find_missing(&user, packages).await.map_err(disk_error)?.is_empty();
+        Ok(match (self.packages.has_room(), complete) {
+            (false, _) => Err(Refusal::DiskFull),
+            (true, false) => Err(Refusal::PackagesGone),
+            (true, true) => Ok(()),
+        })
+    }
 }

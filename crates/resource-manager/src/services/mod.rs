@@ -1,9 +1,11 @@
 //! The gRPC services. They authorise and translate; the decisions are the core's.
 
 mod cluster;
+mod following;
 mod log_relay;
 mod node_calls;
 mod packages;
+mod state;
 mod streams;
 
 use std::sync::Arc;

@@ -40,16 +40,22 @@ impl NodeCalls {
 
     /// A client for a node, unless it is lost.
     pub async fn client(&self, node: &str) -> Option<ContainersClient<Authorized>> {
-        let node = node.to_owned();
-        let access = self.core.read(move |core| Ok(core.route_to(&node))).await.ok()??;
-        self.channel(&access).ok().map(ContainersClient::new)
+        self.connect(node).await.map(ContainersClient::new)
     }
 
-    /// Fills in what the running ones among `tasks` use.
+    /// A way to call any of a node's services, unless it is lost.
+    pub async fn connect(&self, node: &str) -> Option<Authorized> {
+        let node = node.to_owned();
+        let access = self.core.read(move |core| Ok(core.route_to(&node))).await.ok()??;
+        self.channel(&access).ok()
+    }
+
+    /// Fills in what the running ones among `tasks` and their standbys use.
     pub async fn measure(&self, tasks: &mut [TaskStatus]) {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
         tasks
             .iter()
+            .flat_map(|task| task.standbys.iter().chain([task]))
             .filter(|task| task.pid != 0)
             .for_each(|task| by_node.entry(task.node.clone()).or_default().push(task.container));
         let calls = by_node.into_iter().map(|(node, containers)| async move {
@@ -65,7 +71,11 @@ impl NodeCalls {
             .flatten()
             .map(|usage| (usage.container, usage))
             .collect();
-        tasks.iter_mut().for_each(|task| task.usage = measured.get(&task.container).copied());
+        let fill_in = |task: &mut TaskStatus| task.usage = measured.get(&task.container).copied();
+        for task in tasks {
+            fill_in(task);
+            task.standbys.iter_mut().for_each(fill_in);
+        }
     }
 
     /// Connects a client's session to the node of its task.

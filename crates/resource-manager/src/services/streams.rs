@@ -46,9 +46,9 @@ impl Nodes for Services {
 
 #[tonic::async_trait]
 impl Masters for Services {
-    type AttachStream = Replies<MasterUpdate>;
+    type ManageStream = Replies<MasterUpdate>;
 
-    async fn attach(&self, request: Request<Streaming<MasterRequest>>) -> Reply<Self::AttachStream> {
+    async fn manage(&self, request: Request<Streaming<MasterRequest>>) -> Reply<Self::ManageStream> {
         let claims = caller(&request)?;
         let stream = self.core.attach_master(move |core, now| core.attach_master(&claims, now)).await?;
         Ok(self.connect(stream, request.into_inner(), Event::MasterRequested))

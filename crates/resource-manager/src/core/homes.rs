@@ -1,0 +1,160 @@
+//! Where stateful tasks have their state. Homes are kept by names, not numbers, so they outlive jobs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use heddle_protocol::{
+    JobId, TaskId,
+    wire::{Home, MasterUpdate, PAGE, Role},
+};
+
+use super::{Core, jobs::Job};
+use crate::{
+    records::{Lineage, RecordKey},
+    scheduler::NodeId,
+};
+
+#[derive(Default)]
+pub struct Homes(BTreeMap<Lineage, Estate>);
+
+/// The state that the jobs of one name have left on the cluster.
+#[derive(Default)]
+pub struct Estate {
+    /// By role name.
+    pub roles: BTreeMap<String, RoleHomes>,
+    /// Every node that may have a folder.
+    pub nodes: BTreeSet<NodeId>,
+}
+
+/// A role's number differs from job to job, so each home is under its slot: the number that its task
+/// would have in the first role.
+#[derive(Default)]
+pub struct RoleHomes {
+    by_slot: BTreeMap<TaskId, (NodeId, Home)>,
+    by_node: BTreeSet<(NodeId, TaskId)>,
+}
+
+/// The same copy of the same index, in another role.
+pub fn in_role(role: u32, task: TaskId) -> TaskId {
+    TaskId::new(role, task.index()).with_copy(task.copy())
+}
+
+pub fn in_updates(homes: &[Home]) -> Vec<MasterUpdate> {
+    homes
+        .chunks(PAGE)
+        .map(|homes| MasterUpdate { homes: homes.to_vec(), ..MasterUpdate::default() })
+        .collect()
+}
+
+impl Homes {
+    pub fn of(&self, lineage: &Lineage) -> Option<&Estate> {
+        self.0.get(lineage)
+    }
+
+    pub fn of_role(&self, lineage: &Lineage, role: &str) -> Option<&RoleHomes> {
+        self.of(lineage)?.roles.get(role)
+    }
+
+    pub fn estate_mut(&mut self, lineage: &Lineage) -> &mut Estate {
+        self.0.entry(lineage.clone()).or_default()
+    }
+
+    /// `home.task` must be its slot.
+    pub fn insert(&mut self, lineage: &Lineage, role: &str, node: NodeId, home: Home) {
+        let (homes, slot) =
+            (self.estate_mut(lineage).roles.entry(role.to_owned()).or_default(), TaskId(home.task));
+        if let Some((old, _)) = homes.by_slot.insert(slot, (node, home)) {
+            homes.by_node.remove(&(old, slot));
+        }
+        homes.by_node.insert((node, slot));
+    }
+
+    pub fn drop_if_empty(&mut self, lineage: &Lineage) {
+        if self.of(lineage).is_some_and(|estate| estate.roles.is_empty() && estate.nodes.is_empty()) {
+            self.0.remove(lineage);
+        }
+    }
+
+    fn remove(&mut self, lineage: &Lineage, role: &str, slot: TaskId) -> Option<()> {
+        let roles = &mut self.0.get_mut(lineage)?.roles;
+        let homes = roles.get_mut(role)?;
+        let (node, _) = homes.by_slot.remove(&slot)?;
+        homes.by_node.remove(&(node, slot));
+        if homes.by_slot.is_empty() {
+            roles.remove(role);
+        }
+        Some(())
+    }
+}
+
+impl RoleHomes {
+    pub fn iter(&self) -> impl Iterator<Item = (TaskId, &Home)> {
+        self.by_slot.iter().map(|(&slot, (_, home))| (slot, home))
+    }
+
+    pub fn slots_on(&self, node: NodeId) -> impl Iterator<Item = TaskId> {
+        self.by_node.range((node, TaskId(0))..=(node, TaskId(u32::MAX))).map(|&(_, slot)| slot)
+    }
+}
+
+impl Core {
+    /// Takes a master's word for where its tasks' state is. What its spec does not allow is left out.
+    pub(super) fn record_homes(&mut self, id: JobId, homes: Vec<Home>) {
+        if homes.is_empty() {
+            return;
+        }
+        let lineage = self.jobs[&id].lineage();
+        for mut home in homes {
+            let (job, task) = (&self.jobs[&id], TaskId(home.task));
+            let Some(role) = job.spec().role(task.role()).filter(|role| role.stateful) else { continue };
+            let (role, slot) = (role.name.clone(), in_role(0, task));
+            match self.node_names.get(&home.node) {
+                None if home.node.is_empty() => self.forget_home(&lineage, &role, slot),
+                Some(&node) if job.tasks.has(task.0) || self.home_of(job, task).is_some() => {
+                    home.task = slot.0;
+                    home.former.take_if(|former| !self.node_names.contains_key(&former.node));
+                    self.journal.put(RecordKey::Home(&lineage.user, &lineage.name, &role, slot.0), &home);
+                    self.homes.insert(&lineage, &role, node, home);
+                    self.remember_state_on(id, node);
+                }
+                _ => {}
+            }
+        }
+        // There is nothing to tell, but a snapshot must not show a home that a crash could undo.
+        self.tell_master_once_stored(id, Vec::new());
+        self.changed.insert(id);
+    }
+
+    pub(super) fn forget_home(&mut self, lineage: &Lineage, role: &str, slot: TaskId) {
+        if self.homes.remove(lineage, role, slot).is_some() {
+            self.journal.delete(RecordKey::Home(&lineage.user, &lineage.name, role, slot.0));
+        }
+    }
+
+    pub(super) fn remember_state_on(&mut self, id: JobId, node: NodeId) {
+        let lineage = self.jobs[&id].lineage();
+        if self.homes.estate_mut(&lineage).nodes.insert(node) {
+            self.journal
+                .put(RecordKey::StateOn(&lineage.user, &lineage.name, self.nodes[node.0].name()), &());
+        }
+    }
+
+    /// The node that has a task's state.
+    pub(super) fn home_of(&self, job: &Job, task: TaskId) -> Option<NodeId> {
+        let homes = self.role_homes(job, job.spec().role(task.role())?)?;
+        homes.by_slot.get(&in_role(0, task)).map(|&(node, _)| node)
+    }
+
+    pub(super) fn role_homes(&self, job: &Job, role: &Role) -> Option<&RoleHomes> {
+        role.stateful.then(|| self.homes.of_role(&job.lineage(), &role.name))?
+    }
+
+    /// The homes of those of a job's stateful roles that are `wanted`, under the job's own task numbers.
+    pub(super) fn homes_of(&self, job: &Job, wanted: impl Fn(&Role) -> bool) -> Vec<Home> {
+        let roles = job.spec().roles.iter().filter(|role| wanted(role));
+        let homes = roles.filter_map(|role| Some((role.number, self.role_homes(job, role)?)));
+        let numbered = homes.flat_map(|(role, homes)| {
+            homes.iter().map(move |(slot, home)| Home { task: in_role(role, slot).0, ..home.clone() })
+        });
+        numbered.collect()
+    }
+}

@@ -1,0 +1,134 @@
+//! Which container each of a job's tasks is in, with the totals that a status shows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use heddle_protocol::{ContainerId, TaskId, wire::Revision};
+
+use crate::{scheduler::NodeId, tally::Tally};
+
+#[derive(Default)]
+pub struct Roster {
+    /// Each task or standby that has a process, until the master has dealt with its exit.
+    running: BTreeMap<u32, Running>,
+    /// Each whose container is on its node, and has no process.
+    pub queued: BTreeMap<u32, ContainerId>,
+    /// Containers that wait for their master's word. They are no task's run yet.
+    pub held: BTreeSet<ContainerId>,
+    /// Those of the running that do not pass their health check.
+    unready: BTreeSet<u32>,
+    /// By role. Standbys are not counted.
+    totals: BTreeMap<u32, Totals>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Running {
+    pub container: ContainerId,
+    pub node: NodeId,
+    pub pid: u32,
+    pub condition: Condition,
+    pub revision: Option<Revision>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Condition {
+    Ready,
+    Unready,
+    Ended,
+}
+
+#[derive(Default)]
+struct Totals {
+    running: u32,
+    ready: u32,
+    /// Counting by revision means that a new spec needs no recount.
+    revisions: Tally<(u64, u64)>,
+}
+
+impl Roster {
+    pub fn running(&self) -> &BTreeMap<u32, Running> {
+        &self.running
+    }
+
+    /// A task's run, unless its process is known to have ended.
+    pub fn alive(&self, task: u32) -> Option<&Running> {
+        self.running.get(&task).filter(|running| running.condition != Condition::Ended)
+    }
+
+    /// The container that a task has now.
+    pub fn container_of(&self, task: u32) -> Option<ContainerId> {
+        self.running.get(&task).map(|running| running.container).or(self.queued.get(&task).copied())
+    }
+
+    pub fn set_running(&mut self, task: u32, running: Running) {
+        self.stop_running(task);
+        self.running.insert(task, running);
+        if running.condition == Condition::Unready {
+            self.unready.insert(task);
+        }
+        if let Some(totals) = self.totals_for(task) {
+            totals.running += 1;
+            totals.ready += u32::from(running.condition == Condition::Ready);
+            running.revision.map(|revision| totals.revisions.add(key(revision)));
+        }
+    }
+
+    /// A task no longer has a process in this container.
+    pub fn end_run(&mut self, task: u32, container: ContainerId) {
+        if self.running.get(&task).is_some_and(|running| running.container == container) {
+            self.stop_running(task);
+        }
+    }
+
+    pub fn dequeue(&mut self, task: u32, container: ContainerId) {
+        if self.queued.get(&task) == Some(&container) {
+            self.queued.remove(&task);
+        }
+    }
+
+    /// Drops the tasks that `has_left` picks, and returns those of them that were running.
+    pub fn dismiss(&mut self, has_left: impl Fn(u32) -> bool) -> Vec<u32> {
+        self.queued.retain(|&task, _| !has_left(task));
+        let left: Vec<_> = self.running.keys().copied().filter(|&task| has_left(task)).collect();
+        left.iter().for_each(|&task| self.stop_running(task));
+        left
+    }
+
+    /// How many tasks are running, and how many of those are ready.
+    pub fn running_and_ready(&self) -> (u32, u32) {
+        self.totals
+            .values()
+            .fold((0, 0), |(running, ready), role| (running + role.running, ready + role.ready))
+    }
+
+    pub fn ready_in(&self, role: u32) -> u32 {
+        self.totals.get(&role).map_or(0, |totals| totals.ready)
+    }
+
+    /// How many of a role's tasks run some other revision than `current`.
+    pub fn outdated_in(&self, role: u32, current: Revision) -> u32 {
+        let revisions = self.totals.get(&role).into_iter().flat_map(|totals| totals.revisions.iter());
+        revisions.filter(|(revision, _)| **revision != key(current)).map(|(_, count)| count).sum()
+    }
+
+    pub fn unready(&self) -> &BTreeSet<u32> {
+        &self.unready
+    }
+
+    fn stop_running(&mut self, task: u32) {
+        let Some(running) = self.running.remove(&task) else { return };
+        self.unready.remove(&task);
+        if let Some(totals) = self.totals_for(task) {
+            totals.running -= 1;
+            totals.ready -= u32::from(running.condition == Condition::Ready);
+            running.revision.inspect(|&revision| totals.revisions.remove(&key(revision)));
+        }
+    }
+
+    fn totals_for(&mut self, task: u32) -> Option<&mut Totals> {
+        (!TaskId(task).is_standby()).then(|| self.totals.entry(TaskId(task).role()).or_default())
+    }
+}
+
+fn key(Revision { shape, launch }: Revision) -> (u64, u64) {
+    (shape, launch)
+}

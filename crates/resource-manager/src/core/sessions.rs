@@ -1,0 +1,210 @@
+//! A master's stream: its snapshot, its requests, and what it is told.
+
+use std::{collections::BTreeSet, mem};
+
+use heddle_protocol::{
+    ContainerId, JobId, Time, clip,
+    wire::{Fence, JobState, MasterRequest, MasterUpdate, NodeAccess, claims},
+};
+
+use super::{Connection, Core, Remote, Timer, asks::Asks, jobs::Job, journal::AfterCommit, nodes::Link};
+use crate::{records::RecordKey, refusal::Refusal, scheduler::NodeId};
+
+/// One stream of a master.
+pub struct Session {
+    pub connection: Connection,
+    pub asks: Asks,
+    snapshot_sent: bool,
+    /// The nodes that it has been told how to reach, each with the connection that the node had then.
+    introduced: BTreeSet<(NodeId, Option<Connection>)>,
+}
+
+impl Job {
+    pub fn session(&self) -> Option<&Session> {
+        self.attempt.as_ref()?.session.as_ref()
+    }
+
+    /// The stream of its master, once that has had its snapshot.
+    fn listener(&self) -> Option<Connection> {
+        self.session().filter(|session| session.snapshot_sent).map(|session| session.connection)
+    }
+}
+
+impl Core {
+    /// Opens a master's stream, in place of any that it had.
+    pub fn attach_master(&mut self, claims: &claims::Master, now: Time) -> Result<Connection, Refusal> {
+        self.now = now;
+        let id = self.job_of_master(claims)?;
+        self.close_session(id, Some(Refusal::Reconnect));
+        self.timers.cancel(Timer::MasterSilent(id));
+        let connection = self.open_connection(Remote::Master(id));
+        let session =
+            Session { connection, asks: Asks::default(), snapshot_sent: false, introduced: BTreeSet::new() };
+        self.job_mut(id).attempt.as_mut().ok_or(Refusal::StaleMaster)?.session = Some(session);
+        self.send_snapshot_if_complete(id);
+        Ok(connection)
+    }
+
+    pub(super) fn on_master_request(&mut self, id: JobId, request: MasterRequest) {
+        let Some(connection) = self.jobs[&id].listener().filter(|_| !self.jobs[&id].is_ending()) else {
+            return;
+        };
+        request.checkpoint.into_iter().for_each(|record| self.record_task(id, record));
+        self.record_homes(id, request.homes);
+        self.record_masters_events(id, request.events);
+        if let Some(counters) = request.counters {
+            self.job_mut(id).progress.counters = Some(counters.into());
+            self.journal.put_lazily(RecordKey::Progress(id), &self.jobs[&id].progress);
+        }
+        request.actions.into_iter().for_each(|action| self.update_action(id, action));
+        request.verdict.into_iter().for_each(|verdict| self.on_verdict(id, verdict));
+        request.acknowledged.into_iter().for_each(|container| self.acknowledge(id, ContainerId(container)));
+        for container in request.revoke.into_iter().map(ContainerId) {
+            if self.jobs[&id].live.unsettled.contains(&container) {
+                self.revoke(container);
+            }
+        }
+        request.release.into_iter().for_each(|container| self.release(id, ContainerId(container)));
+        request.withdraw.into_iter().for_each(|ask| self.withdraw_ask(id, ask));
+        request.asks.into_iter().for_each(|ask| self.set_ask(id, ask));
+        request.resize.into_iter().for_each(|resize| self.resize(id, resize));
+        for name in BTreeSet::from_iter(request.introduce) {
+            if let Some(&node) = self.node_names.get(&name).filter(|node| self.nodes[node.0].is_connected()) {
+                let access = self.introduce(id, node).or_else(|| self.access_for_master(id, node));
+                self.tell_master(id, |update| update.nodes.extend(access));
+            }
+        }
+        if request.mark != 0 {
+            self.journal.hurry();
+            self.journal.after_commit(AfterCommit::Marked(connection, request.mark));
+        }
+        if let Some(mut outcome) = request.finish {
+            self.job_mut(id).attempt.iter_mut().for_each(|attempt| attempt.done = true);
+            clip(&mut outcome.diagnostics);
+            let state =
+                if outcome.state() == JobState::Succeeded { JobState::Succeeded } else { JobState::Failed };
+            self.end_job(id, state, outcome.diagnostics);
+        }
+    }
+
+    /// How a master reaches a node, unless it has been told since the node last connected.
+    pub(super) fn introduce(&mut self, id: JobId, node: NodeId) -> Option<NodeAccess> {
+        let connection =
+            if let Link::Ready(connection) = self.nodes[node.0].link { Some(connection) } else { None };
+        self.session(id)?.introduced.insert((node, connection)).then(|| self.access_for_master(id, node))?
+    }
+
+    /// Tells a node which of a job's masters it may still obey, and that master how to reach the node.
+    pub(super) fn fence(&mut self, id: JobId, node: NodeId) {
+        let job = &self.jobs[&id];
+        let attempt = job.progress.attempt + u32::from(job.attempt.is_none());
+        self.order(node, |orders| orders.fences.push(Fence { job: id.0, attempt }));
+        if self.jobs[&id].listener().is_some() {
+            let introduction = self.introduce(id, node);
+            self.tell_master(id, |update| update.nodes.extend(introduction));
+        }
+    }
+
+    /// Adds to a master's update. One that is away gets none: its next snapshot has it all.
+    pub(super) fn tell_master(&mut self, id: JobId, add: impl FnOnce(&mut MasterUpdate)) {
+        if let Some(connection) = self.jobs[&id].listener() {
+            add(self.outbox.master(connection));
+        }
+    }
+
+    /// Sends updates once all that has been written is on disk, and holds back any snapshot until then.
+    pub(super) fn tell_master_once_stored(&mut self, id: JobId, updates: Vec<MasterUpdate>) {
+        self.job_mut(id).live.unstored += 1;
+        self.journal.after_commit(AfterCommit::ChangeStored(id, updates));
+    }
+
+    pub(super) fn on_change_stored(&mut self, id: JobId, updates: Vec<MasterUpdate>) {
+        let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.announced) else { return };
+        job.live.unstored -= 1;
+        match job.listener() {
+            Some(to) => updates.into_iter().for_each(|update| self.outbox.master_pages(to).push(update)),
+            None => self.send_snapshot_if_complete(id),
+        }
+    }
+
+    pub(super) fn on_mark_stored(&mut self, connection: Connection, mark: u64) {
+        if self.connections.contains_key(&connection) {
+            self.outbox.master(connection).stored = mark;
+        }
+    }
+
+    /// Has a container's master told its status at the end of the turn, however often it changes until then.
+    pub(super) fn tell_status(&mut self, id: JobId, container: ContainerId) {
+        if self.jobs[&id].listener().is_some() {
+            self.to_describe.insert(container);
+        }
+    }
+
+    pub(super) fn send_statuses(&mut self) {
+        for id in mem::take(&mut self.to_describe) {
+            if let Some((job, container)) = self.containers.get(&id).and_then(|it| Some((it.job?, it))) {
+                let placed = self.describe(id, container, None);
+                self.tell_master(job, |update| update.containers.push(placed));
+            }
+        }
+    }
+
+    /// The node has said what became of a grant.
+    pub(super) fn on_grant_settled(&mut self, id: JobId, container: ContainerId) {
+        self.job_mut(id).live.unsettled.remove(&container);
+        self.send_snapshot_if_complete(id);
+    }
+
+    /// A master may start tasks only when it can know which are running.
+    pub(super) fn send_snapshot_if_complete(&mut self, id: JobId) {
+        let job = &self.jobs[&id];
+        let complete = job.live.unsettled.is_empty() && job.live.unstored == 0 && self.knows_all_of(job);
+        let Some(session) = self.session(id).filter(|session| complete && !session.snapshot_sent) else {
+            return;
+        };
+        session.snapshot_sent = true;
+        let connection = session.connection;
+
+        let nodes: Vec<_> =
+            self.nodes_of(id).into_iter().filter_map(|node| self.introduce(id, node)).collect();
+        let job = &self.jobs[&id];
+        let live = job.live.containers.iter().map(|id| self.describe(*id, &self.containers[id], None));
+        let containers: Vec<_> = live.chain(job.live.exits.values().cloned()).collect();
+        let homes = self.homes_of(job, |_| true);
+        let pages = self.outbox.master_pages(connection);
+        let first = pages.with_room();
+        (first.spec, first.rollout) = (Some(job.spec().clone()), Some(job.definition.rollout.clone()));
+        job.tasks.finished().for_each(|finished| pages.with_room().finished.push(finished));
+        job.tasks.worth_resuming().for_each(|record| pages.with_room().records.push(record.clone()));
+        homes.into_iter().for_each(|home| pages.with_room().homes.push(home));
+        pages.with_room().counters = Some(job.progress.counters.as_deref().copied().unwrap_or_default());
+        nodes.into_iter().for_each(|node| pages.with_room().nodes.push(node));
+        containers.into_iter().for_each(|container| pages.with_room().containers.push(container));
+        job.actions.open().for_each(|action| pages.with_room().actions.push(action.clone()));
+        pages.messages.iter_mut().rev().skip(1).for_each(|page| page.more = true);
+        pages.end_message();
+    }
+
+    /// The nodes on which a job's tasks have containers.
+    pub(super) fn nodes_of(&self, id: JobId) -> Vec<NodeId> {
+        self.jobs[&id].live.hosts.keys().copied().collect()
+    }
+
+    pub(super) fn session(&mut self, id: JobId) -> Option<&mut Session> {
+        self.job_mut(id).attempt.as_mut()?.session.as_mut()
+    }
+
+    /// Ends a master's stream and fences it: its asks are dropped, and its unused grants revoked.
+    pub(super) fn close_session(&mut self, id: JobId, refusal: Option<Refusal>) {
+        let job = self.job_mut(id);
+        let Some(session) = job.attempt.as_mut().and_then(|attempt| attempt.session.take()) else { return };
+        job.live.unsettled.clone().into_iter().for_each(|container| self.revoke(container));
+        self.scheduler.drop_asks(id);
+        self.jobs_naming_strangers.remove(&id);
+        self.close_connection(session.connection, refusal);
+    }
+
+    fn access_for_master(&self, id: JobId, node: NodeId) -> Option<NodeAccess> {
+        Some(self.nodes[node.0].access_for(self.jobs[&id].master_claims()?))
+    }
+}

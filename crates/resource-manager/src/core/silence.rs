@@ -1,0 +1,137 @@
+//! Deciding that a silent node is lost.
+//!
+//! When most nodes fall silent at once, the fault is more likely ours or the network's than theirs. Then
+//! replacing their tasks would only do harm, so they are given up late, and a few at a time.
+
+use std::{collections::BTreeSet, mem, time::Duration};
+
+use heddle_protocol::{
+    Time,
+    units::format_duration,
+    wire::{Exit, ExitReason},
+};
+
+use super::{Core, Timer, events::CLUSTER, journal::AfterCommit};
+use crate::scheduler::NodeId;
+
+/// A timer that fires this late says that we were stalled, and may not have read our heartbeats.
+const STALL: Duration = Duration::from_millis(200);
+/// In a smaller cluster, "most nodes" is no evidence.
+const LEAST_TO_DOUBT: usize = 3;
+/// How many more node timeouts the first loss waits, when we doubt ourselves.
+const TIMEOUTS_OF_DOUBT: u32 = 2;
+/// Over how many node timeouts the rest of a large cluster is then given up.
+const TIMEOUTS_TO_LOSE_ALL: u32 = 10;
+
+#[derive(Default)]
+pub struct Silence {
+    /// How many nodes are not lost.
+    members: usize,
+    /// Those that are within half a timeout of being lost, or past that.
+    quiet: BTreeSet<NodeId>,
+    /// Those that would be lost by now, if we did not doubt ourselves.
+    overdue: BTreeSet<NodeId>,
+}
+
+impl Silence {
+    fn is_widespread(&self) -> bool {
+        self.members >= LEAST_TO_DOUBT && self.quiet.len() * 2 > self.members
+    }
+}
+
+impl Core {
+    /// Starts to listen for a node that is new, or was lost.
+    pub(super) fn watch_node(&mut self, id: NodeId) {
+        self.silence.members += 1;
+        self.expect_heartbeat(id);
+    }
+
+    /// Gives a node a full timeout from now.
+    pub(super) fn expect_heartbeat(&mut self, id: NodeId) {
+        self.nodes[id.0].last_heard = self.now;
+        self.silence.quiet.remove(&id);
+        self.silence.overdue.remove(&id);
+        self.timers.set(Timer::NodeSilent(id), self.now + self.settings.node_timeout / 2);
+    }
+
+    /// Most heartbeats only note the time, and leave the timer to find that it has been overtaken.
+    pub(super) fn on_heartbeat(&mut self, id: NodeId) {
+        match self.silence.quiet.contains(&id) {
+            true => self.expect_heartbeat(id),
+            false => self.nodes[id.0].last_heard = self.now,
+        }
+    }
+
+    pub(super) fn on_node_silent(&mut self, id: NodeId, due: Time) {
+        let (node, timeout) = (&self.nodes[id.0], self.settings.node_timeout);
+        let deadline = node.lease.out_at.max(node.last_heard + timeout);
+        let until_quiet = deadline.since(self.now + timeout / 2);
+        if !until_quiet.is_zero() {
+            return self.timers.set(Timer::NodeSilent(id), self.now + until_quiet);
+        }
+        self.silence.quiet.insert(id);
+        if deadline > self.now {
+            self.timers.set(Timer::NodeSilent(id), deadline);
+        } else if self.now.since(due) > STALL {
+            self.timers.set(Timer::NodeSilent(id), self.now + timeout / 4);
+        } else if self.silence.is_widespread() {
+            self.doubt_loss(id);
+        } else {
+            self.lose(id);
+        }
+    }
+
+    pub(super) fn on_next_loss_due(&mut self) {
+        if !self.silence.is_widespread() {
+            // The others are back, so these may be about to be.
+            return mem::take(&mut self.silence.overdue).into_iter().for_each(|id| self.expect_heartbeat(id));
+        }
+        let Some(id) = self.silence.overdue.pop_first() else { return };
+        let timeout = self.settings.node_timeout;
+        let pace = (timeout.saturating_mul(TIMEOUTS_TO_LOSE_ALL) / self.nodes.len() as u32).min(timeout / 2);
+        self.timers.set(Timer::NextLoss, self.now + pace);
+        match self.nodes[id.0].lease.out_at {
+            // Our own planned stop has excused it meanwhile.
+            out_at if out_at > self.now => self.timers.set(Timer::NodeSilent(id), out_at),
+            _ => self.lose(id),
+        }
+    }
+
+    pub(super) fn give_up_containers(&mut self, id: NodeId) {
+        let exit = Exit::because(ExitReason::NodeLost, format!("{} went silent", self.nodes[id.0].name()));
+        for container in self.nodes[id.0].containers.clone() {
+            self.end_container(container, exit.clone());
+        }
+        self.on_node_accounted_for(id);
+    }
+
+    fn doubt_loss(&mut self, id: NodeId) {
+        self.silence.overdue.insert(id);
+        if self.timers.is_set(Timer::NextLoss) {
+            return;
+        }
+        let (wait, Silence { members, quiet, .. }) =
+            (self.settings.node_timeout.saturating_mul(TIMEOUTS_OF_DOUBT), &self.silence);
+        let message = format!(
+            "{} of {members} nodes went silent at once, so the resource manager may be the one that is cut off; \
+             it waits {} more, and then gives them up one at a time",
+            quiet.len(),
+            format_duration(wait)
+        );
+        self.note(CLUSTER, "nodes_silent", message);
+        self.timers.set(Timer::NextLoss, self.now + wait);
+    }
+
+    fn lose(&mut self, id: NodeId) {
+        self.silence.members -= 1;
+        self.silence.quiet.remove(&id);
+        self.note_of_node(id, "node_lost", "is lost");
+        self.disconnect_node(id);
+        let node = &mut self.nodes[id.0];
+        (node.record.lost, node.record.void_before) = (true, self.next_container.0);
+        (node.record.excused_ms, node.lease) = Default::default();
+        self.cluster_changed = true;
+        self.save_node(id);
+        self.journal.after_commit(AfterCommit::NodeLost(id));
+    }
+}

@@ -1,0 +1,195 @@
+//! What the containers of a job say about its tasks.
+
+use std::mem;
+
+use heddle_protocol::{
+    ContainerId, JobId, TaskId,
+    wire::{ContainerDetails, Exit, Hold, JobKind, Pause, PlacedContainer, TaskRecord, TaskState},
+};
+
+use super::{
+    Core,
+    containers::Container,
+    journal::AfterCommit,
+    roster::{Condition, Running},
+};
+use crate::{records::RecordKey, scheduler::NodeId};
+
+/// Whether a container is not, or ended before it became, a run of its task.
+pub fn is_held(details: Option<&ContainerDetails>) -> bool {
+    details.is_some_and(|details| details.hold() != Hold::None)
+}
+
+impl Core {
+    pub(super) fn add_task_container(&mut self, id: JobId, container: ContainerId, node: NodeId) {
+        let job = self.job_mut(id);
+        job.live.containers.insert(container);
+        job.live.unsettled.insert(container);
+        let (first_there, first_ever) = (job.live.hosts.add(node), job.ran_on.insert(node));
+        if first_there {
+            self.greet(id, node, first_ever);
+        }
+        if first_ever {
+            self.journal.put(RecordKey::RanOn(id, self.nodes[node.0].name()), &());
+            self.changed.insert(id);
+        }
+    }
+
+    /// Takes in what is known of a task's container, which may be about to end.
+    pub(super) fn on_task_status(&mut self, id: JobId, container: ContainerId, ended: bool) {
+        let Container { node, task: Some(task), pid, revision, ref details, .. } =
+            self.containers[&container]
+        else {
+            return;
+        };
+        let (hold, unready) = details.as_ref().map_or((Hold::None, false), |it| (it.hold(), it.unready));
+        if matches!(hold, Hold::Copying | Hold::Copied) {
+            self.remember_state_on(id, node);
+        }
+        let job = self.job_mut(id);
+        let roster = &mut job.live.roster;
+        if hold != Hold::None {
+            roster.held.insert(container);
+            return;
+        }
+        roster.held.remove(&container);
+        let overtaken = roster.running().get(&task).is_some_and(|running| running.container > container);
+        if overtaken || !job.tasks.is_news(task, container) {
+            return;
+        }
+        if pid == 0 {
+            roster.end_run(task, container);
+            roster.queued.insert(task, container);
+            return self.note_peer(id, task);
+        }
+        let condition = match (ended, unready) {
+            (true, _) => Condition::Ended,
+            (false, true) => Condition::Unready,
+            (false, false) => Condition::Ready,
+        };
+        roster.dequeue(task, container);
+        roster.set_running(task, Running { container, node, pid, condition, revision });
+        self.note_peer(id, task);
+        self.note_if_up(id);
+        self.match_pause(id, container);
+    }
+
+    /// A batch job is running once any of its tasks is, and any other once they are all ready.
+    pub(super) fn note_if_up(&mut self, id: JobId) {
+        let job = self.job_mut(id);
+        if job.progress.started || job.is_ending() {
+            return;
+        }
+        let (running, ready) = job.live.roster.running_and_ready();
+        let up = match job.spec().kind() {
+            JobKind::Batch => running > 0,
+            _ if ready == 0 => job.roles.iter().all(|role| role.tasks == 0),
+            _ => ready >= job.tasks.counts().pending,
+        };
+        if up {
+            job.progress.started = true;
+            self.save_progress(id);
+        }
+    }
+
+    /// Tells a running container to pause or to resume, if it is not as its job has been asked to be.
+    pub(super) fn match_pause(&mut self, id: JobId, container: ContainerId) {
+        let Some(paused) = self.jobs[&id].progress.paused else { return };
+        match self.containers.get(&container).filter(|container| container.is_paused() != paused) {
+            None => drop(self.job_mut(id).live.pausing.remove(&container)),
+            Some(&Container { node, .. }) => {
+                self.job_mut(id).live.pausing.insert(container);
+                self.order(node, |orders| orders.pauses.push(Pause { container: container.0, paused }));
+            }
+        }
+    }
+
+    pub(super) fn on_task_ended(&mut self, id: JobId, container: ContainerId, was: &Container, exit: Exit) {
+        let ended = self.describe(container, was, Some(exit));
+        let live = &mut self.job_mut(id).live;
+        live.containers.remove(&container);
+        live.hosts.remove(&was.node);
+        live.pausing.remove(&container);
+        live.roster.held.remove(&container);
+        let repeated = live.exits.insert(container, ended.clone()).is_some();
+        if let Some(task) = was.task {
+            live.roster.dequeue(task, container);
+            // One that was lost with its node has had no last status.
+            if let Some(&running) = live.roster.alive(task).filter(|running| running.container == container) {
+                live.roster.set_running(task, Running { condition: Condition::Ended, ..running });
+                self.note_peer(id, task);
+            }
+        }
+        if self.jobs[&id].is_ending() {
+            self.settle_exit(id, container);
+        } else if !repeated {
+            self.tell_master(id, |update| update.containers.push(ended));
+        }
+        self.on_grant_settled(id, container);
+        self.finish_if_gone(id);
+    }
+
+    /// Takes a task's record into the job's checkpoint.
+    pub(super) fn record_task(&mut self, id: JobId, record: TaskRecord) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        let (had_failures, code) =
+            (job.tasks.counts().failed > 0, record.exit.as_ref().and_then(|exit| exit.code));
+        job.tasks.record(record, &mut self.journal);
+        self.changed.insert(id);
+        let has_failures = job.tasks.counts().failed > 0;
+        if has_failures != had_failures {
+            job.progress.exit_code = code.filter(|_| has_failures);
+            self.save_progress(id);
+        }
+        self.note_if_up(id);
+    }
+
+    /// Lets go of an exit whose effect has been written.
+    pub(super) fn acknowledge(&mut self, id: JobId, container: ContainerId) {
+        let live = &mut self.job_mut(id).live;
+        let Some(PlacedContainer { status, node }) = live.exits.remove(&container) else { return };
+        if let Some(task) = status.and_then(|status| status.task) {
+            live.roster.end_run(task, container);
+        }
+        self.changed.insert(id);
+        self.journal.after_commit(AfterCommit::Forget(self.node_names[&node], container));
+    }
+
+    /// An ending job has no master to judge its exits.
+    pub(super) fn settle_exit(&mut self, id: JobId, container: ContainerId) {
+        let job = &self.jobs[&id];
+        if let Some(mut record) = job.tasks.after_exit(&job.live.exits[&container]) {
+            let task = TaskId(record.task);
+            let succeeded = job.spec().role(task.role()).is_some_and(|role| role.kind() == JobKind::Batch)
+                && !task.is_standby()
+                && record.exit.as_ref().is_some_and(Exit::is_success);
+            record.set_state(if succeeded { TaskState::Succeeded } else { TaskState::Killed });
+            self.record_task(id, record);
+        }
+        self.acknowledge(id, container);
+    }
+
+    /// Brings the job's tables in step with the tasks of a new spec.
+    pub(super) fn update_members(&mut self, id: JobId) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        let (left, joined) = job.tasks.set_members(job.definition.spec.members(), &mut self.journal);
+        if job.tasks.counts().failed == 0 && job.progress.exit_code.take().is_some() {
+            self.journal.put(RecordKey::Progress(id), &job.progress);
+        }
+        if !left.is_empty() {
+            let stopped = job.live.roster.dismiss(|task| left.contains(&task));
+            let mut former = left;
+            former.extend(mem::take(&mut job.definition.former_tasks).iter().map(|tasks| tasks.range()));
+            job.definition.former_tasks = former.into_iter().map(Into::into).collect();
+            stopped.into_iter().for_each(|task| self.note_peer(id, task));
+        }
+        if !joined.is_empty() {
+            // A task that comes back may still have the container that it left with.
+            let is_back =
+                |id: &&ContainerId| self.containers[id].task.is_some_and(|task| joined.contains(&task));
+            let back: Vec<_> = self.jobs[&id].live.containers.iter().filter(is_back).copied().collect();
+            back.into_iter().for_each(|container| self.on_task_status(id, container, false));
+        }
+        self.note_if_up(id);
+    }
+}
