@@ -271,11 +271,11 @@ impl Core {
 impl Job {
     /// Why only its master can change what it runs, if that is so.
     pub fn check_built_in_master(&self) -> Result<(), String> {
-        ensure(custom_master(self.spec()).is_none(), "it has a custom master, which decides what runs")
+        ensure(custom_master(self.spec()).is_none(), "the job has a custom master, which decides what runs")
     }
 
     pub fn check_not_paused(&self) -> Result<(), String> {
-        ensure(!self.is_paused(), format!("it is paused\nhint: `heddle resume {}` first", self.id))
+        ensure(!self.is_paused(), format!("the job is paused\nhint: `heddle resume {}` first", self.id))
     }
 
     fn is_updating(&self) -> bool {

@@ -30,11 +30,11 @@ impl Core {
             Some(Subject::Role(role)) => job.require_role(role).map(|_| None)?,
             None => None,
         };
-        let what = format!("{} of job {}", describe(job, &action), job.id);
+        let what = describe(job, &action);
         let checked = job
             .check_built_in_master()
             .and_then(|()| job.check_not_paused())
-            .and_then(|()| ensure(!job.is_interactive(), "it is interactive"))
+            .and_then(|()| ensure(!job.is_interactive(), "the job is interactive"))
             .and_then(|()| {
                 task.map_or(Ok(()), |(task, role)| self.vet_for_task(job, role, task, &mut action))
             });
