@@ -225,7 +225,7 @@ mod tests {
 
     #[test]
     fn a_large_job_stays_small_and_comes_back_the_same() {
-        let (job, members) = (JobId(1), RangeSet::from([0..20_000]));
+        let (job, members) = (JobId(1), RangeSet::from_iter(Some(0..20_000)));
         let (mut table, mut journal, mut disk) =
             (TaskTable::new(job, members.clone()), Journal::default(), Contents::new());
         let mut order: Vec<u32> = (0..20_000).collect();
