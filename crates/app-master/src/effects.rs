@@ -86,6 +86,11 @@ impl Effects {
         self.request().finish = Some(Outcome { state: state.into(), diagnostics });
     }
 
+    /// All that has been requested of the resource manager.
+    pub fn requests(&self) -> &[MasterRequest] {
+        &self.requests
+    }
+
     /// The request to add one more item to, for what the other methods do not cover.
     pub fn request(&mut self) -> &mut MasterRequest {
         if self.items.is_multiple_of(PAGE) {

@@ -21,6 +21,13 @@ pub struct Job {
     inputs: Inputs,
 }
 
+/// A job as it is submitted, for trying a master without a cluster. Its tasks have no inputs.
+impl From<JobSpec> for Job {
+    fn from(spec: JobSpec) -> Self {
+        Self::new(spec, Rollout { version: 1, ..Rollout::default() }, Inputs::default())
+    }
+}
+
 impl Job {
     pub(crate) fn new(spec: JobSpec, rollout: Rollout, inputs: Inputs) -> Self {
         let revisions = spec.roles.iter().map(|role| (role.number, role.revision())).collect();

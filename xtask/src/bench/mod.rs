@@ -1,6 +1,7 @@
 //! `cargo xtask bench`. Every cluster has the default settings: TLS, logs and synced commits are on.
 
 mod logs;
+mod master;
 mod node;
 mod packages;
 mod rig;

@@ -18,7 +18,7 @@ use crate::{output, succeed};
 
 /// The programs under test, and the probe.
 pub struct Tools {
-    programs: PathBuf,
+    pub programs: PathBuf,
     folder: TempDir,
 }
 
@@ -83,9 +83,14 @@ impl Rig {
 
     /// Submits a service of probes. Gives when the command line was started.
     pub fn start_service(&self, tasks: usize) -> anyhow::Result<SystemTime> {
+        self.start_service_with(tasks, "")
+    }
+
+    /// The same, with more lines for its job file.
+    pub fn start_service_with(&self, tasks: usize, keys: &str) -> anyhow::Result<SystemTime> {
         let command = [&*self.probe, "stamps", "stay"];
         let job = format!(
-            "name = 'service'\nkind = 'service'\ntasks = {tasks}\nmemory = '64MiB'\nworkdir = '.'\ncommand = {command:?}"
+            "name = 'service'\nkind = 'service'\ntasks = {tasks}\nmemory = '64MiB'\nworkdir = '.'\ncommand = {command:?}\n{keys}"
         );
         self.cluster.write("service.toml", job);
         Ok(self.time(&["submit", "service.toml"])?.0)
@@ -157,6 +162,11 @@ pub fn memory_mib(pids: &[i32]) -> anyhow::Result<f64> {
 /// Memory other than the programs' own files, which does not grow with the work.
 pub fn anonymous_kib(pids: &[i32]) -> anyhow::Result<f64> {
     rollup_kib(pids, "Pss_Anon:")
+}
+
+/// Memory that no other process shares.
+pub fn private_mib(pid: i32) -> anyhow::Result<f64> {
+    Ok((rollup_kib(&[pid], "Private_Clean:")? + rollup_kib(&[pid], "Private_Dirty:")?) / 1024.0)
 }
 
 fn rollup_kib(pids: &[i32], key: &str) -> anyhow::Result<f64> {

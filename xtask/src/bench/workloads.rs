@@ -22,6 +22,7 @@ pub const ALL: &[(&str, Workload)] = &[
     ("wide", wide),
     ("churn", churn),
     ("restart", restart),
+    ("master", super::master::master),
     ("idle", idle),
     ("cgroups", super::node::cgroups),
     ("node", super::node::thousand_tasks),
@@ -84,16 +85,22 @@ fn churn(tools: &Tools) -> Result<Vec<Figure>> {
 
 fn restart(tools: &Tools) -> Result<Vec<Figure>> {
     const TASKS: usize = 11;
-    let rig = tools.rig(128)?;
-    rig.start_service(TASKS)?;
-    // Each task is killed once, so none backs off.
-    let restarts = (TASKS..).zip(rig.stamps(TASKS)?).map(|(started, victim)| {
-        settle();
-        let killed = SystemTime::now();
-        signal(victim.pid, Signal::SIGKILL);
-        Ok(millis(killed, rig.stamps(started + 1)?[started].at))
-    });
-    Ok(vec![figure("crash to restart", "ms", Unset, restarts.collect::<Result<Vec<_>>>()?)])
+    let crash = |keys: &str| {
+        let rig = tools.rig(128)?;
+        rig.start_service_with(TASKS, keys)?;
+        // Each task is killed once, so none backs off.
+        let restarts = (TASKS..).zip(rig.stamps(TASKS)?).map(|(started, victim)| {
+            settle();
+            let killed = SystemTime::now();
+            signal(victim.pid, Signal::SIGKILL);
+            Ok(millis(killed, rig.stamps(started + 1)?[started].at))
+        });
+        restarts.collect::<Result<Vec<_>>>()
+    };
+    Ok(vec![
+        figure("crash to restart", "ms", AtMost(7.5), crash("")?),
+        figure("the same for a stateful task", "ms", AtMost(7.5), crash("stateful = true")?),
+    ])
 }
 
 fn idle(tools: &Tools) -> Result<Vec<Figure>> {
