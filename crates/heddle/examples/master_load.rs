@@ -24,13 +24,16 @@ fn main() -> anyhow::Result<()> {
     let node = |task| format!("n{}", task / TASKS_PER_NODE);
     let status = |task, container, exit| {
         let revision = job.revision(Default::default());
-        let status = ContainerStatus { container, task: Some(task), pid: 1, exit, revision, ..Default::default() };
+        let status =
+            ContainerStatus { container, task: Some(task), pid: 1, exit, revision, ..Default::default() };
         Placed::from(PlacedContainer { status: Some(status), node: node(task) })
     };
     let mut containers: Vec<u64> = (0..tasks).map(u64::from).collect();
     let snapshot = Snapshot {
         job: job.clone(),
-        homes: (0..tasks).map(|task| Home { task, node: node(task), used: true, ..Home::default() }).collect(),
+        homes: (0..tasks)
+            .map(|task| Home { task, node: node(task), used: true, ..Home::default() })
+            .collect(),
         containers: (0..tasks).map(|task| status(task, task.into(), None)).collect(),
         ..Snapshot::default()
     };
@@ -47,7 +50,8 @@ fn main() -> anyhow::Result<()> {
         let task = (container * STRIDE % u64::from(tasks)) as u32;
         let old = std::mem::replace(&mut containers[task as usize], container);
         let asked = turn(Event::Container(status(task, old, Some(Exit::with_code(1)))));
-        let ask = asked.requests().iter().find_map(|request| request.asks.first()).context("it did not ask")?;
+        let ask =
+            asked.requests().iter().find_map(|request| request.asks.first()).context("it did not ask")?;
         let granted = turn(Event::Granted(Granted { ask: ask.id, container, node: node(task), grant: None }));
         anyhow::ensure!(granted.starts.len() == 1, "it did not start the task");
         turn(Event::Container(status(task, container, None)));

@@ -13,7 +13,9 @@ fn a_bad_job_file() {
     cluster.write("early.toml", "name = 'a'\ncommand = 'true'\nstandbys = 1\n");
     for command in ["check", "submit"] {
         cluster.heddle([command, "typo.toml"]).fails(2, &["typo.toml:3", "nearest known key is `memory`"]);
-        cluster.heddle([command, "early.toml"]).fails(2, &["early.toml:3", "`standbys` is not supported"]);
+        cluster
+            .heddle([command, "early.toml"])
+            .fails(2, &["early.toml:3", "`standbys` is only for stateful tasks"]);
         cluster.heddle([command, "absent.toml"]).fails(2, &["absent.toml", "No such file"]);
     }
     cluster.heddle(["run", "--memory", "512", "true"]).fails(2, &["needs a unit"]);

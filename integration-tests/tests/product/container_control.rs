@@ -36,7 +36,7 @@ fn stage() -> Stage {
 
 /// One of the job's files, under another name.
 fn shipped(master: &Master, file: &str, name: &str) -> Resource {
-    let resources = &master.spec.launch.as_ref().unwrap().resources;
+    let resources = &master.spec.roles[0].launch.as_ref().unwrap().resources;
     Resource {
         name: name.into(),
         ..resources.iter().find(|resource| resource.name == file.as_bytes()).unwrap().clone()
@@ -44,7 +44,7 @@ fn shipped(master: &Master, file: &str, name: &str) -> Resource {
 }
 
 fn upgrade(launch: Launch, auto_commit: bool) -> Option<Action> {
-    Some(Action::Reinitialize(Reinitialize { launch: Some(launch), auto_commit }))
+    Some(Action::Reinitialize(Reinitialize { launch: Some(launch), auto_commit, ..Default::default() }))
 }
 
 fn await_runs(cluster: &Cluster, expected: &[&str]) {
@@ -62,7 +62,7 @@ async fn a_node_relaunches_in_place_and_the_master_sees_only_the_last_exit() {
     let launch =
         Launch { relaunch, ..script(&stage.cluster, "echo x >> kept; wc -l < kept >> $S/runs; exit 3") };
     let id = master.start(launch).await;
-    assert_eq!(master.next_status().await.exit.unwrap().code, Some(3));
+    assert_eq!(master.next_exit().await.code, Some(3));
     assert_eq!(stage.cluster.lines("runs"), ["1", "2"]);
     assert!(master.control(id, None).await.unwrap().diagnostics.contains("] run 0 exited with code 3\n"));
 }
@@ -90,7 +90,7 @@ async fn an_upgrade_can_be_restarted_rolled_back_and_committed_across_a_restart_
         until("the mark", || fs::read(format!("/proc/{pid}/comm")).unwrap() == b"sleep\n");
         stage.cluster.stop_daemon("n1", Signal::SIGKILL);
         stage.cluster.start_daemon("n1");
-        master.read().await;
+        master.meet_node_again().await;
         master.control(id, action).await.unwrap();
         runs.push(run);
     }
@@ -101,7 +101,7 @@ async fn an_upgrade_can_be_restarted_rolled_back_and_committed_across_a_restart_
         master.control(id, Some(Action::Rollback(Plain {}))).await.unwrap_err().code(),
         Code::FailedPrecondition
     );
-    until("the old folders to go", || fs::read_dir(stage.cluster.path("n1/work")).unwrap().count() == 1);
+    until("the old folders to go", || crate::task_folders(&stage.cluster) == 1);
 }
 
 #[tokio::test]
@@ -130,7 +130,7 @@ async fn an_upgrade_that_fails_rolls_back_and_one_that_cannot_be_fetched_stops_n
 
     master.until(id, |report| report.state() == State::Running).await;
     master.control(id, upgrade(script(cluster, "exit 4"), true)).await.unwrap();
-    assert_eq!(master.next_status().await.exit.unwrap().code, Some(4));
+    assert_eq!(master.next_exit().await.code, Some(4));
 }
 
 #[tokio::test]
@@ -145,7 +145,7 @@ async fn resources_can_be_added_to_a_running_container_and_replace_nothing() {
     master.control(id, Some(Action::Localize(Localize { resources }))).await.unwrap();
     master.until(id, |report| report.diagnostics.contains("resources were added")).await;
     stage.cluster.write("go", "");
-    assert!(master.next_status().await.exit.unwrap().is_success());
+    assert!(master.next_exit().await.is_success());
     assert_eq!(stage.cluster.lines("runs"), ["extra", "one"]);
     until("every folder to go", || fs::read_dir(stage.cluster.path("n1/work")).unwrap().count() == 0);
 }
@@ -168,7 +168,7 @@ async fn a_running_container_can_grow_within_its_node_and_be_shrunk_to_death() {
     await_runs(cluster, &["held"]);
 
     assert_eq!(master.resize(id, SIZE).await, SIZE);
-    assert_eq!(master.next_status().await.exit.unwrap().reason(), ExitReason::OutOfMemory);
+    assert_eq!(master.next_exit().await.reason(), ExitReason::OutOfMemory);
     assert_eq!(cluster.node("n1")["cpus_used"], 0.0);
 }
 
@@ -217,7 +217,7 @@ async fn a_container_can_be_stopped_at_every_stage() {
         }
         let pid = master.until(id, |report| report.state() == state).await.status.unwrap().pid;
         master.control(id, Some(Action::Stop(Plain {}))).await.unwrap();
-        assert_eq!(master.next_status().await.exit.unwrap().reason(), ExitReason::Killed, "{state:?}");
+        assert_eq!(master.next_exit().await.reason(), ExitReason::Killed, "{state:?}");
         assert!(pid == 0 || !is_alive(pid as i32));
     }
     until("every folder to go", || fs::read_dir(cluster.path("n1/work")).unwrap().count() == 0);

@@ -194,17 +194,24 @@ fn json_has_the_documented_shape() {
     cluster.submit("shape", "kind = 'service'\ncommand = ['sleep', '999']");
     let (task, status) = (cluster.pids("shape")[0], cluster.status("shape"));
     let usage = &status["tasks"][0]["usage"];
+    let task = json!({
+        "role": "main", "index": 0, "state": "running", "node": "n1", "pid": task, "restarts": 0,
+        "exit_code": null, "reason": null, "message": "", "ports": {}, "standbys": [],
+        "paused": false, "waiting": null, "input": null, "gpus": [],
+        "ready": true, "state_node": null, "standby_tasks": [],
+        "container": status["tasks"][0]["container"].as_str().unwrap(),
+        "usage": {"memory_bytes": usage["memory_bytes"].as_u64().unwrap(),
+                  "cpu_seconds": usage["cpu_seconds"].as_f64().unwrap(), "processes": 1},
+    });
     let expected = json!({
         "id": "j1", "name": "shape", "user": "admin", "kind": "service", "state": "running", "paused": false,
         "diagnostics": "", "master": {"attempt": 1, "node": "n1", "pid": pid(&status["master"]["pid"])},
         "counts": {"pending": 0, "running": 1, "succeeded": 0, "failed": 0, "killed": 0},
         "exit_code": null, "submitted_at": status["submitted_at"].as_str().unwrap(), "finished_at": null,
-        "tasks": [{"role": "main", "index": 0, "state": "running", "node": "n1", "pid": task, "restarts": 0,
-                   "exit_code": null, "reason": null, "message": "", "ports": {}, "standbys": [],
-                   "paused": false, "waiting": null, "input": null, "gpus": [],
-                   "container": status["tasks"][0]["container"].as_str().unwrap(),
-                   "usage": {"memory_bytes": usage["memory_bytes"].as_u64().unwrap(),
-                             "cpu_seconds": usage["cpu_seconds"].as_f64().unwrap(), "processes": 1}}],
+        "version": 1, "rollout": {"state": "complete", "failure": null}, "actions": [],
+        "roles": [{"name": "main", "kind": "service", "tasks": 1, "ready": 1, "outdated": 0, "standbys": 0}],
+        "metrics": status["metrics"].as_object().unwrap(),
+        "tasks": [task],
     });
     assert_eq!(status, expected);
     let node = cluster.node("n1");

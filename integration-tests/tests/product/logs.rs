@@ -38,7 +38,12 @@ fn earlier_runs_and_the_master_have_logs() {
     assert_eq!(cluster.heddle(["logs", "again", "--task", "0"]).ok(), "3");
     assert_eq!(cluster.heddle(["logs", "again", "--previous"]).ok(), "2");
     assert_eq!(cluster.heddle(["logs", "again"]).ok(), "0: 1\n0: 2\n0: 3");
-    assert!(cluster.heddle(["logs", "again", "--master"]).ok().contains("exited with code 1; giving it up"));
+    assert!(
+        cluster
+            .heddle(["logs", "again", "--master"])
+            .ok()
+            .contains("exited with code 1; it has no retries left")
+    );
 }
 
 #[test]

@@ -9,23 +9,35 @@ mod client_crate;
 mod container_control;
 mod daemons;
 mod devices;
+mod events;
 mod examples;
 mod guidance;
+mod health;
 mod job_keys;
 mod jobs;
+mod leases;
 mod limits;
 mod local_cluster;
 mod logs;
+mod masters;
+mod moves;
 mod node_health;
 mod packages;
+mod placement;
 mod played_master;
+mod real_programs;
 mod recovery;
+mod roles;
 mod run;
+mod samza;
 mod screen;
 mod security;
 mod sessions;
+mod standbys;
+mod state;
+mod updates;
 
-use std::{io::Write, process::Stdio, thread};
+use std::{fs, io::Write, process::Stdio, thread};
 
 use integration_tests::{Cluster, Outcome};
 
@@ -40,6 +52,11 @@ fn sorted(text: &str) -> Vec<&str> {
 
 fn pid(value: &serde_json::Value) -> i32 {
     value.as_i64().unwrap() as i32
+}
+
+/// How many containers' folders n1 has. Its jobs' files of peers lie beside them.
+fn task_folders(cluster: &Cluster) -> usize {
+    fs::read_dir(cluster.path("n1/work")).unwrap().flatten().filter(|entry| !entry.path().is_file()).count()
 }
 
 /// Runs `heddle` to its end between pipes, with `input` on the first.

@@ -286,9 +286,7 @@ fn no_task_can_alter_what_another_sees() {
         assert_eq!(run(&cluster, &flags, change).ok(), "new");
         assert_eq!(fs::read_to_string(format!("{held}/one")).unwrap(), "text\n");
         assert_eq!(run(&cluster, &flags, DESCRIBE).ok(), before);
-        until("only the held task's folder to be left", || {
-            fs::read_dir(cluster.path("n1/work")).unwrap().count() == 1
-        });
+        until("only the held task's folder to be left", || crate::task_folders(&cluster) == 1);
         assert_eq!(cluster.mounts().len(), mounts);
         cluster.heddle(["kill", "held"]).ok();
         until_empty(&cluster, "n1/work");
@@ -372,7 +370,7 @@ fn eviction_takes_the_least_recently_used_and_spares_what_is_in_use_across_a_res
     let use_in_turn = |cluster: &Cluster, paths: &[&str]| {
         for path in paths {
             assert_eq!(run(cluster, &["--package", &checked_url(&server, path)], "cat name").ok(), *path);
-            until("its folder to go", || fs::read_dir(cluster.path("n1/work")).unwrap().count() == 1);
+            until("its folder to go", || crate::task_folders(cluster) == 1);
         }
     };
     use_in_turn(&cluster, &["/a", "/b", "/a"]);

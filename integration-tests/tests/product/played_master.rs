@@ -1,6 +1,11 @@
 //! A job whose master is the test itself.
 
-use std::{collections::VecDeque, fs, os::unix::fs::symlink, process::Command};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    fs,
+    os::unix::fs::symlink,
+    process::Command,
+};
 
 use heddle_protocol::{
     Resources,
@@ -29,6 +34,7 @@ pub struct Master {
     node: Option<ContainersClient<Authorized>>,
     grants: VecDeque<Granted>,
     statuses: VecDeque<ContainerStatus>,
+    started: BTreeSet<u64>,
     received: u64,
     pub spec: JobSpec,
 }
@@ -73,11 +79,11 @@ impl Stage {
             .connect_lazy();
         let (requests, queue) = mpsc::channel(16);
         let updates = MastersClient::new(token.on(channel))
-            .attach(ReceiverStream::new(queue))
+            .manage(ReceiverStream::new(queue))
             .await
             .unwrap()
             .into_inner();
-        let (grants, statuses, spec) = Default::default();
+        let (grants, statuses, started, spec) = Default::default();
         let mut master = Master {
             requests,
             updates,
@@ -85,6 +91,7 @@ impl Stage {
             node: None,
             grants,
             statuses,
+            started,
             received: 0,
             spec,
         };
@@ -104,6 +111,8 @@ impl Master {
         update.spec.into_iter().for_each(|spec| self.spec = spec);
         self.grants.extend(update.grants);
         self.statuses.extend(update.containers.into_iter().filter_map(|placed| placed.status));
+        self.started
+            .extend(self.statuses.iter().filter(|status| status.pid != 0).map(|status| status.container));
     }
 
     pub async fn grant(&mut self) -> Granted {
@@ -117,8 +126,15 @@ impl Master {
     }
 
     pub async fn start_under(&mut self, grant: Option<Signed>, launch: Launch) -> Result<StartReply, Status> {
-        let tasks = vec![start_request::Task { grant, task: self.received as u32, input: None }];
-        let request = StartRequest { job_name: "played".into(), task_count: 9, launch: Some(launch), tasks };
+        let tasks = vec![start_request::Task { grant, task: self.received as u32, ..Default::default() }];
+        let request = StartRequest {
+            job_name: "played".into(),
+            task_count: 9,
+            launch: Some(launch),
+            tasks,
+            role: "main".into(),
+            ..Default::default()
+        };
         Ok(self.node.as_mut().unwrap().start(request).await?.into_inner())
     }
 
@@ -156,12 +172,33 @@ impl Master {
 
     /// The size that the container has afterwards.
     pub async fn resize(&mut self, container: u64, size: Resources) -> Resources {
+        // A node tells of the start no sooner than it answers a call, and that is no answer to this.
+        while !self.started.contains(&container) {
+            self.read().await;
+        }
+        self.statuses.clear();
         let resize = vec![Resize { container, size: Some(size) }];
         self.requests.send(MasterRequest { resize, ..MasterRequest::default() }).await.unwrap();
         self.next_status().await.size.unwrap()
     }
 
-    pub async fn next_status(&mut self) -> ContainerStatus {
+    /// Waits to be told how to reach the node, which has been restarted.
+    pub async fn meet_node_again(&mut self) {
+        self.node = None;
+        while self.node.is_none() {
+            self.read().await;
+        }
+    }
+
+    pub async fn next_exit(&mut self) -> Exit {
+        loop {
+            if let Some(exit) = self.next_status().await.exit {
+                return exit;
+            }
+        }
+    }
+
+    async fn next_status(&mut self) -> ContainerStatus {
         while self.statuses.is_empty() {
             self.read().await;
         }

@@ -47,7 +47,8 @@ fn a_task_gets_its_variables_and_nothing_of_the_daemons() {
     let cluster = Cluster::start(1);
     let output = cluster.heddle(["run", "--isolated", "--name", "vars", "--", "env"]).ok();
     let env: BTreeMap<_, _> = output.lines().filter_map(|line| line.split_once('=')).collect();
-    let names = "HEDDLE_CONTAINER_ID HEDDLE_EPOCH HEDDLE_HOST HEDDLE_JOB_ID HEDDLE_JOB_NAME HEDDLE_NODE HEDDLE_ROLE \
+    let names = "HEDDLE_CONTAINER_ID HEDDLE_COPY HEDDLE_EPOCH HEDDLE_HOST HEDDLE_JOB_ID HEDDLE_JOB_NAME HEDDLE_NODE \
+                 HEDDLE_PEERS HEDDLE_ROLE \
                  HEDDLE_STANDBY HEDDLE_TASK HEDDLE_TASKS HOME PATH TMPDIR";
     assert_eq!(Vec::from_iter(env.keys().copied()).join(" "), names);
     let values =

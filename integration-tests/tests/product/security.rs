@@ -37,7 +37,12 @@ async fn every_method_admits_only_its_own_kind_of_caller() {
     let address = cluster.node("n1")["address"].as_str().unwrap().to_owned();
     let node =
         transport::endpoint(&address, &admin.authority, Peer::Node("n1")).unwrap().connect().await.unwrap();
-    let info = wire::NodeInfo { name: "played".into(), address: "127.0.0.1:1".into(), ..Default::default() };
+    let info = wire::NodeInfo {
+        name: "played".into(),
+        address: "127.0.0.1:1".into(),
+        protocol: heddle_protocol::PROTOCOL,
+        ..Default::default()
+    };
     let joined = NodesClient::new(Bearer::new(&join.token).unwrap().on(manager.clone()))
         .join(wire::JoinRequest { node: Some(info), public_key: vec![4; 65] })
         .await;
@@ -54,7 +59,7 @@ async fn every_method_admits_only_its_own_kind_of_caller() {
     for service in
         FileDescriptorSet::decode(wire::DESCRIPTORS).unwrap().file.into_iter().flat_map(|file| file.service)
     {
-        let channel = if service.name() == "Containers" { &node } else { &manager };
+        let channel = if ["Containers", "StateFolders"].contains(&service.name()) { &node } else { &manager };
         for method in &service.method {
             let mut kinds = Vec::new();
             for (kind, token) in &callers {
@@ -75,12 +80,14 @@ async fn every_method_admits_only_its_own_kind_of_caller() {
     assert_eq!(
         table,
         [
-            ": Masters.Attach Containers.Start Containers.Control Containers.Measure Containers.OpenSession \
-         Containers.ReadLogs",
+            ": Masters.Manage Containers.Start Containers.Control Containers.Measure Containers.OpenSession \
+         Containers.ReadLogs StateFolders.List StateFolders.Delete StateFolders.Read",
             "admin: Cluster.CreateToken",
             "joiner: Nodes.Join",
             "node: Packages.Download Nodes.Attach Nodes.FetchSecrets",
             "user admin: Cluster.Submit Cluster.Rerun Cluster.GetJob Cluster.WatchJob Cluster.KillJob Cluster.PauseJob \
+         Cluster.Apply Cluster.Rollback Cluster.Scale Cluster.Act Cluster.WatchAction Cluster.ReadEvents \
+         Cluster.ListState Cluster.DeleteState \
          Cluster.ListJobs Cluster.ListTasks Cluster.ReadLogs Cluster.OpenSession Cluster.PutSecret Cluster.ListSecrets \
          Cluster.ListNodes Packages.FindMissing Packages.Upload",
         ]

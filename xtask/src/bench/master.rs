@@ -25,7 +25,12 @@ pub fn master(tools: &Tools) -> Result<Vec<Figure>> {
         figure("master of 1,000 tasks back after kill -9", "ms", AtMost(100.0), recovery(tools)?),
         figure("master's CPU for a crash, among 1,000 tasks", "µs", Unset, few),
         figure("the same among 100,000", "times that", AtMost(1.2), growth),
-        figure("its rules for an event, with 1,000 running", "µs", Unset, repeat(5, || rules_cost(tools, 1000))?),
+        figure(
+            "its rules for an event, with 1,000 running",
+            "µs",
+            Unset,
+            repeat(5, || rules_cost(tools, 1000))?,
+        ),
         figure("the same with 100,000 running", "µs", Unset, repeat(5, || rules_cost(tools, 100_000))?),
     ])
 }

@@ -8,5 +8,8 @@ fn main() -> ExitCode {
         println!("heddle-am {}: the built-in master. Node managers start it.", env!("CARGO_PKG_VERSION"));
         return ExitCode::SUCCESS;
     }
-    heddle::serve(tokio::runtime::Builder::new_current_thread(), heddle_app_master::run::<heddle_app_master::BuiltIn>())
+    heddle::serve(
+        tokio::runtime::Builder::new_current_thread(),
+        heddle_app_master::run::<heddle_app_master::BuiltIn>(),
+    )
 }

@@ -139,7 +139,9 @@ impl Core {
         let may_share = capacity.nodes_that_fit(need) == 1
             && Rules::with_labels(master_labels(spec)).match_labels(&both.labels)
             && capacity.nodes_that_fit(Need { rules: &both, ..need }) == 1;
-        if !may_share {
+        // A master that is too large by itself is refused as that.
+        let master = Need { claim: &spec.master_size().into(), ..need };
+        if !may_share || capacity.nodes_that_fit(master) == 0 {
             return Ok(());
         }
         let what = || format!("a {}, with its master,", task_of(role));
