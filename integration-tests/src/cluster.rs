@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     ffi::OsStr,
     fs::{self, File},
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{self, Command},
     sync::atomic::{AtomicU8, Ordering},
@@ -13,16 +14,21 @@ use std::{
 use nix::{
     mount::{MntFlags, umount2},
     sys::signal::Signal,
+    unistd::Uid,
 };
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{Outcome, Run, eventually, is_alive, programs, scratch, signal, until};
 
+const ORDINARY_UID: u32 = 54_321;
+
 /// Dropping it leaves no process or mount behind.
 pub struct Cluster {
     folder: TempDir,
     programs: PathBuf,
+    /// The account that every program runs as, if not ours.
+    uid: Option<u32>,
     /// By name, with the command that started each: `rm`, `n1`, `n2`…
     daemons: BTreeMap<String, (Command, Option<Run>)>,
 }
@@ -40,18 +46,31 @@ impl Cluster {
         cluster
     }
 
+    /// A cluster in which nothing runs as root, even if we do.
+    pub fn unprivileged(nodes: usize, manager: &[&str]) -> Self {
+        let folder = scratch();
+        install(folder.path());
+        let (programs, uid) = (folder.path().into(), Uid::effective().is_root().then_some(ORDINARY_UID));
+        let mut cluster = Self { folder, programs, uid, daemons: BTreeMap::new() }.with_manager(manager);
+        (1..=nodes).for_each(|number| cluster.add_node(&format!("n{number}"), &[]));
+        cluster
+    }
+
     pub fn without_nodes(programs: PathBuf, flags: &[&str]) -> Self {
+        Self { folder: scratch(), programs, uid: None, daemons: BTreeMap::new() }.with_manager(flags)
+    }
+
+    fn with_manager(mut self, flags: &[&str]) -> Self {
         // An address of its own, so that no other test can take its port while it restarts.
         static CLUSTERS: AtomicU8 = AtomicU8::new(0);
         let [.., high, low] = process::id().to_be_bytes();
         let address =
             format!("127.{}.{low}.{}:0", 1 + high % 250, 1 + CLUSTERS.fetch_add(1, Ordering::Relaxed) % 250);
-        let mut cluster = Self { folder: scratch(), programs, daemons: BTreeMap::new() };
-        let mut command = cluster.command("heddle-rm");
+        let mut command = self.command("heddle-rm");
         command.args(["--data-dir", "rm", "--listen", &address]).args(flags);
-        cluster.daemons.insert("rm".into(), (command, None));
-        cluster.start_daemon("rm");
-        cluster
+        self.daemons.insert("rm".into(), (command, None));
+        self.start_daemon("rm");
+        self
     }
 
     pub fn add_node(&mut self, name: &str, flags: &[&str]) {
@@ -136,6 +155,9 @@ impl Cluster {
         let mut command = Command::new(self.programs.join(program));
         command.current_dir(&self.folder).env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin");
         command.env("HOME", self.folder.path()).env("HEDDLE_CONFIG", self.admin());
+        if let Some(uid) = self.uid {
+            command.uid(uid).gid(uid);
+        }
         command
     }
 
@@ -180,6 +202,19 @@ impl Cluster {
         })
     }
 
+    /// Waits for an event of this kind, of a job or of the cluster, and gives the latest one's message.
+    #[track_caller]
+    pub fn event(&self, kind: &str) -> String {
+        eventually(&format!("an event of the kind {kind}"), || self.events(kind).pop())
+    }
+
+    /// The messages of all the events of this kind so far.
+    pub fn events(&self, kind: &str) -> Vec<String> {
+        let events = self.heddle(["events", "--json"]).json();
+        let of_kind = events.as_array().unwrap().iter().filter(|event| event["kind"] == kind);
+        of_kind.map(|event| event["message"].as_str().unwrap().to_owned()).collect()
+    }
+
     /// The tasks' folders that have something mounted on them.
     pub fn mounts(&self) -> Vec<PathBuf> {
         let table = String::from_utf8_lossy(&fs::read("/proc/self/mounts").unwrap()).into_owned();
@@ -192,6 +227,13 @@ impl Cluster {
         let nodes = self.heddle(["nodes", "--json"]).json();
         nodes.as_array().unwrap().iter().find(|node| node["name"] == name).cloned().unwrap_or_default()
     }
+}
+
+/// Copies the programs into a folder, for an account that may be unable to reach ours.
+pub fn install(folder: &Path) {
+    let programs = ["heddle", "heddle-rm", "heddle-nm", "heddle-am"].map(|name| programs("debug").join(name));
+    // Not `fs::copy`: another test's fork would inherit the open file, and make it too busy to run.
+    Outcome::of(Command::new("cp").args(programs).arg(folder)).ok();
 }
 
 impl Drop for Cluster {

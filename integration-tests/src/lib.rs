@@ -6,6 +6,7 @@
 
 mod cluster;
 mod process;
+mod writer;
 
 use std::{
     env,
@@ -20,8 +21,9 @@ use std::{
 use tempfile::TempDir;
 
 pub use crate::{
-    cluster::Cluster,
-    process::{Outcome, Run, is_alive, signal},
+    cluster::{Cluster, install},
+    process::{Outcome, Run, is_alive, is_frozen, signal},
+    writer::Stint,
 };
 
 /// Long enough for a loaded machine. Nothing waits this long unless it has failed.

@@ -122,6 +122,20 @@ pub fn is_alive(pid: i32) -> bool {
         .is_ok_and(|stat| !stat.rsplit(") ").next().unwrap().starts_with(['Z', 'X']))
 }
 
+/// Whether a process is held still, by SIGSTOP or by the freezer of either kind of cgroup.
+pub fn is_frozen(pid: i32) -> bool {
+    let read = |path: String| fs::read_to_string(path).unwrap_or_default();
+    let by_cgroup = |line: &str| match line.split_once(':').and_then(|(_, rest)| rest.split_once(':')) {
+        Some(("freezer", group)) => {
+            read(format!("/sys/fs/cgroup/freezer{group}/freezer.state")) == "FROZEN\n"
+        }
+        Some(("", group)) => read(format!("/sys/fs/cgroup{group}/cgroup.events")).contains("frozen 1"),
+        _ => false,
+    };
+    read(format!("/proc/{pid}/status")).contains("State:\tT")
+        || read(format!("/proc/{pid}/cgroup")).lines().any(by_cgroup)
+}
+
 /// Signals a process that this test started, itself or through its cluster.
 pub fn signal(pid: i32, signal: Signal) {
     assert!(pid > 1, "{pid} is not a process of ours");

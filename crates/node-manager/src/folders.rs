@@ -19,6 +19,9 @@ pub const PASSAGE: u32 = 0o711;
 /// Opens a folder, and not a link to one.
 pub const PLAIN_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 const SECRETS: &str = ".secrets";
+/// The two things in the data folder that tasks need to get to.
+const WORK: &str = "work";
+pub const STATE: &str = "state";
 
 #[derive(Clone, Debug)]
 pub struct Folders {
@@ -36,10 +39,12 @@ impl Folders {
         own: &str,
     ) -> anyhow::Result<Self> {
         // Our own subfolder, since what is unknown in it gets deleted and its mode is ours to set.
+        let public = Path::new(PUBLIC_PARENT).join(own);
         let work = match work {
             Some(parent) => parent.join(own),
-            None if is_out_of_reach(data_dir) => Path::new(PUBLIC_PARENT).join(own),
-            None => data_dir.join("work"),
+            // If it is still there, the last node manager may have left containers in it.
+            None if is_out_of_reach(data_dir) || require_ours(&public).is_ok() => public,
+            None => data_dir.join(WORK),
         };
         let logs = logs.map_or_else(|| data_dir.join("logs"), |parent| parent.join(own));
         let folders = Self {
@@ -103,6 +108,28 @@ pub fn is_out_of_reach(folder: &Path) -> bool {
     let is_open =
         |folder: &Path| folder.metadata().is_ok_and(|folder| folder.permissions().mode() & 0o001 != 0);
     Uid::effective().is_root() && !folder.ancestors().all(is_open)
+}
+
+/// Lets tasks pass through a closed data folder, if that gets them to their own folders and to nothing else.
+pub fn let_tasks_through(data_dir: &Path) -> anyhow::Result<()> {
+    if !is_out_of_reach(data_dir) || data_dir.parent().is_some_and(is_out_of_reach) {
+        return Ok(());
+    }
+    for entry in fs::read_dir(data_dir)? {
+        let (entry, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+        if name != WORK && name != STATE && entry.symlink_metadata()?.mode() & 0o077 != 0 {
+            anyhow::bail!("only its mode keeps {} private", entry.display());
+        }
+    }
+    let mode = data_dir.metadata()?.mode();
+    anyhow::ensure!(mode & 0o022 == 0, "others could then change it");
+    Ok(fs::set_permissions(data_dir, Permissions::from_mode(mode | PASSAGE))?)
+}
+
+/// The folder on the way to `path` that is sure to stop this uid, whatever its groups and any access lists.
+pub fn barrier(path: &Path, uid: u32) -> Option<&Path> {
+    let stops = |folder: fs::Metadata| uid != 0 && folder.uid() != uid && folder.mode() & 0o011 == 0;
+    path.ancestors().find(|folder| folder.metadata().is_ok_and(stops))
 }
 
 /// Makes a folder and its missing parents so that every account can pass, whatever our umask.

@@ -60,6 +60,7 @@ use crate::{
     keeper::{
         link::{KeeperLink, KeeperSetup},
         protocol::{Process, Spare},
+        stand_in,
     },
     localizer::Localizer,
     logs::Logs,
@@ -85,12 +86,17 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
     let node =
         identity::establish(&store, &mut stored, &data_dir, options.name.clone(), &credentials.authority)
             .await?;
+    if let Err(cause) = folders::let_tasks_through(&data_dir) {
+        tracing::warn!(%cause, "the data folder stays closed to tasks, so their folders cannot be kept in it");
+    }
     let folders =
         Folders::create(&data_dir, options.work_dir.as_deref(), options.log_dir.as_deref(), &node.tag())?;
     let states = StateFolders::open(&data_dir, options.state_dir.as_deref(), &node.tag())?;
     let accounts = Accounts::new(options.user.clone(), options.first_uid, options.allow_account.clone());
     let tree = format!("heddle-{}", node.tag());
     let keeper_setup = KeeperSetup { data_dir, program, tree, use_cgroups: !options.watch_limits };
+    // The resource manager may be away for longer than the lease, and the core does not run before we have joined.
+    let lease_guard = tokio::spawn(stand_in::guard_lease(keeper_setup.clone()));
     let (keeper, greeting) = KeeperLink::open(&keeper_setup).await?;
 
     let only_user = if let Accounts::Shared { user } = &accounts { user.clone() } else { String::new() };
@@ -163,6 +169,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
         checker,
         authority: credentials.authority.into(),
     };
+    lease_guard.abort();
     tokio::select! {
         stopped = Driver::new(parts, handle.clone()).run(inbox, stop) => stopped,
         refusal = manager::stay_attached(member.manager, &credentials.address, handle.clone()) => Err(refusal),

@@ -57,12 +57,12 @@ pub struct Options {
     pub log_limits: LogLimits,
 
     /// Where tasks' folders are made [default: in the data folder, or in /var/lib/heddle-work if
-    /// other accounts cannot reach that]
+    /// other accounts cannot be let through to that]
     #[arg(long, value_name = "DIR")]
     pub work_dir: Option<PathBuf>,
 
     /// Where stateful tasks' state is kept [default: where it was; at first in the data folder, or in
-    /// /var/lib/heddle-state if other accounts cannot reach that]
+    /// /var/lib/heddle-state if other accounts cannot be let through to that]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
 

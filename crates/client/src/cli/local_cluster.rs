@@ -165,7 +165,9 @@ impl LocalCluster {
         let names: Vec<_> = (1..=nodes).map(node_name).collect();
         for name in &names {
             let flags = vec!["--join", "rm/join.toml", "--name", name, "--cpus", &cpus, "--memory", &memory];
-            self.spawn("heddle-nm", name, &[flags, as_root("--allow-account")].concat())?;
+            // In its data folder even where other accounts cannot reach that, since our tasks run as we do.
+            let state = vec!["--state-dir", name];
+            self.spawn("heddle-nm", name, &[flags, state, as_root("--allow-account")].concat())?;
         }
         self.until("the nodes to join", async || {
             let nodes = timeout(PATIENCE, client.nodes()).await.ok()?.ok()?;

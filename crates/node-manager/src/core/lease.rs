@@ -8,10 +8,10 @@ use std::{collections::BTreeSet, mem, time::Duration};
 use heddle_protocol::{ContainerId, Time, wire::ContainerState as State};
 
 use super::{Core, Effect, Timer, containers::Presence, launching::Need};
-use crate::keeper::{protocol::Command, stand_in::Intervention};
-
-/// Allowed to the keeper for freezing, and then again to us, before the lease that was granted ends.
-pub const MARGIN: Duration = Duration::from_millis(40);
+use crate::keeper::{
+    protocol::Command,
+    stand_in::{Intervention, MARGIN},
+};
 
 #[derive(Default)]
 pub struct Lease {

@@ -213,9 +213,7 @@ impl Driver {
             Effect::Keeper(command) => keeper.send(command),
             Effect::DrainKeeper => keeper.drain().await,
             Effect::StandIn(intervention, containers) => {
-                if let Err(error) = stand_in::intervene(&self.parts.keeper_setup, intervention, &containers) {
-                    tracing::warn!(%error, "cannot make sure that the keeper enforces the lease");
-                }
+                stand_in::intervene(&self.parts.keeper_setup, intervention, &containers)
             }
             Effect::KeepSpare => keeper.send(Command::KeepSpare(localizer.spare.clone())),
             Effect::FreeFolder(id, folder) => self.chores.free_folder(id, folder),

@@ -109,7 +109,7 @@ fn the_node_manager_can_stand_in_for_its_keeper() {
     for (intervention, states) in
         [(Intervention::Freeze, "ST"), (Intervention::Thaw, "SS"), (Intervention::Kill, "SZ")]
     {
-        intervene(&setup, intervention, &[ContainerId(2)]).unwrap();
+        intervene(&setup, intervention, &[ContainerId(2)]);
         await_states(&pids, states);
     }
 }

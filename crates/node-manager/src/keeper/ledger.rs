@@ -11,6 +11,7 @@ use std::{
     path::Path,
 };
 
+use heddle_protocol::ContainerId;
 use prost::Message;
 
 use super::{
@@ -18,6 +19,7 @@ use super::{
     protocol::{Held, Limits},
 };
 
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 const SLOT_BYTES: usize = 512;
 /// A slot starts with the pid and the time of birth. The entry follows, after its length.
 const STAMP_BYTES: usize = 12;
@@ -65,7 +67,7 @@ pub struct Stamp<'a>(&'a File, Slot);
 impl Ledger {
     /// Gives back the entries of this boot.
     pub fn open(path: &Path) -> io::Result<(Self, Vec<(Slot, Entry)>)> {
-        let boot = fs::read("/proc/sys/kernel/random/boot_id")?;
+        let boot = fs::read(BOOT_ID)?;
         let old = fs::read(path).ok().filter(|old| old.starts_with(&boot)).unwrap_or_default();
         let file = File::options()
             .read(true)
@@ -91,6 +93,15 @@ impl Ledger {
         let bytes = fs::read(path)?;
         let slots = (0..).step_by(SLOT_BYTES).zip(bytes.chunks(SLOT_BYTES)).skip(1);
         Ok(slots.filter_map(|(at, bytes)| Some((Slot(at), decode(bytes)?))).collect())
+    }
+
+    /// The lease in a ledger of this boot, and the containers that run under it, if there are any.
+    pub fn peek_lease(path: &Path) -> Option<(u64, Vec<ContainerId>)> {
+        let (boot, bytes) = fs::read(BOOT_ID).ok().zip(fs::read(path).ok())?;
+        let until = bytes.get(LEASE_AT as usize..).filter(|_| bytes.starts_with(&boot))?.first_chunk()?;
+        let leased = bytes.chunks(SLOT_BYTES).skip(1).filter_map(decode).filter(|entry| entry.leased);
+        let leased = Vec::from_iter(leased.map(|entry| ContainerId(entry.held.container)));
+        (!leased.is_empty()).then_some((u64::from_le_bytes(*until), leased))
     }
 
     /// In microseconds after boot. Zero if none was ever written.
@@ -177,7 +188,7 @@ mod tests {
             let exit = (container == 4).then(|| Exit::because(ExitReason::LaunchFailed, "long ".repeat(999)));
             let (slot, held) =
                 (ledger.reserve(), Held { container, record: vec![7; 100], exit, ..Held::default() });
-            ledger.write(slot, &Entry { held, ..Entry::default() }).unwrap();
+            ledger.write(slot, &Entry { held, leased: container < 4, ..Entry::default() }).unwrap();
             slot
         });
         let pid = rustix::process::getpid();
@@ -186,12 +197,14 @@ mod tests {
         assert_eq!(ledger.lease(), 0);
         ledger.write_lease(77).unwrap();
         assert_eq!((Ledger::open(&path).unwrap().0.lease(), Ledger::peek(&path).unwrap().len()), (77, 2));
+        assert_eq!(Ledger::peek_lease(&path), Some((77, vec![ContainerId(2)])));
 
         let found = Ledger::open(&path).unwrap().1.into_iter().map(|(_, entry)| entry.held);
         let found: Vec<_> = found.map(|held| (held.container, held.pid, held.record.len())).collect();
         assert_eq!(found, [(2, std::process::id(), 100), (4, 0, 0)]);
 
         File::options().write(true).open(&path).unwrap().write_all_at(b"another boot", 0).unwrap();
+        assert_eq!(Ledger::peek_lease(&path), None);
         let (ledger, entries) = Ledger::open(&path).unwrap();
         assert_eq!((ledger.lease(), entries.len()), (0, 0));
     }

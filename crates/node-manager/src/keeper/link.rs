@@ -39,6 +39,7 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(1);
 const BUFFER_BYTES: usize = 16 * 1024;
 
 /// How to find a node's keeper, or start one.
+#[derive(Clone)]
 pub struct KeeperSetup {
     pub data_dir: PathBuf,
     pub program: PathBuf,

@@ -3,7 +3,7 @@
 //! It finds the containers in the keeper's ledger, and uses the keeper's own means. So doing it twice is
 //! harmless, and either can undo what the other did.
 
-use std::io;
+use std::{io, time::Duration};
 
 use heddle_protocol::ContainerId;
 
@@ -13,7 +13,11 @@ use super::{
     container::Container,
     ledger::Ledger,
     link::KeeperSetup,
+    procfs,
 };
+
+/// Allowed to the keeper for freezing, and then again to us, before the lease that was granted ends.
+pub const MARGIN: Duration = Duration::from_millis(40);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Intervention {
@@ -22,8 +26,30 @@ pub enum Intervention {
     Kill,
 }
 
+/// Freezes the leased containers when the ledger's lease ends. It is for a node manager whose core is not
+/// yet running; that finds the lease out, and thaws them when it is renewed.
+pub async fn guard_lease(setup: KeeperSetup) {
+    let ledger = setup.data_dir.join(FOLDER).join(LEDGER);
+    while let Some((until, mut leased)) = Ledger::peek_lease(&ledger) {
+        let left =
+            (Duration::from_micros(until) + MARGIN).saturating_sub(Duration::from_micros(procfs::uptime()));
+        if left.is_zero() {
+            leased.sort();
+            return intervene(&setup, Intervention::Freeze, &leased);
+        }
+        // Briefly, since a sleep does not count the time for which the machine is suspended.
+        tokio::time::sleep(left.min(Duration::from_secs(1))).await;
+    }
+}
+
 /// `containers` must be in order.
-pub fn intervene(
+pub fn intervene(setup: &KeeperSetup, intervention: Intervention, containers: &[ContainerId]) {
+    if let Err(error) = try_to_intervene(setup, intervention, containers) {
+        tracing::warn!(%error, "cannot make sure that the keeper enforces the lease");
+    }
+}
+
+fn try_to_intervene(
     setup: &KeeperSetup,
     intervention: Intervention,
     containers: &[ContainerId],

@@ -46,7 +46,7 @@ use rustix::fs::Mode;
 use self::place::Place;
 pub use self::{service::StateService, transfer::pull};
 use crate::{
-    folders::{PASSAGE, PLAIN_FOLDER, create_passage},
+    folders::{PASSAGE, PLAIN_FOLDER, barrier, create_passage},
     keeper::node_fault,
     removal::remove_tree,
 };
@@ -126,6 +126,11 @@ impl StateFolders {
     pub fn claim(&self, key: &StateKey, claim: StateClaim, account: Option<&Account>) -> Result<(), Exit> {
         let path = key.path(self.root());
         let fault = |error| node_fault(&format!("cannot prepare the state folder {}", path.display()), error);
+        if let Some(closed) = account.and_then(|account| barrier(self.root(), account.uid)) {
+            let problem = format!("its account cannot get through {} to its state folder", closed.display());
+            let hint = format!("on its node, run `chmod o+x {}`", closed.display());
+            return Err(Exit::because(ExitReason::LaunchFailed, format!("{problem}\nhint: {hint}")));
+        }
         if !self.make_current(key, claim, account).map_err(fault)? {
             return Err(key.missing("its node"));
         }

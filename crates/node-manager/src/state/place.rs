@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use heddle_protocol::files::write_private;
 
 use super::{SCRATCH, sync, unless_absent};
-use crate::folders::{create_passage, is_out_of_reach, require_ours};
+use crate::folders::{STATE, create_passage, is_out_of_reach, require_ours};
 
 const RECORD: &str = "state-dir";
 /// Holds state when the data folder is out of other accounts' reach.
@@ -23,17 +23,21 @@ pub struct Place {
 }
 
 impl Place {
-    /// Makes nothing unless `parent` is given, since most nodes never keep state.
+    /// Makes nothing unless `parent` is other than the data folder, since most nodes never keep state.
     pub fn find(data_dir: &Path, parent: Option<&Path>, own: &str) -> anyhow::Result<Self> {
         let record = data_dir.join(RECORD);
         let recorded = unless_absent(fs::read_to_string(&record))
             .with_context(|| format!("cannot read {}", record.display()))?
             .map(|path| data_dir.join(path));
+        let inside = data_dir.join(STATE);
         let root = match (parent, &recorded) {
+            (Some(parent), _) if parent.canonicalize().is_ok_and(|parent| parent == data_dir) => {
+                inside.clone()
+            }
             (Some(parent), _) => std::path::absolute(parent.join(own))?,
             (None, Some(recorded)) => recorded.clone(),
             (None, None) if is_out_of_reach(data_dir) => Path::new(PUBLIC_PARENT).join(own),
-            (None, None) => data_dir.join("state"),
+            (None, None) => inside.clone(),
         };
         if let Some(old) = recorded.as_ref().filter(|old| old.canonicalize().ok() != root.canonicalize().ok())
         {
@@ -48,7 +52,7 @@ impl Place {
         }
         let is_recorded = Mutex::new(recorded.as_ref() == Some(&root));
         let place = Self { root, data_dir: data_dir.to_owned(), is_recorded };
-        if parent.is_some() {
+        if parent.is_some() && place.root != inside {
             place.establish().with_context(|| format!("cannot keep state in {}", place.root.display()))?;
             if is_out_of_reach(&place.root) {
                 tracing::warn!(folder = %place.root.display(), "not every account can reach the state folders");

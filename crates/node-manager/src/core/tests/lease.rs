@@ -1,7 +1,7 @@
 //! Running only under the node's lease.
 
 use super::*;
-use crate::core::lease::MARGIN;
+use crate::keeper::stand_in::MARGIN;
 
 const EARLY_MS: u64 = 2 * MARGIN.as_millis() as u64;
 
