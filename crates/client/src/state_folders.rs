@@ -1,7 +1,10 @@
 //! The folders that stateful tasks keep on nodes. They belong to a job's name, and outlive the job.
 
+use std::collections::BTreeSet;
+
 use heddle_protocol::wire::{StateReply, StateRequest};
 use serde::Serialize;
+use tonic::{Response, Status, Streaming};
 
 use crate::{Client, Error, status::unless_unset};
 
@@ -55,15 +58,17 @@ pub struct StateFolder {
 impl Client {
     /// Lists the state folders of a job, which is named as for [`Self::find`] and need not be remembered.
     pub async fn state_folders(&self, job: &str, which: Folders) -> Result<StateFolders, Error> {
-        let reply =
-            self.call(request(job, which), async |mut cluster, request| cluster.list_state(request).await);
+        let reply = self.call(request(job, which), async |mut cluster, request| {
+            gather(cluster.list_state(request).await?).await
+        });
         Ok(reply.await?.into())
     }
 
     /// Deletes them, and says which. It is refused if an active job's tasks have them.
     pub async fn delete_state(&self, job: &str, which: Folders) -> Result<StateFolders, Error> {
-        let reply =
-            self.call(request(job, which), async |mut cluster, request| cluster.delete_state(request).await);
+        let reply = self.call(request(job, which), async |mut cluster, request| {
+            gather(cluster.delete_state(request).await?).await
+        });
         Ok(reply.await?.into())
     }
 }
@@ -72,10 +77,21 @@ fn request(job: &str, which: Folders) -> StateRequest {
     StateRequest { reference: job.to_owned(), only_set_aside: which == Folders::SetAside }
 }
 
+/// Joins the pages of a reply.
+async fn gather(mut pages: Response<Streaming<StateReply>>) -> Result<Response<StateReply>, Status> {
+    let mut whole = StateReply::default();
+    while let Some(page) = pages.get_mut().message().await? {
+        whole.entries.extend(page.entries);
+        whole.unreachable.extend(page.unreachable);
+    }
+    Ok(Response::new(whole))
+}
+
 impl From<StateReply> for StateFolders {
     fn from(StateReply { entries, unreachable }: StateReply) -> Self {
+        let silent = BTreeSet::from_iter(&unreachable);
         let folders = entries.into_iter().map(|entry| {
-            let (folder, unreachable) = (entry.folder.unwrap_or_default(), unreachable.contains(&entry.node));
+            let (folder, unreachable) = (entry.folder.unwrap_or_default(), silent.contains(&entry.node));
             StateFolder {
                 role: folder.role,
                 index: folder.index,

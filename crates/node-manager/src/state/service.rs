@@ -2,16 +2,21 @@
 
 use std::{collections::BTreeSet, io, sync::Arc};
 
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use heddle_protocol::{
     auth::caller,
     spec::check_name,
     wire::{
-        Folders, FoldersRequest, ReadStateRequest, StateChunk, StateFolder, claims, state_folders_server,
+        Folders, FoldersRequest, PAGE, ReadStateRequest, StateChunk, StateFolder, claims,
+        state_folders_server,
     },
 };
 use tokio::{runtime, sync::mpsc, task::spawn_blocking};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
 use super::{
     StateFolders, StateKey,
@@ -25,6 +30,7 @@ use crate::{
     service::{Reply, invalid},
 };
 
+type Pages = BoxStream<'static, Result<Folders, Status>>;
 type Sink = mpsc::Sender<Result<StateChunk, Status>>;
 
 #[derive(Clone)]
@@ -35,9 +41,11 @@ pub struct StateService {
 
 #[tonic::async_trait]
 impl state_folders_server::StateFolders for StateService {
+    type ListStream = Pages;
+    type DeleteStream = Pages;
     type ReadStream = ReceiverStream<Result<StateChunk, Status>>;
 
-    async fn list(&self, request: Request<FoldersRequest>) -> Reply<Folders> {
+    async fn list(&self, request: Request<FoldersRequest>) -> Reply<Pages> {
         let found = self.find(request.get_ref()).await?;
         let marked = self.driver.ask(|core, _| {
             let mark = |(key, folder): (_, StateFolder)| StateFolder {
@@ -46,11 +54,15 @@ impl state_folders_server::StateFolders for StateService {
             };
             Ok(found.into_iter().map(mark).collect())
         });
-        Ok(Response::new(Folders { folders: marked.await? }))
+        Ok(in_pages(marked.await?))
     }
 
-    async fn delete(&self, request: Request<FoldersRequest>) -> Reply<Folders> {
-        let (request, service) = (request.into_inner(), self.clone());
+    async fn delete(&self, request: Request<Streaming<FoldersRequest>>) -> Reply<Pages> {
+        let (mut pages, service) = (request.into_inner(), self.clone());
+        let mut request = pages.message().await?.unwrap_or_default();
+        while let Some(page) = pages.message().await? {
+            request.folders.extend(page.folders);
+        }
         let named = BTreeSet::from_iter(request.folders.iter().map(|it| (&it.role, it.index, it.generation)));
         let mut found = self.find(&request).await?;
         found.retain(|(_, it)| named.contains(&(&it.role, it.index, it.generation)));
@@ -60,7 +72,7 @@ impl state_folders_server::StateFolders for StateService {
             for (key, folder) in found {
                 folders.extend(service.delete_unless_in_use(key, folder.generation).await?.then_some(folder));
             }
-            Ok(Response::new(Folders { folders }))
+            Ok(in_pages(folders))
         });
         deleting.await.map_err(failed)?
     }
@@ -148,6 +160,10 @@ impl StateService {
         let localizer = self.localizer.clone();
         spawn_blocking(move || work(&localizer.states)).await.map_err(failed)?.map_err(failed)
     }
+}
+
+fn in_pages(folders: Vec<StateFolder>) -> Response<Pages> {
+    Response::new(stream::iter(folders).chunks(PAGE).map(|folders| Ok(Folders { folders })).boxed())
 }
 
 /// They become parts of a path.

@@ -60,7 +60,7 @@ pub use self::{
     events::{CLUSTER, EventPage},
     outbox::{Connection, Outbox},
     state_folders::Survey,
-    views::{JobView, LogPlan},
+    views::{JobView, LogPlan, for_outsiders},
 };
 use crate::scheduler::{NodeId, Purpose, Scheduler};
 

@@ -236,11 +236,7 @@ impl Core {
     }
 
     fn status_for(&self, caller: &claims::Client, job: &Job) -> JobStatus {
-        let mut status = self.status(job);
-        if !job.is_open_to(caller) {
-            status.diagnostics.clear();
-        }
-        status
+        if job.is_open_to(caller) { self.status(job) } else { for_outsiders(self.status(job)) }
     }
 
     fn status(&self, job: &Job) -> JobStatus {
@@ -369,6 +365,13 @@ fn metrics(job: &Job) -> job_status::Metrics {
 fn has_had(job: &Job, task: TaskId) -> bool {
     job.spec().role(task.role()).is_some_and(|role| task.index() < role.tasks && task.copy() <= role.standbys)
         || job.definition.former_tasks.iter().any(|tasks| tasks.range().contains(&task.0))
+}
+
+/// Without the texts that can quote a job's command, its URLs or what its tasks wrote.
+pub fn for_outsiders(mut status: JobStatus) -> JobStatus {
+    status.diagnostics.clear();
+    status.rollout.iter_mut().for_each(|rollout| rollout.failure.clear());
+    status
 }
 
 fn hide_private_parts(task: &mut TaskStatus) {

@@ -8,14 +8,16 @@ use heddle_protocol::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Replies, Reply, Services, following, packages::disk_error};
-use crate::{driver::stopping, refusal::Refusal};
+use super::{Replies, Reply, Services, following, packages::disk_error, state::in_pages};
+use crate::{core::for_outsiders, driver::stopping, refusal::Refusal};
 
 #[tonic::async_trait]
 impl Cluster for Services {
     type WatchJobStream = Replies<JobStatus>;
     type WatchActionStream = Replies<Action>;
     type ReadEventsStream = Replies<EventBatch>;
+    type ListStateStream = Replies<StateReply>;
+    type DeleteStateStream = Replies<StateReply>;
     type OpenSessionStream = Replies<SessionOutput>;
     type ReadLogsStream = Replies<LogBatch>;
 
@@ -45,7 +47,7 @@ impl Cluster for Services {
         let inside = self.core.read(move |core| core.may_see_inside(&client, job)).await?;
         let statuses = following::statuses(self.core.watch(job).await?).map(move |status| match inside {
             true => status,
-            false => status.map(|status| JobStatus { diagnostics: String::new(), ..status }),
+            false => status.map(for_outsiders),
         });
         Ok(Response::new(statuses.boxed()))
     }
@@ -104,16 +106,16 @@ impl Cluster for Services {
         following::events(self.core.clone(), caller(&request)?, request.into_inner()).await.map(Response::new)
     }
 
-    async fn list_state(&self, request: Request<StateRequest>) -> Reply<StateReply> {
+    async fn list_state(&self, request: Request<StateRequest>) -> Reply<Self::ListStateStream> {
         let (client, StateRequest { reference, only_set_aside }) = (caller(&request)?, request.into_inner());
         let survey = self.survey_state(client, reference).await?;
-        self.core.read(move |core| Ok(core.list_state(&survey, only_set_aside))).await.map(Response::new)
+        self.core.read(move |core| Ok(core.list_state(&survey, only_set_aside))).await.map(in_pages)
     }
 
-    async fn delete_state(&self, request: Request<StateRequest>) -> Reply<StateReply> {
+    async fn delete_state(&self, request: Request<StateRequest>) -> Reply<Self::DeleteStateStream> {
         let (client, StateRequest { reference, only_set_aside }) = (caller(&request)?, request.into_inner());
         let survey = self.survey_state(client, reference).await?;
-        self.delete_surveyed(survey, only_set_aside).await.map(Response::new)
+        self.delete_surveyed(survey, only_set_aside).await.map(in_pages)
     }
 
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Reply<JobPage> {

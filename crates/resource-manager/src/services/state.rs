@@ -2,17 +2,18 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use heddle_protocol::{
     transport::Authorized,
     wire::{
-        FoldersRequest, StateFolder, StateReply, claims::Client, state_folders_client::StateFoldersClient,
+        Folders, FoldersRequest, PAGE, StateFolder, StateReply, claims::Client,
+        state_folders_client::StateFoldersClient,
     },
 };
 use tokio::time::timeout;
-use tonic::Status;
+use tonic::{Response, Status, Streaming};
 
-use super::Services;
+use super::{Replies, Reply, Services};
 use crate::{core::Survey, records::Lineage};
 
 /// A node that takes longer counts as unreachable. It has to measure or remove every file.
@@ -79,7 +80,7 @@ impl Services {
 
     async fn list_folders(&self, node: &str, lineage: &Lineage) -> Option<Vec<StateFolder>> {
         let mut client = self.state_client(node).await?;
-        Some(timeout(LIST_TIMEOUT, client.list(request(lineage, &[]))).await.ok()?.ok()?.into_inner().folders)
+        gather(LIST_TIMEOUT, client.list(request(lineage, &[]))).await
     }
 
     /// Those that the node deleted, if it answered.
@@ -93,19 +94,30 @@ impl Services {
             return Some(Vec::new());
         }
         let mut client = self.state_client(node).await?;
-        Some(
-            timeout(DELETE_TIMEOUT, client.delete(request(lineage, folders)))
-                .await
-                .ok()?
-                .ok()?
-                .into_inner()
-                .folders,
-        )
+        let pages = Vec::from_iter(folders.chunks(PAGE).map(|page| request(lineage, page)));
+        gather(DELETE_TIMEOUT, client.delete(stream::iter(pages))).await
     }
 
     async fn state_client(&self, node: &str) -> Option<StateFoldersClient<Authorized>> {
         self.nodes.connect(node).await.map(StateFoldersClient::new)
     }
+}
+
+pub(super) fn in_pages(StateReply { entries, unreachable }: StateReply) -> Response<Replies<StateReply>> {
+    let nodes = stream::iter(unreachable).chunks(PAGE);
+    let nodes = nodes.map(|unreachable| StateReply { unreachable, ..StateReply::default() });
+    let folders = stream::iter(entries).chunks(PAGE);
+    let folders = folders.map(|entries| StateReply { entries, ..StateReply::default() });
+    Response::new(nodes.chain(folders).map(Ok).boxed())
+}
+
+/// Every page of a node's answer, if they all come in time.
+async fn gather(
+    limit: Duration,
+    call: impl Future<Output = Reply<Streaming<Folders>>>,
+) -> Option<Vec<StateFolder>> {
+    let folders = async { call.await?.into_inner().map_ok(|page| page.folders).try_concat().await };
+    timeout(limit, folders).await.ok()?.ok()
 }
 
 fn request(lineage: &Lineage, folders: &[StateFolder]) -> FoldersRequest {
