@@ -1,7 +1,7 @@
 //! What jobs ship, and the nodes' cache of it.
 
-mod archives;
-mod server;
+pub mod archives;
+pub mod server;
 
 use std::{
     fs::{self, File, Permissions},

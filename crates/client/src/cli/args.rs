@@ -7,7 +7,7 @@ use clap::{
     builder::NonEmptyStringValueParser,
     error::{ContextKind, ContextValue},
 };
-use heddle_protocol::units::parse_duration;
+use heddle_protocol::{spec::TASK_LIMIT, units::parse_duration};
 
 use super::task_choice::TaskChoice;
 use crate::JobState;
@@ -358,7 +358,8 @@ pub struct Scale {
     #[arg(help = JOB_HELP)]
     pub job: String,
     /// How many tasks. It may be 0
-    #[arg(value_name = "N")]
+    #[arg(value_name = "N", allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(u32).range(0..=i64::from(TASK_LIMIT)))]
     pub tasks: u32,
     /// Which role. Needed if the job has several
     #[arg(long)]

@@ -63,7 +63,10 @@ pub async fn status(client: &Client, job: &str, format: Format) -> anyhow::Resul
     if tasks.is_empty() {
         tasks = client.tasks_with_usage(job.id, &[]).take(TABLE_ROWS).try_collect().await?;
     }
-    print(format_args!("{}\n\n{}", tables::job(&job), tables::tasks(&job, &tasks)))?;
+    print(tables::job(&job))?;
+    if !tasks.is_empty() {
+        print(format_args!("\n{}", tables::tasks(&job, &tasks)))?;
+    }
     if tasks.len() < total {
         print(format_args!("and {} more; --json shows them all", total - tasks.len()))?;
     }

@@ -73,7 +73,7 @@ impl Progress {
             if let Some(bar) = self.bar.as_ref().filter(|_| drawn) {
                 bar.set_length(job.counts.total().into());
                 bar.set_position(job.counts.finished().into());
-                bar.set_message(tables::counts(&job.counts));
+                bar.set_message(tables::counts(&job));
             }
             (latest, changed) = (Some(job), Instant::now());
         }

@@ -160,8 +160,7 @@ impl Aim {
                 };
                 // A batch task that has finished will never be ready.
                 let up = if role.kind == Kind::Batch { job.counts.pending == 0 } else { role.ready >= tasks };
-                let wanted = job.roles.iter().map(|role| role.tasks).sum();
-                (up && job.counts.running <= wanted).then_some(Ok(()))
+                up.then_some(Ok(()))
             }
         }
     }
@@ -226,7 +225,6 @@ mod tests {
             (same, RolledBack, |_| {}, "done"),
             (scaled, Complete, |_| {}, "done"),
             (scaled, Complete, |job| job.roles[0].ready = 1, "waits"),
-            (scaled, Complete, |job| job.counts.running = 3, "waits"),
             (scaled, Complete, |job| (job.roles[0].kind, job.roles[0].ready) = (Kind::Batch, 1), "done"),
             (scaled, Complete, |job| job.roles[0].tasks = 5, "was changed again before it had its tasks"),
         ];

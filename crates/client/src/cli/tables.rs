@@ -8,8 +8,8 @@ use jiff::Timestamp;
 
 use super::terminal::inert;
 use crate::{
-    ActionStatus, Counts, JobStatus, Kind, Metrics, NodeState, NodeStatus, RoleStatus, RolloutState,
-    StateFolder, TaskId, TaskState, TaskStatus,
+    ActionStatus, Counts, ExitReason, JobState, JobStatus, Kind, Metrics, NodeState, NodeStatus, RoleStatus,
+    RolloutState, StateFolder, TaskId, TaskState, TaskStatus,
 };
 
 /// The most actions that `status` shows. `--json` has more.
@@ -18,9 +18,16 @@ const METRICS_PER_LINE: usize = 3;
 
 pub fn jobs(jobs: &[JobStatus]) -> String {
     let rows = jobs.iter().map(|job| {
-        let (number, word) =
-            if job.kind != Kind::Batch { (job.counts.running, "up") } else { (job.counts.succeeded, "done") };
-        let tasks = format!("{number}/{} {word}", job.counts.total());
+        let Counts { running, succeeded, .. } = job.counts;
+        let tasks = match job.kind {
+            // The tasks of its service roles had nothing to finish.
+            Kind::Batch if job.state == JobState::Succeeded => format!("{succeeded}/{succeeded} done"),
+            Kind::Batch => format!("{succeeded}/{} done", job.counts.total()),
+            _ => format!("{running}/{} up", job.counts.total()),
+        };
+        let unsettled = job.rollout.state != RolloutState::Complete && !job.state.is_final();
+        let rollout = unsettled.then(|| format!("version {}", version_and_failure(job)));
+        let notes = [maybe(rollout), text(&job.diagnostics)].into_iter().filter(|note| !note.is_empty());
         [
             text(job.id),
             text(&job.name),
@@ -28,7 +35,7 @@ pub fn jobs(jobs: &[JobStatus]) -> String {
             state(job),
             tasks,
             age(job.submitted_at),
-            text(&job.diagnostics),
+            Vec::from_iter(notes).join("; "),
         ]
     });
     table(["ID", "NAME", "USER", "STATE", "TASKS", "AGE", "NOTE"], rows)
@@ -42,16 +49,25 @@ pub fn job(job: &JobStatus) -> String {
     });
     // A plain batch job has no more to it than its tasks.
     let detailed = job.kind != Kind::Batch || job.roles.len() > 1;
-    let roles =
-        job.roles.iter().map(|role| format!("{} ({}): {}", role.name, role.kind, role_readiness(role)));
+    let roles = job.roles.iter().map(|role| match role.kind == Kind::Batch || job.state.is_final() {
+        // It is not meant to be ready.
+        true => format!(
+            "{} ({}): {} task{}",
+            role.name,
+            role.kind,
+            role.tasks,
+            if role.tasks == 1 { "" } else { "s" }
+        ),
+        false => format!("{} ({}): {}", role.name, role.kind, role_readiness(role)),
+    });
     let mut actions: Vec<_> = job.actions.iter().collect();
     actions.sort_by_key(|action| std::cmp::Reverse(action.id));
     let facts = [
         ("job", Some(format!("{} ({}), a {} job of {}", job.name, job.id, job.kind, job.user))),
         ("state", Some(state(job))),
-        ("version", detailed.then(|| version(job))),
+        ("version", detailed.then(|| version_and_failure(job))),
         ("submitted", Some(format!("{} ago{}", age(job.submitted_at), took.unwrap_or_default()))),
-        ("tasks", Some(counts(&job.counts))),
+        ("tasks", Some(counts(job))),
         ("roles", detailed.then(|| lines(roles))),
         ("master", master),
         ("actions", Some(lines(actions.into_iter().take(RECENT_ACTIONS).map(|it| action(job, it))))),
@@ -70,7 +86,7 @@ pub fn readiness(job: &JobStatus) -> String {
         1 => role_readiness(role),
         _ => format!("{} {}", role.name, role_readiness(role)),
     };
-    let version = text(format_args!("version {}", version(job)));
+    let version = format!("version {}", version(job));
     Vec::from_iter(iter::once(version).chain(job.roles.iter().map(named))).join("; ")
 }
 
@@ -80,11 +96,21 @@ pub fn tasks(job: &JobStatus, tasks: &[TaskStatus]) -> String {
     let runs = |task: &TaskStatus| task.state == TaskState::Running;
     let any_unready = copies().any(|task| runs(task) && !task.ready);
     let rows = copies().map(|task| {
-        let note =
-            task.waiting.as_ref().map_or_else(|| task.message.clone(), |what| format!("waiting for {what}"));
+        let dismissed = task.state == TaskState::Killed && job.state == JobState::Succeeded;
+        let stopped = dismissed && task.reason.is_none_or(|reason| reason == ExitReason::Killed);
+        let note = match &task.waiting {
+            _ if stopped => "no longer needed".to_owned(),
+            Some(what) => format!("waiting for {what}"),
+            None => task.message.clone(),
+        };
+        let state = match task.state {
+            _ if dismissed => text("stopped"),
+            _ if task.paused => text("paused"),
+            state => text(state),
+        };
         [
             text(job.label(task.id)),
-            if task.paused { text("paused") } else { text(task.state) },
+            state,
             maybe((any_unready && runs(task)).then_some(if task.ready { "ready" } else { "unready" })),
             maybe(task.node.as_ref()),
             maybe(task.state_node.as_ref()),
@@ -99,8 +125,8 @@ pub fn tasks(job: &JobStatus, tasks: &[TaskStatus]) -> String {
             maybe(task.usage.map(|usage| usage.processes)),
             list(task.ports.iter().map(|(name, port)| format!("{name}={port}"))),
             list(task.gpus.iter().map(u32::to_string)),
-            maybe(task.exit_code),
-            maybe(task.reason),
+            maybe(task.exit_code.filter(|_| !stopped)),
+            maybe(task.reason.filter(|_| !stopped)),
             maybe(task.input.as_ref()),
             text(note),
         ]
@@ -190,14 +216,14 @@ pub fn state_folders(folders: &[StateFolder]) -> String {
 }
 
 /// "3 running, 1 failed".
-pub fn counts(counts: &Counts) -> String {
-    let Counts { pending, running, succeeded, failed, killed } = *counts;
+pub fn counts(job: &JobStatus) -> String {
+    let Counts { pending, running, succeeded, failed, killed } = job.counts;
     let states = [
         (running, "running"),
         (pending, "pending"),
         (succeeded, "succeeded"),
         (failed, "failed"),
-        (killed, "killed"),
+        (killed, if job.state == JobState::Succeeded { "stopped" } else { "killed" }),
     ];
     let present =
         states.into_iter().filter(|(count, _)| *count > 0).map(|(count, state)| format!("{count} {state}"));
@@ -211,8 +237,12 @@ fn version(job: &JobStatus) -> String {
         RolloutState::RollingBack => ", rolling back",
         RolloutState::RolledBack => ", rolled back",
     };
+    format!("{}{progress}", job.version)
+}
+
+fn version_and_failure(job: &JobStatus) -> String {
     let failure = job.rollout.failure.as_ref().map(|failure| format!(": {failure}")).unwrap_or_default();
-    format!("{}{progress}{failure}", job.version)
+    format!("{}{failure}", version(job))
 }
 
 fn role_readiness(role: &RoleStatus) -> String {

@@ -3,7 +3,7 @@
 use heddle_protocol::{
     TaskId,
     spec::MAIN_ROLE,
-    wire::{JobKind, JobState, RolloutState, TaskState},
+    wire::{JobKind, JobState, Role, TaskState},
 };
 
 use super::{Core, admission::task_of, homes::in_role, jobs::Job};
@@ -24,13 +24,12 @@ impl Core {
         if let Some(outcome) = &job.progress.outcome {
             return outcome.diagnostics.clone();
         }
-        let trouble = self
-            .unmet_ask(job)
+        self.unmet_ask(job)
             .or_else(|| self.queued_task(job))
             .or_else(|| self.unreported_nodes(job))
             .or_else(|| last_failure(job))
-            .or_else(|| self.unready_task(job));
-        Vec::from_iter(rollout(job).into_iter().chain(trouble)).join("\n")
+            .or_else(|| self.unready_task(job))
+            .unwrap_or_default()
     }
 
     /// An obstacle, with what only the node can add.
@@ -58,8 +57,7 @@ impl Core {
         if let Locality::Only(node) = ask.locality {
             return self.unmet_strict_ask(job, ask, node, a_task(ask.role));
         }
-        // A batch job that is making progress is expected to have tasks waiting their turn.
-        if job.spec().kind() == JobKind::Batch && !job.live.containers.is_empty() {
+        if is_waiting_its_turn(job, ask.role) {
             return None;
         }
         let what = if purpose == Purpose::Master { "its master".into() } else { a_task(ask.role) };
@@ -114,22 +112,20 @@ impl Core {
     }
 }
 
+/// A batch job that is making progress is expected to have tasks waiting. Services never make room for them.
+fn is_waiting_its_turn(job: &Job, role: u32) -> bool {
+    let (spec, is_batch) = (job.spec(), |role: &Role| role.kind() == JobKind::Batch);
+    let is_working = |role: &Role| is_batch(role) && job.live.roster.ready_in(role.number) > 0;
+    match spec.roles.iter().all(is_batch) {
+        _ if spec.kind() != JobKind::Batch => false,
+        true => !job.live.containers.is_empty(),
+        false => spec.role(role).is_some_and(is_batch) && spec.roles.iter().any(is_working),
+    }
+}
+
 fn last_failure(job: &Job) -> Option<String> {
     let record =
         job.tasks.last_failure().filter(|record| !job.live.roster.running().contains_key(&record.task))?;
     let sequel = if record.state() == TaskState::Pending { "; it will be started again" } else { "" };
     Some(format!("{}{sequel}", record.describe(job.spec())))
-}
-
-fn rollout(job: &Job) -> Option<String> {
-    let rollout = &job.definition.rollout;
-    let (version, failure) = (rollout.version, &rollout.failure);
-    match rollout.state() {
-        RolloutState::Complete => None,
-        RolloutState::Updating => Some(format!("updating to version {version}")),
-        RolloutState::RollingBack => {
-            Some(format!("version {version} failed, and is being rolled back: {failure}"))
-        }
-        RolloutState::RolledBack => Some(format!("version {version} failed, and was rolled back: {failure}")),
-    }
 }

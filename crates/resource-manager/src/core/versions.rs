@@ -93,14 +93,20 @@ impl Core {
         if version != rollout.version {
             return Err(refuse(format!("it is at version {}, and not at {version}", rollout.version)));
         }
+        job.check_can_change().map_err(refuse)?;
         let previous = job.previous_spec.as_deref();
         let Some(spec) = previous.filter(|previous| !is_same_version(previous, &as_submitted(job.spec())))
         else {
             let why = match rollout.state() {
-                RolloutState::RollingBack | RolloutState::RolledBack => {
-                    &format!("version {version} failed, and the job has already gone back to the one before")
+                RolloutState::RollingBack => {
+                    format!("version {version} failed, and is already being rolled back")
                 }
-                _ => "no earlier version is kept",
+                RolloutState::RolledBack => format!(
+                    "version {version} failed and was rolled back, so the job already runs what it ran before, \
+                     and nothing older is kept"
+                ),
+                _ if previous.is_some() => "it already runs what it ran before".into(),
+                _ => "it has no earlier version".into(),
             };
             return Err(refuse(format!("{why}\nhint: `heddle apply` the file of the version that you want")));
         };
@@ -129,7 +135,8 @@ impl Core {
             self.check_role_fits(job.user(), &spec, grown)?;
         }
         let what = if role.name == MAIN_ROLE { "the job".into() } else { format!("role `{}`", role.name) };
-        let message = format!("{} scaled {what} from {} to {tasks} tasks", name_of(caller), role.tasks);
+        let unit = if tasks == 1 { "task" } else { "tasks" };
+        let message = format!("{} scaled {what} from {} to {tasks} {unit}", name_of(caller), role.tasks);
         let differs = tasks != role.tasks;
         // An earlier version that cannot have so many, for want of `nodes`, keeps what it had.
         let previous = job.previous_spec.as_ref().map(|previous| scaled(previous, number, tasks));
@@ -288,11 +295,14 @@ impl Job {
         specs.flat_map(|spec| &spec.roles).find(|role| role.name == name)
     }
 
-    fn check_can_become(&self, spec: &JobSpec) -> Result<(), String> {
-        let fixed = |holds, what: &str| ensure(holds, format!("{what} cannot be changed\n{START_AFRESH}"));
+    fn check_can_change(&self) -> Result<(), String> {
         fixed(self.spec().kind() != JobKind::Batch, "a batch job")?;
         self.check_built_in_master()?;
-        self.check_not_paused()?;
+        self.check_not_paused()
+    }
+
+    fn check_can_become(&self, spec: &JobSpec) -> Result<(), String> {
+        self.check_can_change()?;
         fixed(spec.kind == self.spec().kind, "its `kind`")?;
         fixed(custom_master(spec).is_none(), "its `master.command`")?;
         for (old, new) in spec.roles.iter().filter_map(|new| Some((self.role_named(&new.name)?, new))) {
@@ -314,6 +324,10 @@ impl Job {
 /// Gives the reason for a refusal unless something holds.
 pub fn ensure(holds: bool, why: impl Into<String>) -> Result<(), String> {
     if holds { Ok(()) } else { Err(why.into()) }
+}
+
+fn fixed(is_unchanged: bool, what: &str) -> Result<(), String> {
+    ensure(is_unchanged, format!("{what} cannot be changed\n{START_AFRESH}"))
 }
 
 fn cannot(verb: &str, job: JobId, why: String) -> Refusal {

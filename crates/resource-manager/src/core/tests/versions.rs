@@ -34,7 +34,7 @@ fn a_master_hears_of_an_update_only_once_it_is_stored_even_in_a_snapshot() {
     assert_eq!(world.apply(version("two", 1)).unwrap(), Effect::Updated);
     world.turn();
     assert_eq!((world.update(master).spec, world.status().roles[0].outdated), (None, 1));
-    world.assert_diagnosis("updating to version 2");
+    assert_eq!(world.rollout(), (2, Updating));
     world.commit();
     assert_eq!(world.update(master).spec, Some(version("two", 1)));
 
@@ -63,7 +63,7 @@ fn a_failure_goes_back_to_the_last_version_that_completed_and_keeps_its_scale() 
     assert_eq!((world.rollout(), world.spec()), ((3, RollingBack), &version("one", 4)));
     world.judge(master, "");
     assert_eq!(world.update(master).rollout.unwrap().state(), RolledBack);
-    world.assert_diagnosis("version 3 failed, and was rolled back: task 0 exited with code 1");
+    assert_eq!(world.status().rollout.unwrap().failure, "task 0 exited with code 1");
     assert_refused(world.roll_back(3), "version 3 failed");
     assert_eq!(world.event_kinds(JOB)[2..], ["updated", "updated", "scaled", "rolling_back", "rolled_back"]);
 }
