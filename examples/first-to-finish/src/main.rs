@@ -65,7 +65,7 @@ impl Master for Race {
 
 impl Race {
     fn on_exit(&mut self, task: TaskId, container: ContainerId, node: &str, exit: Exit) {
-        if matches!(exit.reason(), ExitReason::Unused | ExitReason::NodeLost) {
+        if exit.reason() == ExitReason::NodeLost {
             return self.allocator.request(task.0..task.0 + 1, Want::of(&self.job.spec.roles[0]));
         }
         let (won, mut record) = (exit.is_success(), TaskRecord { task: task.0, ..TaskRecord::default() });

@@ -140,7 +140,11 @@ impl BuiltIn {
         }
         let wish = self.actions[&action].action.clone();
         let missing = matches!(self.tasks[&id].last_end(), Some((ExitReason::StateMissing, _)));
-        if wish.force && missing && self.container_of(id).is_none_or(|container| container.pid == 0) {
+        if wish.force
+            && wish.kind() != Kind::Restart
+            && missing
+            && self.container_of(id).is_none_or(|container| container.pid == 0)
+        {
             self.give_up_missing_state(id);
         }
         match self.destination(&wish, id, role) {

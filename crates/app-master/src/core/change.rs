@@ -133,6 +133,11 @@ impl BuiltIn {
         if matches!(hold, Hold::None | Hold::Fetching) {
             return self.narrate(cause, &format!("fetching what it needs on {node}"));
         }
+        if let Some(why) =
+            displaces.and_then(|standby| self.obstacle_to_taking_over(id, standby, &node, cause))
+        {
+            return self.fail_change(id, why);
+        }
         let to_copy = self.home_of(id).filter(|home| home.node != node && displaces.is_none()).cloned();
         // Before anything is stopped, so that a state that cannot follow costs the task nothing.
         if to_copy.as_ref().is_some_and(|home| hold == Hold::Ready && !self.locate(id, successor, &home.node))
@@ -158,6 +163,31 @@ impl BuiltIn {
             }
             (_, _, Hold::Copying) => {}
             _ => self.commit(id, role, successor),
+        }
+    }
+
+    /// Why a task must not go on to take its standby's place on `node`. Much can happen after that was begun.
+    fn obstacle_to_taking_over(
+        &self,
+        id: TaskId,
+        standby: TaskId,
+        node: &str,
+        cause: Cause,
+    ) -> Option<&'static str> {
+        let still_writing = self.container_of(id).is_some_and(|container| !container.stopping);
+        let ended_for_sure =
+            self.tasks[&id].last_end().is_some_and(|(reason, _)| reason != ExitReason::NodeLost);
+        let unfenced = self.container_of(id).is_none()
+            && !ended_for_sure
+            && self.home_of(id).is_some_and(|home| !home.leased);
+        if self.home_of(standby).is_none_or(|home| home.node != node) {
+            Some("its standby has left that node")
+        } else if still_writing && !self.is_ready_standby(standby) {
+            Some("its standby is no longer up, and may lack what it has written")
+        } else if unfenced && !self.is_forced(cause) {
+            Some("it ran under no lease, and may still be running on its lost node")
+        } else {
+            None
         }
     }
 
@@ -213,15 +243,18 @@ impl BuiltIn {
         };
         match change.displaces.and_then(|standby| Some((standby, self.home_of(standby)?.generation))) {
             Some((standby, generation)) => {
-                // After a failover the standby's folder is the best that there is, whatever comes next.
-                let former = moved.former.clone().filter(|_| change.cause != Cause::Failover);
+                // In this order, so that the folder is some copy's home at every moment.
+                self.set_home(Home { generation, ..moved });
                 self.forget_home(standby);
-                self.set_home(Home { generation, former, ..moved });
                 self.counters.failovers_to_standby += u64::from(change.cause == Cause::Failover);
                 let message = format!("{} takes over from its standby on {node}", self.name_of(id));
                 self.effects.event("failover", Some(id), &node, message);
             }
-            None if hold == Hold::Copied => self.set_home(Home { generation: successor.0, ..moved }),
+            None if hold == Hold::Copied => {
+                // Being copied does not make a standby catch up.
+                let used = !id.is_standby() || self.home_of(id).is_some_and(|home| home.used);
+                self.set_home(Home { generation: successor.0, used, ..moved });
+            }
             None if matches!(change.source, Source::Unreachable) => {
                 self.note_state_left(id, "that node cannot be reached and the move was forced");
             }
@@ -314,6 +347,7 @@ impl BuiltIn {
             Cause::Update => self.fail_update(id, format!("{name} could not be replaced: {why}")),
             Cause::Failover => {
                 self.task_mut(id).tried.extend(displaces);
+                self.timers.set(Timer::Failover(id), self.now + REQUEST_TIMEOUT);
                 let message = format!("{name} could not take over from its standby: {why}");
                 self.effects.event("failover_failed", Some(id), "", message);
             }

@@ -16,6 +16,8 @@ use crate::{Call, Failure, Placed, Start};
 /// How soon a call is made again that has been answered, and has not been seen to take effect.
 const REPEAT_AFTER: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
+/// A node that the resource manager hears may still be out of our reach for good.
+const CALL_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What waits for the resource manager's disk.
 #[derive(Default)]
@@ -47,9 +49,10 @@ impl BuiltIn {
         let (id, job) = (ContainerId(grant.container), self.job.clone());
         self.timers.cancel(Timer::Overdue(task));
         let for_change = self.enter(task).change.is_some();
-        let wanted =
-            !self.doomed && !self.ended && self.verdict != Some(false) && self.roster.is_to_run(task);
+        let wanted = !self.doomed && !self.ended && !self.awaits_rollback() && self.roster.is_to_run(task);
         let Some(role) = job.role(task).filter(|_| wanted && self.keeps_apart(task, &grant.node)) else {
+            // Its change is begun again, with what is now known.
+            self.drop_change(task);
             return self.effects.give_back(id);
         };
         let (revision, rollout) = (job.revision(task), self.rollout_under_way());
@@ -128,6 +131,7 @@ impl BuiltIn {
                 let id = ContainerId(grant.container);
                 match wanted(id).map(|container| (container.task, container.revision)) {
                     Some((task, revision)) if revision == self.job.revision(task) => {
+                        self.containers.entry(id).and_modify(|container| container.given_state = true);
                         self.effects
                             .starts
                             .push(Start { state: self.claim(task), ..Start::new(&self.job, task, grant) });
@@ -176,6 +180,11 @@ impl BuiltIn {
     fn watch_uptime(&mut self, id: ContainerId, new_process: bool) {
         let Some(container) = self.containers.get_mut(&id) else { return };
         if new_process || !container.is_ready() {
+            container.relapses = if new_process {
+                0
+            } else {
+                container.relapses + u32::from(self.timers.is_set(Timer::Steady(id)))
+            };
             container.steady = false;
             self.timers.cancel(Timer::Steady(id));
         }
@@ -209,7 +218,9 @@ impl BuiltIn {
     }
 
     pub(super) fn call(&mut self, id: ContainerId, action: Action) {
-        self.containers.entry(id).and_modify(|container| container.call = Some(action));
+        self.containers
+            .entry(id)
+            .and_modify(|container| (container.call, container.unanswered_since) = (Some(action), None));
         self.repeat_call(id);
     }
 
@@ -226,6 +237,8 @@ impl BuiltIn {
     pub(super) fn on_answer(&mut self, id: ContainerId, result: Result<(), Failure>) {
         let Some(container) = self.containers.get_mut(&id) else { return };
         let task = container.task;
+        container.unanswered_since = result.as_ref().err().and(container.unanswered_since.or(Some(self.now)));
+        let hopeless = container.unanswered_since.is_some_and(|since| self.now.since(since) >= CALL_PATIENCE);
         match (&container.call, result) {
             (None, _) => {}
             (Some(_), Ok(())) => self.timers.set(Timer::Repeat(id), self.now + REPEAT_AFTER),
@@ -236,12 +249,18 @@ impl BuiltIn {
                     _ => self.effects.release(id),
                 }
             }
-            (Some(Action::Reinitialize(_)), Err(Failure::Refused(_))) => {
+            (Some(Action::Proceed(_)), Err(_)) | (Some(_), Err(Failure::Unanswered(_))) if !hopeless => {
+                self.timers.set(Timer::Repeat(id), self.now + RETRY_AFTER)
+            }
+            (Some(Action::Reinitialize(_)), Err(_)) => {
                 (container.call, container.stays_as_it_is) = (None, true);
                 self.touch(task);
             }
-            (Some(Action::CopyState(_)), Err(Failure::Refused(cause))) => self.fail_change(task, &cause),
-            (Some(_), Err(_)) => self.timers.set(Timer::Repeat(id), self.now + RETRY_AFTER),
+            // Only its node knows whether it has started, and stopping it makes the node say.
+            (Some(_), Err(Failure::Refused(cause) | Failure::Unanswered(cause))) => {
+                (container.call, container.start_error) = (None, Some(cause));
+                self.effects.release(id);
+            }
         }
     }
 }

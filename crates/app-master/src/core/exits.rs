@@ -25,13 +25,16 @@ impl BuiltIn {
         [Timer::Steady, Timer::Repeat].into_iter().for_each(|timer| self.timers.cancel(timer(id)));
         let (task, job) = (container.task, self.job.clone());
         let exit = match (exit.reason(), container.start_error.take()) {
-            (ExitReason::Unused, Some(cause)) => Exit::because(ExitReason::NodeFault, cause),
+            (ExitReason::Unused | ExitReason::Killed, Some(cause)) if container.pid == 0 => {
+                Exit::because(ExitReason::NodeFault, cause)
+            }
             _ => exit,
         };
         // A node that was lost cannot say whether it had started the process.
         let never_ran =
             container.pid == 0 && !matches!(exit.reason(), ExitReason::NodeLost | ExitReason::ExitUnknown);
-        if never_ran {
+        // Nor can one that took the start, and then lost power before it said so.
+        if never_ran && !(container.given_state && exit.reason() == ExitReason::Unused) {
             self.undo_home(task, id);
         }
         let was_current = self.tasks.get_mut(&task).and_then(|task| {
@@ -39,11 +42,13 @@ impl BuiltIn {
             task.current.take_if(|current| *current == id)
         });
         // One that was given back or stopped before it could start leaves no trace.
-        let untried = |role| never_ran && retry::blame(&exit, role) == Blame::Heddle;
+        let traceless = |role| never_ran && retry::blame(&exit, role) == Blame::Heddle;
         match job.role(task).filter(|_| self.roster.is_to_run(task)) {
-            Some(role) if was_current.is_some() && !untried(role) => self.judge(id, &container, role, exit),
+            Some(role) if was_current.is_some() && !traceless(role) => {
+                self.record_exit(id, &container, role, exit)
+            }
             Some(_) => self.on_successor_ended(task, id, &container.node, &exit),
-            None => {}
+            None => self.drop_change(task),
         }
         // Last, so that the exit is never dropped without its effect being kept.
         self.effects.acknowledge(id);
@@ -55,7 +60,7 @@ impl BuiltIn {
         self.effects.acknowledge(id);
     }
 
-    fn judge(&mut self, id: ContainerId, container: &Container, role: &Role, exit: Exit) {
+    fn record_exit(&mut self, id: ContainerId, container: &Container, role: &Role, exit: Exit) {
         let (task, now) = (container.task, self.now);
         let blame = match retry::blame(&exit, role) {
             // However it went, we asked for it.
@@ -67,6 +72,8 @@ impl BuiltIn {
         let mut record = std::mem::take(&mut self.task_mut(task).record);
         record.input = input.unwrap_or(record.input);
         record.note_exit(id, &container.node, exit);
+        record.faults = if container.pid == 0 { record.faults } else { 0 };
+        record.failed_revision = container.revision.filter(|_| blame != Blame::Done);
 
         // A version or a place that turns out to be bad is undone, and costs the task nothing.
         let failed_action = self.on_action_container_ended(container, &record);

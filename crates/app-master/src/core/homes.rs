@@ -2,7 +2,7 @@
 //!
 //! A home changes before a process runs in it, and changes back if that process turns out never to run.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use heddle_protocol::{
     ContainerId, TaskId,
@@ -20,6 +20,11 @@ impl Homes {
             task if home.node.is_empty() => self.0.remove(&task),
             task => self.0.insert(task, home),
         };
+    }
+
+    /// Forgets those of the tasks with these numbers. They stay stored, and are told again if the tasks return.
+    pub fn unlearn(&mut self, tasks: Range<u32>) {
+        self.0.extract_if(TaskId(tasks.start)..TaskId(tasks.end), |_, _| true).for_each(drop);
     }
 
     pub fn get(&self, task: TaskId) -> Option<&Home> {
@@ -91,10 +96,17 @@ impl BuiltIn {
 
     /// Undoes the change of home that was made for a container which never had a process.
     pub(super) fn undo_home(&mut self, task: TaskId, container: ContainerId) {
-        let Some(home) = self.homes.get(task) else { return };
+        let Some(home) = self.homes.get(task).cloned() else { return };
         match home.former.clone() {
             Some(Former { node, generation, successor, used, leased }) if successor == container.0 => {
                 self.set_home(Home { task: task.0, node, generation, used, leased, former: None });
+                // A folder that was not made for the container was a standby's, which can have it back.
+                let robbed = self
+                    .siblings(task)
+                    .find(|&standby| standby.is_standby() && self.homes.get(standby).is_none());
+                if let Some(standby) = robbed.filter(|_| home.generation != container.0) {
+                    self.set_home(Home { task: standby.0, former: None, ..home });
+                }
             }
             None if home.generation == container.0 && !home.used => self.forget_home(task),
             _ => {}

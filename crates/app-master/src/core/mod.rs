@@ -40,6 +40,7 @@ use self::{
     actions::Pending,
     containers::Marks,
     homes::Homes,
+    rollout::Finding,
     roster::Roster,
     task::{Container, Task},
 };
@@ -72,8 +73,8 @@ pub struct BuiltIn {
     /// The tasks to settle at the end of this turn.
     touched: BTreeSet<TaskId>,
 
-    /// We have given our word on the rollout, and whether that was good.
-    verdict: Option<bool>,
+    /// What we have said of the rollout, while the resource manager has yet to act on it.
+    verdict: Option<Finding>,
     /// When something that was planned was last under way.
     last_progress: Time,
     /// A task has been given up whose role does not let the others go on.
@@ -91,8 +92,12 @@ pub struct BuiltIn {
 enum Timer {
     /// The wait after a task's failure is over.
     Retry(TaskId),
-    /// A task has waited long enough for its home, or since a change of it failed.
+    /// A task has waited long enough for the nodes that it would rather have.
     Patience(TaskId),
+    /// The standbys that a task could not take over from are worth trying again.
+    Failover(TaskId),
+    /// So is an update of a task that failed.
+    Update(TaskId),
     /// A task that could go to any node has been given none.
     Overdue(TaskId),
     /// A change has found no room.
@@ -149,14 +154,14 @@ impl BuiltIn {
     fn fire_timers(&mut self) {
         while let Some((_, timer)) = self.timers.pop_due(self.now) {
             match timer {
-                Timer::Retry(task) => self.touch(task),
-                Timer::Patience(task) => self.on_patience_out(task),
+                Timer::Retry(task) | Timer::Patience(task) | Timer::Update(task) => self.touch(task),
+                Timer::Failover(task) => self.retry_failover(task),
                 Timer::Overdue(task) => self.on_overdue(task),
                 Timer::Reservation(task) => self.fail_change(task, &self.no_room_for(task)),
                 Timer::Steady(container) => self.on_steady(container),
                 Timer::Repeat(container) => self.repeat_call(container),
                 Timer::ActionStalled(action) => self.on_action_stalled(action),
-                Timer::RolloutStalled => self.fail_rollout(self.what_is_stuck()),
+                Timer::RolloutStalled => self.give_up_rollout(self.what_is_stuck()),
                 Timer::Counters => self.send_counters(),
             }
         }
@@ -198,7 +203,7 @@ impl BuiltIn {
         match job.role(task).filter(|_| self.roster.is_to_run(task)) {
             None => self.retire(task),
             // The spec is about to be the earlier one again, so nothing is worth starting.
-            Some(_) if self.verdict == Some(false) => {}
+            Some(_) if self.awaits_rollback() => {}
             Some(role) => self.pursue(task, role),
         }
     }

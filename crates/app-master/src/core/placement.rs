@@ -17,6 +17,8 @@ use crate::Want;
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// With less, a moment's delay would turn an ordinary restart into a failover.
 const LEAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a task holds out for a node other than the one that could not start it.
+const SHUN_FOR: Duration = Duration::from_millis(250);
 /// A wait is over only once more than its length has passed.
 const INSTANT: Duration = Duration::from_micros(1);
 
@@ -26,7 +28,7 @@ impl BuiltIn {
         let job = self.job.clone();
         while let Some(tasks) = self.roster.admit() {
             match job.role(TaskId(tasks.start)).filter(|role| !role.stateful && role.nodes.is_empty()) {
-                Some(role) if self.verdict != Some(false) => {
+                Some(role) if !self.awaits_rollback() => {
                     self.counters.any_host_requests += tasks.len() as u64;
                     self.allocator.request(tasks, self.first_want(role));
                 }
@@ -62,20 +64,26 @@ impl BuiltIn {
                 self.choose_or_fail_over(id, role, &home)
             }
             (Some(home), None) => Some(want(id, role).only_on(&home.node)),
-            (None, None) if role.stateful => {
+            (None, None) => {
                 // One copy at a time, or two could be given the same rack.
                 let first_in_line = (0..id.copy()).all(|copy| self.is_placed(id.with_copy(copy)));
-                (first_in_line && self.may_start_empty(id)).then(|| self.want_apart(id, role))
+                (first_in_line && self.may_start_empty(id)).then(|| self.choose_freely(id, role))
             }
-            // It goes back to where its files are cached, unless that node was the trouble.
-            (None, None) => Some(match self.tasks[&id].last_end() {
-                Some((ExitReason::NodeLost | ExitReason::NodeFault | ExitReason::LaunchFailed, _)) => {
-                    want(id, role)
-                }
-                Some((_, node)) => want(id, role).preferring(node),
-                None => self.first_want(role),
-            }),
         }
+    }
+
+    /// A task goes back to where its files are cached, unless that node was the trouble.
+    fn choose_freely(&mut self, id: TaskId, role: &Role) -> Want {
+        let mut want = self.want_apart(id, role);
+        match self.tasks[&id].last_end().map(|(reason, node)| (reason, node.to_owned())) {
+            // A node that starts nothing is the emptiest, and would be chosen again and again.
+            Some((ExitReason::NodeFault, node)) if !self.has_waited(id, SHUN_FOR) => want.avoid.push(node),
+            Some((ExitReason::NodeLost | ExitReason::NodeFault | ExitReason::LaunchFailed, _)) => {}
+            _ if role.stateful => {}
+            Some((_, node)) => want = want.preferring(&node),
+            None => want = self.first_want(role),
+        }
+        want
     }
 
     fn choose_for_standby(&mut self, id: TaskId, role: &Role, home: &Home) -> Want {
@@ -110,9 +118,6 @@ impl BuiltIn {
                 self.fail_over(id, role, standby);
                 return None;
             }
-            if !self.tasks[&id].tried.is_empty() && !self.timers.is_set(Timer::Patience(id)) {
-                self.timers.set(Timer::Patience(id), self.now + REQUEST_TIMEOUT);
-            }
         }
         match role.affinity_wait() {
             Some(_) if trouble == Some(ExitReason::StateMissing) => self.give_up_missing_state(id),
@@ -146,7 +151,7 @@ impl BuiltIn {
     }
 
     /// Why the task's last container ended, if that was the fault of its home.
-    fn trouble_at(&self, id: TaskId, home: &Home) -> Option<ExitReason> {
+    pub(super) fn trouble_at(&self, id: TaskId, home: &Home) -> Option<ExitReason> {
         use ExitReason::{NodeFault, NodeLost, StateMissing};
         let (reason, node) = self.tasks.get(&id)?.last_end()?;
         (node == home.node && matches!(reason, NodeLost | NodeFault | StateMissing)).then_some(reason)
@@ -157,7 +162,7 @@ impl BuiltIn {
         self.forget_home(id);
     }
 
-    /// Whether a task has waited for its home for longer than this. If not, it is touched when it has.
+    /// Whether a task has waited for longer than this. If not, it is touched when it has.
     fn has_waited(&mut self, id: TaskId, patience: Duration) -> bool {
         let now = self.now;
         let expiry = *self.task_mut(id).waiting_since.get_or_insert(now) + patience + INSTANT;
@@ -167,7 +172,7 @@ impl BuiltIn {
         now >= expiry
     }
 
-    pub(super) fn on_patience_out(&mut self, id: TaskId) {
+    pub(super) fn retry_failover(&mut self, id: TaskId) {
         self.tasks.entry(id).and_modify(|task| task.tried.clear());
         self.touch(id);
     }

@@ -2,7 +2,7 @@
 
 use heddle_protocol::{
     TaskId, Time,
-    wire::{Hold, TaskRecord},
+    wire::{Hold, TaskRecord, TaskState},
 };
 
 use super::{BuiltIn, Timer, retry, roster::Roster, task::Container};
@@ -53,13 +53,22 @@ impl BuiltIn {
     fn restore(&mut self, record: TaskRecord) {
         let (task, job) = (TaskId(record.task), self.job.clone());
         let Some(role) = job.role(task) else { return };
+        // The job may have been updated while there was no master to start its tasks afresh.
+        let superseded = record.failed_revision.is_some_and(|failed| Some(failed) != job.revision(task));
         if self.roster.is_to_run(task) {
             // The last master's clock may have been ahead of ours.
             let retry_at = Time(record.retry_at).min(self.now + retry::longest_wait(role));
             if retry_at > self.now {
                 self.timers.set(Timer::Retry(task), retry_at);
             }
+            let failures = record.failures;
             self.enter(task).record = record;
+            if superseded && failures > 0 {
+                self.forgive(task);
+            }
+        } else if superseded && self.roster.final_state(task) == Some(TaskState::Failed) {
+            self.given_up.insert(task, record);
+            self.revive(task);
         } else if record.state().is_final() {
             self.note_given_up(record);
         }

@@ -7,7 +7,7 @@ use heddle_protocol::{
     wire::{Exit, ExitReason, JobKind, Role, TaskRecord, TaskState},
 };
 
-/// Launches in a row that may fail through no fault of the job before the task is given up.
+/// Launches in a row that may fail through no fault of the job before a task with limited retries is given up.
 const FAULT_LIMIT: u32 = 10;
 const FAULT_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_FAULT_BACKOFF: Duration = Duration::from_secs(10);
@@ -15,15 +15,13 @@ const LONGEST_FAULT_BACKOFF: Duration = Duration::from_secs(10);
 /// Sets the state, the counters and the time of the next run in a record whose exit has just been noted.
 pub fn judge(record: &mut TaskRecord, role: &Role, now: Time) {
     let exit = record.exit.clone().unwrap_or_default();
-    if exit.reason() != ExitReason::NodeFault {
-        record.faults = 0;
-    }
     let wait = match blame(&exit, role) {
         Blame::Done => return record.set_state(TaskState::Succeeded),
         Blame::Task => count_failure(record, role, now),
-        Blame::Node if exit.reason() == ExitReason::NodeFault => {
-            record.faults += 1;
-            (record.faults <= FAULT_LIMIT)
+        Blame::Node if exit.reason() != ExitReason::NodeLost => {
+            record.faults = record.faults.saturating_add(1);
+            let for_ever = role.retry.is_some_and(|retry| retry.count < 0);
+            (for_ever || record.faults <= FAULT_LIMIT)
                 .then(|| backoff(record.faults, FAULT_BACKOFF, LONGEST_FAULT_BACKOFF))
         }
         Blame::Node | Blame::Heddle => Some(Duration::ZERO),
@@ -47,6 +45,7 @@ pub fn blame(exit: &Exit, role: &Role) -> Blame {
     match exit.reason() {
         _ if exit.is_success() && role.kind() == JobKind::Batch => Blame::Done,
         ExitReason::NodeLost | ExitReason::NodeFault => Blame::Node,
+        ExitReason::StateMissing if role.can_fail_over() => Blame::Node,
         ExitReason::Killed | ExitReason::Unused => Blame::Heddle,
         ExitReason::Exited
         | ExitReason::Signaled

@@ -16,6 +16,12 @@ use crate::{Job, Want};
 /// An update that can do nothing for this long, for want of room or because tasks are down, has failed.
 pub const ROLLOUT_PATIENCE: Duration = Duration::from_secs(10);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Finding {
+    Done,
+    Failed,
+}
+
 impl BuiltIn {
     pub(super) fn on_job_changed(&mut self, job: Rc<Job>) {
         let old = mem::replace(&mut self.job, job.clone());
@@ -24,6 +30,9 @@ impl BuiltIn {
         for number in numbers.into_iter().filter(|&number| old.spec.role(number) != job.spec.role(number)) {
             self.enlist(number);
             let first = TaskId::new(number, 0);
+            if job.role(first).is_none_or(|role| !role.stateful) {
+                (0..=TaskId::STANDBYS).for_each(|copy| self.homes.unlearn(span(number, copy)));
+            }
             if old.revision(first) != job.revision(first) {
                 self.start_afresh(number);
             }
@@ -36,7 +45,7 @@ impl BuiltIn {
         if old.rollout != job.rollout {
             (self.verdict, self.last_progress) = (None, self.now);
             self.timers.cancel(Timer::RolloutStalled);
-            self.tasks.values_mut().for_each(|task| task.change_after = self.now);
+            self.tasks.keys().for_each(|&task| self.timers.cancel(Timer::Update(task)));
             self.touched.extend(self.tasks.keys());
         }
     }
@@ -108,7 +117,7 @@ impl BuiltIn {
         let failure =
             container.upgrade().filter(|upgrade| upgrade.token == token && !upgrade.failure.is_empty());
         if let Some(upgrade) = failure.filter(|_| self.job.rollout.state() == RolloutState::Updating) {
-            return self.fail_rollout(format!(
+            return self.give_up_rollout(format!(
                 "{} could not be upgraded: {}",
                 self.name_of(id),
                 upgrade.failure
@@ -138,10 +147,7 @@ impl BuiltIn {
     }
 
     pub(super) fn begin_update(&mut self, id: TaskId, want: Want) {
-        let earliest = self.tasks[&id].change_after;
-        if earliest > self.now {
-            self.timers.set(Timer::Patience(id), earliest);
-        } else if self.may_disturb(id) {
+        if !self.timers.is_set(Timer::Update(id)) && self.may_disturb(id) {
             self.begin_change(id, Cause::Update, want);
         }
     }
@@ -149,9 +155,9 @@ impl BuiltIn {
     /// An update is rolled back. When there is nothing to roll back to, the task is tried again later.
     pub(super) fn fail_update(&mut self, id: TaskId, message: String) {
         if self.job.rollout.state() == RolloutState::Updating {
-            return self.fail_rollout(message);
+            return self.give_up_rollout(message);
         }
-        self.task_mut(id).change_after = self.now + ROLLOUT_PATIENCE;
+        self.timers.set(Timer::Update(id), self.now + ROLLOUT_PATIENCE);
         self.effects.event("task_not_replaced", Some(id), "", message);
     }
 
@@ -159,17 +165,22 @@ impl BuiltIn {
     pub(super) fn blames_version(&mut self, container: &Container, record: &TaskRecord) -> bool {
         let outdated = self.is_outdated(container);
         if !outdated && self.is_of_rollout(container) {
-            self.fail_rollout(record.describe(&self.job.spec));
+            self.give_up_rollout(record.describe(&self.job.spec));
         }
-        outdated || self.verdict == Some(false)
+        outdated || self.awaits_rollback()
     }
 
-    pub(super) fn fail_rollout(&mut self, failure: String) {
+    /// Whether we have found the spec bad, and are about to be given the one before.
+    pub(super) fn awaits_rollback(&self) -> bool {
+        self.verdict == Some(Finding::Failed)
+    }
+
+    /// Ends a rollout that cannot go on. An update has then failed, and a rollback has gone as far as it can.
+    pub(super) fn give_up_rollout(&mut self, failure: String) {
         if self.job.rollout.state() == RolloutState::Updating {
-            self.give_verdict(failure);
+            self.give_verdict(Some(failure));
         } else if self.roster.total().outdated == 0 {
-            // The earlier version is back wherever it can run.
-            self.give_verdict(String::new());
+            self.give_verdict(None);
         }
     }
 
@@ -181,18 +192,19 @@ impl BuiltIn {
         if total.busy > 0 {
             self.timers.cancel(Timer::RolloutStalled);
         } else if total.outdated == 0 && self.roster.all_available() {
-            self.give_verdict(String::new());
+            self.give_verdict(None);
         } else if !self.timers.is_set(Timer::RolloutStalled) {
             self.timers.set(Timer::RolloutStalled, self.now + ROLLOUT_PATIENCE);
         }
     }
 
-    fn give_verdict(&mut self, failure: String) {
+    fn give_verdict(&mut self, failure: Option<String>) {
         if self.verdict.is_none() {
-            self.verdict = Some(failure.is_empty());
+            self.verdict = Some(if failure.is_some() { Finding::Failed } else { Finding::Done });
             self.timers.cancel(Timer::RolloutStalled);
             let (version, state) = (self.job.rollout.version, self.job.rollout.state);
-            self.effects.request().verdict = Some(Verdict { version, state, failure });
+            self.effects.request().verdict =
+                Some(Verdict { version, state, failure: failure.unwrap_or_default() });
         }
     }
 

@@ -64,6 +64,8 @@ struct Group {
     tally: Tally,
     /// Whether the job goes on until these tasks have finished.
     keeps_job_alive: bool,
+    /// Whether it can be given tasks again when it has none.
+    can_grow: bool,
 
     /// Tasks that have not been asked for yet, and how many they are.
     backlog: RangeSet<u32>,
@@ -138,6 +140,7 @@ impl Roster {
             unfinished,
             failed: count(failed.map(|(tasks, _)| tasks.clone())),
             keeps_job_alive: role_holds(&|role| job != JobKind::Batch || role.kind() == JobKind::Batch),
+            can_grow: job != JobKind::Batch,
             backlog,
             backlog_size: unfinished,
             parallel: role.map_or(0, |role| role.parallel),
@@ -264,10 +267,11 @@ impl Roster {
         self.tasks_proper().map(|group| group.failed).sum()
     }
 
-    /// Whether the job's work is over. A service that is scaled down to nothing has not finished.
+    /// Whether the job's work is over. A role that is scaled down to nothing has not finished.
     pub fn all_finished(&self) -> bool {
         let vital = || self.groups.values().filter(|group| group.keeps_job_alive);
-        vital().all(|group| group.unfinished == 0) && vital().any(|group| group.size > 0)
+        vital().all(|group| group.unfinished == 0 && (group.size > 0 || !group.can_grow))
+            && vital().next().is_some()
     }
 
     fn tasks_proper(&self) -> impl Iterator<Item = &Group> {

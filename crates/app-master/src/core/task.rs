@@ -9,6 +9,9 @@ use heddle_protocol::{
 
 use super::{BuiltIn, Timer, change::Change, roster::Tally};
 
+/// A container that keeps passing and failing its check would be waited for for ever.
+const RELAPSE_LIMIT: u32 = 3;
+
 #[derive(Default)]
 pub struct Task {
     pub record: TaskRecord,
@@ -23,8 +26,6 @@ pub struct Task {
     pub waiting_since: Option<Time>,
     /// The standbys that it has failed to take over from, in that wait.
     pub tried: Vec<TaskId>,
-    /// A change that failed is not tried again before this, unless a user asks.
-    pub change_after: Time,
     /// What it last added to its group's figures.
     pub counted: Tally,
 }
@@ -54,12 +55,18 @@ pub struct Container {
     pub details: Option<Box<ContainerDetails>>,
     /// Its process has been up, and has passed its check, for the role's `min_uptime`.
     pub steady: bool,
+    /// How often it has failed its check before that.
+    pub relapses: u32,
 
     pub stopping: bool,
     /// What its node is asked, again and again until a status shows that it has obeyed.
     pub call: Option<control_request::Action>,
+    /// When its node stopped answering that.
+    pub unanswered_since: Option<Time>,
     /// Its node would not upgrade it, so it has to be replaced.
     pub stays_as_it_is: bool,
+    /// Its node has been asked to start it with a state folder.
+    pub given_state: bool,
     /// Why its node did not confirm the start.
     pub start_error: Option<String>,
 }
@@ -118,7 +125,9 @@ impl BuiltIn {
             None => {
                 self.recount(id);
                 self.tasks.remove(&id);
-                [Timer::Retry, Timer::Patience].into_iter().for_each(|timer| self.timers.cancel(timer(id)));
+                [Timer::Retry, Timer::Patience, Timer::Failover, Timer::Update]
+                    .into_iter()
+                    .for_each(|timer| self.timers.cancel(timer(id)));
             }
         }
     }
@@ -134,7 +143,7 @@ impl BuiltIn {
     /// Whether a container was started by plan, and has yet to show that it stays up.
     pub(super) fn is_coming_up(&self, container: &Container) -> bool {
         let planned = container.action.is_some() || self.is_of_rollout(container);
-        planned && !container.steady && container.lacks().is_none()
+        planned && !container.steady && container.relapses < RELAPSE_LIMIT && container.lacks().is_none()
     }
 
     fn tally(&self, id: TaskId, task: &Task) -> Tally {

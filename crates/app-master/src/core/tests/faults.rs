@@ -37,6 +37,8 @@ fn each_batch_task_runs_just_as_often_as_it_should_however_often_the_master_star
             match world.ended() {
                 Some(_) => break,
                 None if rng.u8(..5) == 0 => world.replace_master(),
+                None if rng.u8(..9) == 0 => world.crash_manager(),
+                None if rng.bool() => world.commit(),
                 None => {}
             }
         }
@@ -68,7 +70,8 @@ fn a_service_comes_back_whole_from_anything_and_loses_no_state_unsaid() {
                 0 | 1 => world.strike(task, Exit::with_code(1)),
                 2 => world.lose(&node),
                 3..6 => world.bring_back(&node),
-                6 | 7 => world.replace_master(),
+                6 => world.replace_master(),
+                7 => world.crash_manager(),
                 8 => drop(world.act(move_to(task, &node))),
                 9 => drop(world.act(action(rng.choice([Kind::Restart, Kind::MoveAnywhere]).unwrap(), task))),
                 10 if rng.u8(..3) == 0 => world.drop_unstarted(),
@@ -101,11 +104,15 @@ fn a_service_comes_back_whole_from_anything_and_loses_no_state_unsaid() {
             "seed {seed}"
         );
         assert!(world.actions.values().all(|action| action.state().is_final()), "seed {seed}");
+        // Only a task that started empty, or had to make do with a standby that was behind, may lack a write.
+        let forced_to_standby = world
+            .requests
+            .iter()
+            .any(|request| request.counters.is_some_and(|it| it.failovers_to_standby > 0));
         for &task in &world.lost_writes {
-            let says_so = |event: &Event| {
-                event.task == Some(task) && ["state_left_behind", "failover"].contains(&&*event.kind)
-            };
-            assert!(role.can_fail_over() && world.events.iter().any(says_so), "seed {seed}");
+            let said = |kind| world.events.iter().any(|event| event.task == Some(task) && event.kind == kind);
+            let emptied = role.affinity_wait_ms.is_some() && said("state_left_behind");
+            assert!(emptied || (forced_to_standby && said("failover")), "seed {seed}");
         }
     }
 }

@@ -65,7 +65,8 @@ fn a_task_that_dies_during_a_move_which_then_fails_is_started_again() {
 #[test]
 fn a_move_that_fails_at_any_step_leaves_the_task_on_its_old_node_with_its_state() {
     type Fault = fn(&mut World);
-    let faults: [(Hold, Fault, &str); 5] = [
+    let faults: [(Hold, Fault, &str); 6] = [
+        (Hold::Copied, |world| world.node("n3").deaf = true, "task 0 on n3 could not start: no answer"),
         (Hold::Fetching, |world| world.lose("n3"), "its new container on n3 was lost with its node"),
         (Hold::Ready, |world| world.node("n1").deaf = true, "task 0 could not be stopped: no answer"),
         (Hold::Copying, |world| world.lose("n3"), "its new container on n3 was lost with its node"),
@@ -81,7 +82,7 @@ fn a_move_that_fails_at_any_step_leaves_the_task_on_its_old_node_with_its_state(
         let id = world.act(move_to(0, "n3"));
         world.step_until(|world| world.any_in(hold));
         fault(&mut world);
-        world.pass(SECOND);
+        world.pass(11 * SECOND);
         assert!(
             world.action(id).0 == State::Failed && world.action(id).1.ends_with(expected),
             "{:?}",
@@ -243,4 +244,28 @@ fn a_move_waits_while_another_task_is_down_and_says_so_when_it_gives_up() {
     let expected =
         "it could not go on within `max_unavailable`: task 1 is down: n2 had no room for it, or was away";
     assert_eq!((world.action(id), world.runs[&0]), ((State::Failed, expected), 1));
+}
+
+#[test]
+fn a_move_to_a_standby_that_has_meanwhile_gone_down_stops_nothing() {
+    let mut world = World::started(&[1, 1], with_standbys(1, 1));
+    let id = world.act(action(Kind::MoveToStandby, 0));
+    world.step_until(|world| world.any_in(Hold::Fetching));
+    world.strike(standby(0, 1), Exit::with_code(1));
+    world.settle();
+    assert_eq!((world.action(id).0, world.runs[&0], world.place(standby(0, 1))), (State::Failed, 1, "n2"));
+}
+
+#[test]
+fn a_task_that_was_lost_under_no_lease_goes_to_its_standby_only_by_force() {
+    let mut world = World::started(&[1, 1], stateful(1));
+    // The update gives it a standby, and has no room to give it a container under a lease.
+    world.node("n1").slots = 0;
+    world.apply(with_standbys(1, 1));
+    world.settle();
+    world.lose("n1");
+    world.replace_master();
+    let id = world.act(action(Kind::MoveToStandby, 0));
+    world.settle();
+    assert!(world.action(id).1.ends_with("may still be running on its lost node"), "{:?}", world.action(id));
 }

@@ -101,28 +101,23 @@ fn the_end_of_an_unknown_container_is_only_counted() {
 }
 
 #[test]
-fn a_start_that_fails_is_given_back_and_asked_for_anywhere() {
-    let mut world = World::new(&[1, 0], [batch(1, 0)]);
+fn a_start_that_fails_is_given_back_and_asked_for_elsewhere() {
+    let mut world = World::new(&[9, 1], [batch(1, 0)]);
     world.node("n1").deaf = true;
-    world.replace_master();
-    world.step_until(|world| !world.given_back().is_empty());
-    world.node("n1").slots = 0;
-    world.settle();
-    assert_wanted(&world, &[("any", 1)]);
+    let world = world.start();
     assert_eq!(world.records[&0].exit.as_ref().unwrap().to_string(), "could not start: no answer");
-    world.node("n2").slots = 1;
-    world.settle();
-    assert_eq!((world.place(0), world.records[&0].failures), ("n2", 0));
+    assert_eq!((world.place(0), world.records[&0].failures, world.given_back().len()), ("n2", 0, 1));
 }
 
 #[test]
-fn starts_that_keep_failing_back_off_and_at_last_end_the_job() {
-    let mut world = World::new(&[1], [service(1)]);
-    world.node("n1").broken = true;
-    let mut world = world.start();
-    assert_eq!(world.records[&0].faults, 2);
-    world.pass(60 * SECOND);
-    assert_eq!(world.ended(), Some(JobState::Failed));
+fn starts_that_keep_failing_back_off_and_end_the_job_unless_it_retries_for_ever() {
+    for (role, faults, ended) in [(batch(1, 0), 11, Some(JobState::Failed)), (service(1), 13, None)] {
+        let mut world = World::new(&[1], [role]);
+        world.node("n1").broken = true;
+        world.replace_master();
+        world.pass(60 * SECOND);
+        assert_eq!((world.records[&0].faults, world.ended()), (faults, ended));
+    }
 }
 
 #[test]

@@ -130,6 +130,11 @@ fn a_task_that_fails_during_an_update_holds_up_the_next_stop() {
 
 #[test]
 fn a_new_version_reaches_tasks_that_were_backing_off_or_given_up_at_once() {
+    [false, true].into_iter().for_each(update_failing_tasks);
+}
+
+/// The update may be `unseen`, by coming while there is no master.
+fn update_failing_tasks(unseen: bool) {
     let role = retrying(service(3), |retry| {
         *retry = Retry { count: 2, backoff_ms: 9000, max_backoff_ms: 9000, fail_job: false, ..*retry }
     });
@@ -140,19 +145,28 @@ fn a_new_version_reaches_tasks_that_were_backing_off_or_given_up_at_once() {
     (0..2).for_each(|_| world.exit(1, 1));
     assert_eq!(world.versions(), "- - v1");
     world.apply(running("v2", role));
+    if unseen {
+        world.replace_master();
+    }
     world.settle();
     assert_eq!((world.versions(), world.rollout.state()), ("v2 v2 v2".into(), RolloutState::Complete));
 }
 
 #[test]
 fn a_task_and_its_standby_are_never_updated_together() {
-    let mut world = World::started(&[2, 2], with_standbys(2, 1));
-    world.apply(running("v2", with_standbys(2, 1)));
-    while world.step() {
-        assert!((0..2).all(|task| world.container(task).or(world.container(standby(task, 1))).is_some()));
+    for seed in 0..50 {
+        let mut world = World::started(&[2, 2], with_standbys(2, 1));
+        world.shuffle = Some(fastrand::Rng::with_seed(seed));
+        world.apply(running("v2", with_standbys(2, 1)));
+        while world.step() {
+            assert!(
+                (0..2).all(|task| world.container(task).or(world.container(standby(task, 1))).is_some()),
+                "seed {seed}"
+            );
+        }
+        assert_eq!(world.rollout.state(), RolloutState::Complete);
+        assert!(world.runs.values().all(|&runs| runs == 2));
     }
-    assert_eq!(world.rollout.state(), RolloutState::Complete);
-    assert!(world.runs.values().all(|&runs| runs == 2));
 }
 
 #[test]
@@ -160,7 +174,7 @@ fn an_update_is_carried_on_by_the_next_master_from_any_step() {
     for size in [1, 2] {
         for steps in 0.. {
             let mut world = World::started(&[2; 3], stateful(3));
-            world.fewest_up = 3;
+            (world.fewest_up, world.shuffle) = (3, Some(fastrand::Rng::with_seed(steps)));
             world.apply(Role { size: Some(slots(size)), ..running("v2", stateful(3)) });
             let finished = (0..steps).any(|_| !world.step());
             world.replace_master();
@@ -186,4 +200,35 @@ fn scaling_restarts_nothing() {
         world.settle();
         assert_eq!((world.held(), world.runs[&0], world.runs[&1]), (tasks as usize, 1, 1));
     }
+}
+
+#[test]
+fn a_version_that_keeps_passing_and_failing_its_check_is_rolled_back() {
+    let mut world = trio();
+    world.apply(running("v2", steady(stateful(3))));
+    for unready in [true, false].repeat(20) {
+        world.pass(500 * MILLISECOND);
+        if world.versions().starts_with("v2") {
+            world.set_unready(0, unready);
+        }
+    }
+    assert_eq!((world.rollout.state(), world.versions()), (RolloutState::RolledBack, "v1 v1 v1".into()));
+}
+
+#[test]
+fn an_update_of_a_task_that_the_master_cannot_reach_is_rolled_back() {
+    let mut world = trio();
+    world.node("n1").deaf = true;
+    world.apply(running("v2", steady(stateful(3))));
+    world.pass(60 * SECOND);
+    assert_eq!((world.rollout.state(), world.fewest_up), (RolloutState::RolledBack, 3));
+}
+
+#[test]
+fn a_service_that_is_scaled_to_nothing_does_not_end_with_its_batch_role() {
+    let mut world = World::new(&[2], [service(1), Role { name: "setup".into(), ..batch(1, 0) }]).start();
+    world.exit(TaskId::new(1, 0).0, 0);
+    world.scale(0);
+    world.settle();
+    assert_eq!((world.held(), world.ended()), (0, None));
 }

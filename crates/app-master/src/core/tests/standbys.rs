@@ -151,3 +151,38 @@ fn standbys_end_with_a_task_that_succeeds() {
     world.exit(1, 0);
     assert_eq!(world.ended(), Some(JobState::Succeeded));
 }
+
+#[test]
+fn a_failover_that_cannot_start_gives_both_copies_their_homes_back() {
+    let mut world = World::started(&[1, 1], with_standbys(1, 1));
+    let homes = world.homes.clone();
+    (world.node("n1").slots, world.node("n2").broken) = (0, true);
+    world.exit(0, 1);
+    world.pass(6 * SECOND);
+    assert_eq!((world.counters.failovers_to_standby, &world.homes), (1, &homes));
+    world.node("n1").slots = 1;
+    world.settle();
+    assert_eq!((world.place(0), world.lost_writes.len()), ("n1", 0));
+}
+
+#[test]
+fn a_failover_that_failed_is_soon_tried_again() {
+    let mut world =
+        World::started(&[1, 1], Role { affinity_wait_ms: Some(3_600_000), ..with_standbys(1, 1) });
+    world.node("n2").deaf = true;
+    world.lose("n1");
+    world.settle();
+    world.node("n2").deaf = false;
+    world.pass(5 * SECOND);
+    assert_eq!(world.place(0), "n2");
+}
+
+#[test]
+fn a_standby_that_has_never_caught_up_has_not_after_a_move_either() {
+    let mut world = World::started(&[1, 1, 1], running("hang", with_standbys(1, 1)));
+    world.act(move_to(standby(0, 1), "n3"));
+    world.settle();
+    world.lose("n1");
+    world.pass(60 * SECOND);
+    assert_eq!((world.place(0), world.place(standby(0, 1))), ("-", "n3"));
+}

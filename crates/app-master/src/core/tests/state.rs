@@ -85,6 +85,9 @@ fn a_folder_that_is_gone_is_not_replaced_by_an_empty_one_unless_that_is_asked_fo
         (world.runs[&0], world.records[&0].exit.as_ref().unwrap().reason()),
         (1, ExitReason::StateMissing)
     );
+    world.act(Action { force: true, ..action(Kind::Restart, 0) });
+    world.pass(SECOND);
+    assert_eq!(world.runs[&0], 1);
     world.act(Action { force: true, ..move_to(0, "n1") });
     world.settle();
     assert_eq!((world.place(0), world.events_of("state_left_behind").len()), ("n1", 1));

@@ -2,7 +2,32 @@
 
 use super::*;
 
+/// What would outlive a crash of the resource manager.
+#[derive(Default)]
+pub struct Disk {
+    records: BTreeMap<u32, TaskRecord>,
+    homes: BTreeMap<u32, Home>,
+    actions: BTreeMap<u64, Action>,
+    counters: Counters,
+    /// The exits that nodes still hold, since their acknowledgements are not stored.
+    exits: BTreeMap<u64, PlacedContainer>,
+}
+
 impl World {
+    pub fn commit(&mut self) {
+        let (records, homes, actions) = (self.records.clone(), self.homes.clone(), self.actions.clone());
+        self.disk = Disk { records, homes, actions, counters: self.counters, exits: self.exits.clone() };
+    }
+
+    /// Loses all that the master has sent since the last commit.
+    pub fn crash_manager(&mut self) {
+        let Disk { records, homes, actions, counters, exits } = std::mem::take(&mut self.disk);
+        (self.records, self.homes, self.actions, self.counters, self.exits) =
+            (records, homes, actions, counters, exits);
+        self.commit();
+        self.replace_master();
+    }
+
     /// Kills the master, if there is one, and starts the next. What it had sent to nodes may still arrive.
     pub fn replace_master(&mut self) {
         self.to_nodes.retain(|message| matches!(message, Message::Call(_)));
@@ -58,6 +83,7 @@ impl World {
     pub fn act(&mut self, action: Action) -> u64 {
         let id = self.actions.len() as u64 + 1;
         self.actions.insert(id, Action { id, first_container: self.last_container + 1, ..action });
+        self.commit();
         self.send(MasterUpdate { actions: vec![self.actions[&id].clone()], ..MasterUpdate::default() });
         id
     }
@@ -83,7 +109,9 @@ impl World {
 
     pub(super) fn report(&mut self, id: u64, exit: Option<Exit>) {
         let placed = self.containers[&id].describe(id, exit.clone());
-        self.exits.extend(exit.map(|_| (id, placed.clone())));
+        for exits in [&mut self.exits, &mut self.disk.exits] {
+            exits.extend(exit.as_ref().map(|_| (id, placed.clone())));
+        }
         self.send(MasterUpdate { containers: vec![placed], ..MasterUpdate::default() });
     }
 
@@ -109,6 +137,7 @@ impl World {
     fn announce(&mut self) {
         let members = self.spec.members();
         self.records.retain(|task, _| members.contains(task));
+        self.commit();
         self.send(self.announcement());
     }
 
@@ -141,6 +170,7 @@ impl World {
         let reachable = request.introduce.into_iter().filter(|name| !self.nodes[name].down);
         let nodes: Vec<_> = reachable.map(|name| NodeAccess { name, ..NodeAccess::default() }).collect();
         if request.mark > 0 || !nodes.is_empty() {
+            self.commit();
             self.send(MasterUpdate { nodes, stored: request.mark, ..MasterUpdate::default() });
         }
         self.outcome = self.outcome.take().or(request.finish);

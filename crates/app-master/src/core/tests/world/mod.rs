@@ -10,7 +10,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use heddle_protocol::{ContainerId, Time};
 
 pub use self::nodes::Node;
-use self::nodes::{Container, Message, Phase};
+use self::{
+    manager::Disk,
+    nodes::{Container, Message, Phase},
+};
 use super::*;
 use crate::{BuiltIn, inputs::Inputs, session::Session};
 
@@ -36,6 +39,7 @@ pub struct World {
     pub asks: BTreeMap<u32, (Ask, u64)>,
     exits: BTreeMap<u64, PlacedContainer>,
     last_container: u64,
+    disk: Disk,
 
     pub nodes: BTreeMap<String, Node>,
     containers: BTreeMap<u64, Container>,

@@ -109,6 +109,12 @@ impl World {
         }
     }
 
+    pub fn set_unready(&mut self, task: u32, unready: bool) {
+        let id = self.container(task).unwrap();
+        self.containers.entry(id).and_modify(|container| container.details.unready = unready);
+        self.report(id, None);
+    }
+
     pub fn any_in(&self, hold: Hold) -> bool {
         self.containers.values().any(|container| container.details.hold() == hold)
     }
