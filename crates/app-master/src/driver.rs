@@ -9,7 +9,7 @@ use heddle_protocol::{
     wire::{MasterRequest, MasterUpdate, masters_client::MastersClient},
 };
 use tokio::sync::mpsc;
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::{Master, inputs::Inputs, nodes::Nodes, session::Session};
 
@@ -42,6 +42,12 @@ impl Driver {
             let Err(error) = self.connect::<M>().await else { return Ok(()) };
             match error.downcast_ref::<Status>() {
                 Some(status) if transport::is_transient(status) => self.nodes.abandon_calls(),
+                // The programs were replaced under running daemons. Exiting would soon spend the job's attempts.
+                Some(status) if status.code() == Code::Unimplemented => {
+                    tracing::warn!(
+                        "waiting for the resource manager, which runs an earlier release, to be upgraded"
+                    );
+                }
                 Some(status) => anyhow::bail!("{}", status.message()),
                 None => return Err(error),
             }

@@ -16,7 +16,7 @@ use heddle_protocol::{
     wire::{self, cluster_client::ClusterClient},
 };
 use tokio::time::Instant;
-use tonic::{Response, Status, Streaming};
+use tonic::{Code, Response, Status, Streaming};
 
 use crate::{
     Error, Job, JobState, JobStatus, LogOptions, Logs, NodeStatus, PreparedJob, TaskState, TaskStatus,
@@ -88,7 +88,16 @@ impl Client {
             spec: Some(job.spec.clone()),
             key: key.map_or_else(fresh_key, str::to_owned),
         };
-        Ok(self.call(request, async |mut cluster, request| cluster.submit(request).await).await?.into())
+        match self.call(request, async |mut cluster, request| cluster.submit(request).await).await {
+            // A release without roles finds the job empty, and would blame its keys.
+            Err(Error::Refused(_)) if self.predates_roles().await => Err(Error::ClusterOutdated),
+            submitted => Ok(submitted?.into()),
+        }
+    }
+
+    async fn predates_roles(&self) -> bool {
+        let probe = wire::ApplyRequest { dry_run: true, ..wire::ApplyRequest::default() };
+        self.cluster().apply(probe).await.is_err_and(|status| status.code() == Code::Unimplemented)
     }
 
     /// Submits one of your finished jobs again.

@@ -47,6 +47,12 @@ pub enum Error {
         "the session broke: {0}\nhint: a session does not outlast a restart of the resource manager or of its node; start another"
     )]
     SessionBroken(String),
+    /// The cluster does not know the call.
+    #[error(
+        "the cluster runs an earlier release of Heddle than this client\n\
+         hint: upgrade the cluster, or use the client of its release"
+    )]
+    ClusterOutdated,
     /// The cluster cannot do this as things stand.
     #[error("{0}")]
     Refused(String),
@@ -66,6 +72,7 @@ impl Error {
             Code::Unauthenticated | Code::PermissionDenied => Self::Denied(message),
             Code::NotFound => Self::NotFound(message),
             Code::AlreadyExists => Self::NameInUse(message),
+            Code::Unimplemented => Self::ClusterOutdated,
             _ => Self::Refused(message),
         }
     }

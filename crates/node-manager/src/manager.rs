@@ -16,6 +16,8 @@ use crate::{core::Event, driver::Handle};
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// Turns that the resource manager may leave unread before we connect again and send a snapshot.
 const REPORT_QUEUE: usize = 1024;
+const MANAGER_OUTDATED: &str = "it runs an earlier release of Heddle\n\
+    hint: stop it at once, before it gives up this node's tasks; upgrade it, and then start this node manager again";
 
 /// The address of ours that packets to the resource manager leave from. Nothing is sent.
 pub async fn local_address_towards(address: &str) -> IpAddr {
@@ -66,6 +68,10 @@ pub async fn stay_attached(manager: Authorized, address: &str, driver: Handle) -
             let mut stream = NodesClient::new(manager.clone()).attach(ungroup(queue)).await?.into_inner();
             while let Some(orders) = stream.message().await? {
                 if let Some(welcome) = orders.welcome {
+                    // The first release had no leases, and alone does not check a node's protocol itself.
+                    if welcome.lease_ms == 0 {
+                        return Err(Status::failed_precondition(MANAGER_OUTDATED));
+                    }
                     tracing::info!(address, epoch = welcome.epoch, "connected to the resource manager");
                     outage.end(Duration::from_millis(welcome.heartbeat_ms));
                 }

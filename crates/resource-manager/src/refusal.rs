@@ -56,7 +56,7 @@ pub enum Refusal {
     NodeNameInUse(String),
     #[error(
         "this node manager speaks version {0} of the protocol, and the resource manager version {PROTOCOL}\n\
-         hint: run the same release of Heddle on both"
+         hint: install the same release of Heddle on both, and start the node manager again; its tasks run on meanwhile"
     )]
     OtherProtocol(u32),
     #[error("this master has been replaced, or its job has ended")]

@@ -5,7 +5,7 @@
 
 use std::{cmp::Ordering, time::Duration};
 
-use heddle_protocol::{Time, units::format_duration};
+use heddle_protocol::{PROTOCOL, Time, units::format_duration};
 
 use super::{Connection, Core, Remote, Timer, journal::AfterCommit, nodes::Link};
 use crate::{
@@ -64,10 +64,12 @@ impl Core {
 
     /// Waits out what our predecessors granted, and stores what we will, before any node is welcomed.
     pub(super) fn inherit_leases(&mut self, longest_ms: u64) {
-        let longest = Duration::from_millis(longest_ms);
+        let (longest, grace) = (Duration::from_millis(longest_ms), self.grace());
         for node in self.nodes.iter_mut().filter(|node| !node.record.lost) {
-            node.lease.out_at =
-                self.now + outlasting(longest.max(Duration::from_millis(node.record.excused_ms)));
+            // A node of another release is refused until it is upgraded, which is no reason to replace its tasks.
+            let to_upgrade = if node.record.info.protocol == PROTOCOL { Duration::ZERO } else { grace };
+            let excused = Duration::from_millis(node.record.excused_ms).max(to_upgrade);
+            node.lease.out_at = self.now + outlasting(longest.max(excused));
         }
         match longest_ms.cmp(&(self.lease_length().as_millis() as u64)) {
             Ordering::Less => self.store_lease_length(),

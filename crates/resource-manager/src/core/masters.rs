@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use heddle_protocol::{
-    ContainerId, JobId, Time,
+    ContainerId, JobId, PROTOCOL, Time,
     wire::{Event, Exit, ExitReason, JobState, Run, StartMaster, claims},
 };
 
@@ -78,6 +78,7 @@ impl Core {
         let grant = self.grant(placement);
         let progress = &mut self.job_mut(id).progress;
         progress.previous_master = progress.master.replace(Run { container: grant.container, node });
+        progress.master_protocol = PROTOCOL;
         self.save_progress(id);
         self.expect_master(id, ContainerId(grant.container));
         self.note_of_master(id, "master_started", "started");
@@ -139,27 +140,31 @@ impl Core {
         if self.jobs[&id].is_ending() {
             return self.finish_if_gone(id);
         }
-        self.note_of_master(id, "master_failed", &exit.to_string());
+        // Such a master cannot talk to us, and an upgrade must not spend a job's attempts.
+        let outdated = self.jobs[&id].progress.master_protocol != PROTOCOL;
+        let how = match (outdated, exit.is_success()) {
+            (true, _) => "is from an earlier release, and is replaced".to_owned(),
+            (false, true) => format!("{exit} without ending the job"),
+            (false, false) => exit.to_string(),
+        };
+        self.note_of_master(id, "master_failed", &how);
         let job = self.job_mut(id);
         let (attempts, window_ms) =
             job.spec().master.as_ref().map_or((0, 0), |it| (it.attempts, it.window_ms));
         if attempt.is_some_and(|attempt| now.since(attempt.started_at) >= Duration::from_millis(window_ms)) {
             job.progress.master_failures = 0;
         }
-        job.progress.master_failures += u32::from(!matches!(
-            exit.reason(),
-            ExitReason::NodeLost | ExitReason::NodeFault | ExitReason::Unused
-        ));
+        let blameless =
+            matches!(exit.reason(), ExitReason::NodeLost | ExitReason::NodeFault | ExitReason::Unused);
+        job.progress.master_failures += u32::from(!blameless && !outdated);
         let failures = job.progress.master_failures;
         if exit.reason() == ExitReason::LaunchFailed {
             self.end_job(id, JobState::Failed, format!("its master {exit}"));
         } else if failures >= attempts {
             let hint = format!("hint: `heddle logs {id} --master` shows what it wrote");
-            self.end_job(
-                id,
-                JobState::Failed,
-                format!("its master failed {failures} times; the last {exit}\n{hint}"),
-            );
+            let which =
+                if failures == 1 { String::new() } else { format!("failed {failures} times; the last ") };
+            self.end_job(id, JobState::Failed, format!("its master {which}{how}\n{hint}"));
         } else {
             self.save_progress(id);
             self.ask_for_master(id);

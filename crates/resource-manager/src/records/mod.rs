@@ -113,6 +113,9 @@ pub struct JobProgress {
     pub paused: Option<bool>,
     #[prost(message, optional, boxed, tag = "10")]
     pub counters: Option<Box<Counters>>,
+    /// That of the release which started its latest master.
+    #[prost(uint32, tag = "11")]
+    pub master_protocol: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -49,6 +49,30 @@ fn a_service_is_taken_over_as_it_runs_and_can_then_be_changed() {
 }
 
 #[test]
+fn the_old_masters_end_is_not_counted_against_its_job() {
+    let (mut world, master) = (world(), ContainerId::first_of(1).0);
+    world.connect_node("n1", vec![ended(master, None, Exit::with_code(1)), running(master + 1, Some(0))]);
+    world.commit();
+    let progress = |world: &World| {
+        let progress = &world.core.jobs[&JOB].progress;
+        (progress.attempt, progress.master_failures, progress.master.as_ref().unwrap().container)
+    };
+    let (attempt, failures, successor) = progress(&world);
+    assert_eq!((attempt, failures), (2, 0));
+    world.tell("n1", ended(successor, None, Exit::with_code(1)));
+    assert_eq!(progress(&world).1, 1);
+}
+
+#[test]
+fn a_node_has_the_restart_grace_in_which_to_be_upgraded() {
+    let mut world = world();
+    for (wait, lost) in [(GRACE, false), (TIMEOUT, true)] {
+        world.pass_without(wait, &[]);
+        assert_eq!(world.core.nodes[0].record.lost, lost);
+    }
+}
+
+#[test]
 fn a_node_that_describes_itself_badly_cannot_join() {
     for (info, words) in [
         (NodeInfo { protocol: 3, ..node("n2") }, "version 3 of the protocol"),
