@@ -20,6 +20,7 @@ mod session;
 mod startup;
 
 pub use heddle_protocol::{ContainerId, Resources, TaskId, Time, wire};
+use tokio::signal::unix::{SignalKind, signal};
 
 pub use crate::{
     allocator::{Allocator, Want},
@@ -29,12 +30,19 @@ pub use crate::{
     master::{Event, Failure, Master, Placed, Snapshot},
 };
 
-/// Runs a master until its job has ended, or it has been told to end.
+/// Runs a master until its job has ended, or it has been told to end by the resource manager or by SIGTERM.
 ///
 /// The program must have been started by a node, which passes it the job on standard input.
 pub async fn run<M: Master>() -> anyhow::Result<()> {
-    match startup::await_job().await? {
-        Some(driver) => driver.run::<M>().await,
-        None => Ok(()),
+    let Some(driver) = startup::await_job().await? else { return Ok(()) };
+    // When a job is killed, its node's signal may overtake the resource manager's order.
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        biased;
+        ended = driver.run::<M>() => ended,
+        _ = terminate.recv() => {
+            tracing::info!("told to end: SIGTERM");
+            Ok(())
+        }
     }
 }

@@ -134,13 +134,14 @@ impl Localizer {
         Ok(Prepared::Task(Site { stdout: logs.stdout, stderr: logs.stderr, ..site }))
     }
 
-    /// For a custom master: a pipe that holds all of its input, and its logs. It blocks.
+    /// For a custom master: a pipe that holds all of its input, and its log. It blocks.
     pub fn master_streams(&self, plan: &Plan, site: &Site) -> Result<[OwnedFd; 3], Exit> {
         // The two messages are far smaller than a pipe.
         let input = [self.spare.input.clone(), assignment(plan, None)].concat();
         let pipe = io::pipe().and_then(|(reader, mut writer)| writer.write_all(&input).map(|()| reader));
         let stdin = pipe.map_err(|error| node_fault("cannot make a pipe", error))?;
-        Ok([stdin.into(), open_log(&site.stdout)?, open_log(&site.stderr)?])
+        // A master has one log.
+        Ok([stdin.into(), open_log(&site.stderr)?, open_log(&site.stderr)?])
     }
 
     /// Makes a version's folder, unless it has one, and says where a process is to run. It has no logs. It blocks.

@@ -68,6 +68,7 @@ impl Race {
         if exit.reason() == ExitReason::NodeLost {
             return self.allocator.request(task.0..task.0 + 1, Want::of(&self.job.spec.roles[0]));
         }
+        self.effects.event("task_ended", Some(task), node, format!("task {} {exit}", task.index()));
         let (won, mut record) = (exit.is_success(), TaskRecord { task: task.0, ..TaskRecord::default() });
         record.note_exit(container, node, exit);
         record.set_state(if won { TaskState::Succeeded } else { TaskState::Failed });
@@ -83,5 +84,7 @@ impl Race {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
+    // The library logs the master's events, which `heddle logs JOB --master` then shows.
+    tracing_subscriber::fmt().init();
     heddle_app_master::run::<Race>().await
 }
