@@ -1,7 +1,9 @@
 //! The project's chores: `cargo xtask demo`, `test`, `vm` and `bench`.
 
+mod apt;
 mod bench;
 mod demo;
+mod python;
 mod test;
 mod vm;
 
@@ -20,9 +22,9 @@ use integration_tests::{programs, repository};
 enum Chore {
     /// Build, start three nodes, count this repository's words on them, and stop
     Demo,
-    /// Check formatting and lints, and run every test
+    /// Check formatting and lints, and run every test. As root, this installs the system packages that they need
     Test {
-        /// Only the tests, without lints, docs, the demo or the VM
+        /// Only the tests, without lints, docs, the demo or the VM, and installing nothing
         #[arg(long)]
         quick: bool,
         /// Only the tests whose names hold this; implies --quick
@@ -60,6 +62,17 @@ fn run(chore: Chore) -> anyhow::Result<()> {
 fn build_release() -> anyhow::Result<PathBuf> {
     succeed(&mut cargo("build --release --locked"))?;
     Ok(programs("release"))
+}
+
+/// What a host cannot get ready for is skipped aloud, and in CI fails.
+fn or_skip<T>(what: &str, provided: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
+    match provided {
+        Err(error) if env::var_os("CI").is_none() => {
+            eprintln!("SKIPPED {what}: {error:#}");
+            Ok(None)
+        }
+        provided => provided.map(Some).with_context(|| format!("CI must run {what}")),
+    }
 }
 
 fn cargo(arguments: &str) -> Command {

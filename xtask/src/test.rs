@@ -1,13 +1,19 @@
 //! `cargo xtask test`.
 
+use std::process::Command;
+
 use integration_tests::programs;
 
-use crate::{cargo, demo, succeed, vm};
+use crate::{apt, cargo, demo, or_skip, python, succeed, vm};
 
 pub fn everything() -> anyhow::Result<()> {
     succeed(&mut cargo("fmt --all --check"))?;
     succeed(&mut cargo("clippy --workspace --all-targets --locked -- -D warnings"))?;
     succeed(cargo("doc --workspace --no-deps --lib --locked").env("RUSTDOCFLAGS", "-D warnings"))?;
+    or_skip("the test of Redis", provide_redis())?;
+    if let Some(python) = or_skip("Python's lints, and the test of Dask", python::Environment::provide())? {
+        python.lint()?;
+    }
     tests(None)?;
     vm::run(None)?;
     demo::run(&programs("debug"))
@@ -15,4 +21,15 @@ pub fn everything() -> anyhow::Result<()> {
 
 pub fn tests(filter: Option<&str>) -> anyhow::Result<()> {
     succeed(cargo("test --workspace --locked --no-fail-fast").args(filter))
+}
+
+fn provide_redis() -> anyhow::Result<()> {
+    const REDIS: &str = "redis-server";
+    if apt::find(REDIS).is_some() {
+        return Ok(());
+    }
+    apt::install(&[REDIS])?;
+    // The package starts a server of its own, now and at every boot.
+    succeed(Command::new("invoke-rc.d").args([REDIS, "stop"]))?;
+    succeed(Command::new("update-rc.d").args([REDIS, "disable"]))
 }

@@ -4,7 +4,6 @@ mod debian;
 mod image;
 
 use std::{
-    env,
     fs::{self, File},
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
@@ -16,7 +15,7 @@ use anyhow::{Context, bail, ensure};
 use integration_tests::programs;
 use serde_json::Value;
 
-use crate::{cargo, output};
+use crate::{cargo, or_skip, output};
 
 const QEMU: &str = "qemu-system-x86_64";
 const SUITE_SECONDS: u32 = 600;
@@ -30,14 +29,7 @@ const PASSED: &str = "vm: the tests passed";
 pub fn run(filter: Option<&str>) -> anyhow::Result<()> {
     let folder = programs("vm");
     fs::create_dir_all(&folder)?;
-    let kernel = match debian::provide(&folder) {
-        Ok(kernel) => kernel,
-        Err(error) if env::var_os("CI").is_some() => return Err(error.context("CI must run the VM's tests")),
-        Err(error) => {
-            eprintln!("SKIPPED the tests on cgroup v2: {error:#}");
-            return Ok(());
-        }
-    };
+    let Some(kernel) = or_skip("the tests on cgroup v2", debian::provide(&folder))? else { return Ok(()) };
     let tests = build()?;
     let (began, initrd) = (Instant::now(), image::pack(&folder, &tests, &chosen(&tests, filter)?)?);
     let swap = tempfile::NamedTempFile::new_in(&folder)?;

@@ -1,7 +1,7 @@
 //! Gets what the VM needs from Debian.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use nix::unistd::Uid;
 
 use super::QEMU;
-use crate::{output, succeed};
+use crate::{apt, output, succeed};
 
 /// Each program, and the package that has it.
 const TOOLS: [(&str, &str); 2] = [(QEMU, "qemu-system-x86"), ("busybox", "busybox-static")];
@@ -24,35 +24,16 @@ pub fn provide(folder: &Path) -> anyhow::Result<PathBuf> {
     let kernel = kernel_in(folder).map_or_else(|| download_kernel(folder), Ok);
     let kernel = match kernel {
         // A fresh machine has no lists of packages, and old lists name a kernel that has been withdrawn.
-        Err(_) if Uid::effective().is_root() => update_lists().and_then(|()| download_kernel(folder)),
+        Err(_) if Uid::effective().is_root() => apt::update_lists().and_then(|()| download_kernel(folder)),
         kernel => kernel,
     };
     kernel.context("they need Debian's kernel")
 }
 
-/// Where a program is on the `PATH`.
-pub fn find(program: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
-}
-
 fn install_tools() -> anyhow::Result<()> {
-    let missing = TOOLS.iter().filter(|(program, _)| find(program).is_none());
+    let missing = TOOLS.iter().filter(|(program, _)| apt::find(program).is_none());
     let missing: Vec<_> = missing.map(|&(_, package)| package).collect();
-    if missing.is_empty() {
-        return Ok(());
-    }
-    let names = missing.join(" ");
-    ensure!(Uid::effective().is_root() && find("apt-get").is_some(), "they need the packages {names}");
-    eprintln!("vm: installing the system packages {names}");
-    update_lists()?;
-    let mut install = Command::new("apt-get");
-    install.env("DEBIAN_FRONTEND", "noninteractive");
-    succeed(install.args(["install", "-qq", "--no-install-recommends"]).args(missing))
-}
-
-fn update_lists() -> anyhow::Result<()> {
-    eprintln!("vm: updating the lists of system packages");
-    succeed(Command::new("apt-get").args(["update", "-qq"]))
+    if missing.is_empty() { Ok(()) } else { apt::install(&missing) }
 }
 
 fn download_kernel(folder: &Path) -> anyhow::Result<PathBuf> {

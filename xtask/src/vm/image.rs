@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, ensure};
 use integration_tests::programs;
 
-use super::debian::find;
+use crate::apt::find;
 
 const PROGRAMS: [&str; 4] = ["heddle", "heddle-rm", "heddle-nm", "heddle-am"];
 /// Busybox stands in for the other commands that the tests use.
