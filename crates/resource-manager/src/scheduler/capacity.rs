@@ -162,15 +162,19 @@ impl Capacity {
         let Need { claim, rules, .. } = need;
         let no_node = |claim: &Claim, rules: &Rules| self.find(Need { claim, rules, ..need }).is_none();
         let (labelled, of_role) = (Rules::with_labels(&rules.labels), rules.of_role());
+        let busy = || match rules.labels.is_empty() {
+            true => Shortfall::Busy,
+            false => Shortfall::LabelledBusy(rules.labels.clone()),
+        };
         match (self.lasting_shortfall(need), rules.max_per_node) {
             (Some(shortfall), _) => shortfall,
             _ if !self.pools_for(need).any(Pool::any_open) => Shortfall::NoneOpen,
-            _ if no_node(&claim.size.into(), &labelled) => Shortfall::Busy,
+            _ if no_node(&claim.size.into(), &labelled) => busy(),
             _ if no_node(claim, &labelled) => Shortfall::PortsTaken(claim.ports.clone()),
             (_, Some((_, most))) if *rules == of_role || no_node(claim, &of_role) => Shortfall::Crowded(most),
             _ if !rules.apart_from.is_empty() => Shortfall::NoneApart,
             _ if !rules.avoid.is_empty() => Shortfall::AllAvoided,
-            _ => Shortfall::Busy,
+            _ => busy(),
         }
     }
 

@@ -102,6 +102,8 @@ pub enum Shortfall {
     TooLarge(Resources),
     #[error("no node has that much free")]
     Busy,
+    #[error("no node with the labels {} has that much free", list(.0))]
+    LabelledBusy(Labels),
     #[error("every node is unhealthy or away\nhint: `heddle nodes` says why")]
     NoneOpen,
     #[error("on every node that has room, another task holds one of the ports {0:?}")]
