@@ -136,3 +136,54 @@ fn two_daemons_on_one_data_folder_or_under_one_name() {
     fs::remove_dir_all(cluster.path("rm/store")).unwrap();
     manager(&cluster, "rm").fails(1, &["its store is empty"]);
 }
+
+#[test]
+fn a_job_task_role_node_or_number_that_is_wrong_for_a_change() {
+    let cluster = Cluster::start(1);
+    cluster.heddle(["run", "--name", "over", "true"]).ok();
+    cluster.submit("web", "kind = 'service'\nnodes = ['n1', 'n1']\ncommand = 'exec sleep 999'");
+    cluster.submit("two", "kind = 'service'\ncommand = 'exec sleep 999'\nrole.a = {}\nrole.b = {}");
+    let pids = [cluster.pids("web"), cluster.pids("two")];
+    for command in [
+        "scale x 1",
+        "rollback x",
+        "restart x",
+        "move x --to n1",
+        "events x",
+        "state list x",
+        "state delete x",
+    ] {
+        cluster.heddle(command.split(' ')).fails(1, &["there is no job `x`", "heddle list --all"]);
+    }
+    for (command, code, words) in [
+        ("apply absent.toml", 2, "No such file"),
+        ("scale web", 2, "<N>"),
+        ("scale web many", 2, "invalid value 'many'"),
+        ("scale web -1", 2, "is not in 0..=10000000"),
+        ("scale web 10000001", 2, "is not in 0..=10000000"),
+        ("scale web 3", 1, "`nodes` names 2 for 3 tasks"),
+        ("scale two 2", 2, "two has several roles: a, b"),
+        ("scale two 2 --role c", 2, "two has no role `c`"),
+        ("scale over 2", 1, "has ended"),
+        ("rollback over", 1, "has ended"),
+        ("restart over", 1, "has ended"),
+        ("restart web --task 2", 1, "its tasks are 0 to 1"),
+        ("restart web --task 16777216", 1, "web has no task 16777216"),
+        ("restart web --task one", 2, "write a task like 3 or worker/3"),
+        ("restart web --task 0~1", 1, "`standbys = 0`"),
+        ("restart web --task 0 --standby 8", 2, "from 1 to 7"),
+        ("restart web --timeout 5", 2, "needs a unit"),
+        ("restart two --role c", 2, "two has no role `c`"),
+        ("restart two --task a/0 --role b", 2, "--task and --role disagree"),
+        ("move two --task a/0", 2, "--to"),
+        ("move two --to n1", 2, "say which with --task"),
+        ("move two --task a/1 --to n1", 1, "the tasks of `a` are 0 to 0"),
+        ("move two --task a/0 --to n9", 1, "there is no such node"),
+        ("move two --task a/0 --to standby", 1, "it has none"),
+        ("move web --task 0 --to any", 1, "it is pinned to its node"),
+        ("logs two --role c", 2, "two has no role `c`"),
+    ] {
+        cluster.heddle(command.split(' ')).fails(code, &[words]);
+    }
+    assert_eq!([cluster.pids("web"), cluster.pids("two")], pids);
+}

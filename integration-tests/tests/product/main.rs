@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod accounts;
+mod applying;
 mod bad_input;
 mod bytes;
 mod client_crate;
@@ -19,6 +20,7 @@ mod leases;
 mod limits;
 mod local_cluster;
 mod logs;
+mod many_folders;
 mod masters;
 mod moves;
 mod node_health;
