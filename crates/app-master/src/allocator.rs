@@ -8,6 +8,7 @@ use std::{
 
 use heddle_protocol::{
     ContainerId, Resources, TaskId,
+    paging::weight,
     wire::{Ask, Granted, Launch, Role},
 };
 use rangemap::{RangeMap, RangeSet};
@@ -159,7 +160,10 @@ impl Allocator {
                     self.lines.remove(id);
                     effects.request().withdraw.push(*id);
                 }
-                Some(line) => effects.request().asks.push(line.ask(*id)),
+                Some(line) => {
+                    let ask = line.ask(*id);
+                    effects.request_with_room_for(weight(&ask)).asks.push(ask);
+                }
                 None => {}
             }
         }

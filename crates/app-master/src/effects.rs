@@ -17,7 +17,8 @@ pub struct Effects {
     /// For nodes. Each is answered by an [`Event::Answered`](crate::Event::Answered).
     pub calls: Vec<Call>,
     pub(crate) requests: Vec<MasterRequest>,
-    items: usize,
+    /// How many more items the last of them takes.
+    room: usize,
 }
 
 /// A task to start under a grant.
@@ -93,10 +94,16 @@ impl Effects {
 
     /// The request to add one more item to, for what the other methods do not cover.
     pub fn request(&mut self) -> &mut MasterRequest {
-        if self.items.is_multiple_of(PAGE) {
+        self.request_with_room_for(1)
+    }
+
+    pub(crate) fn request_with_room_for(&mut self, items: usize) -> &mut MasterRequest {
+        if self.room < items {
             self.requests.push(MasterRequest::default());
+            self.room = PAGE;
         }
-        self.items += 1;
-        &mut self.requests[(self.items - 1) / PAGE]
+        self.room = self.room.saturating_sub(items);
+        let last = self.requests.len() - 1;
+        &mut self.requests[last]
     }
 }

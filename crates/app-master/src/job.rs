@@ -44,6 +44,11 @@ impl Job {
         self.revisions.get(&task.role()).copied()
     }
 
+    /// Whether the latest rollout has anything to do with a task's role.
+    pub fn rollout_touches(&self, task: TaskId) -> bool {
+        !self.rollout.untouched_roles.contains(&task.role())
+    }
+
     /// A task's line of its role's `each_line` file.
     pub fn input(&self, task: TaskId) -> Option<&[u8]> {
         self.inputs.line(&self.role(task)?.inputs, task.index())

@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 
 use crate::{
     ContainerId, TaskId,
-    wire::{Exit, ExitReason, JobSpec, Run, TaskRecord},
+    wire::{ContainerStatus, Exit, ExitReason, Hold, JobSpec, Run, TaskRecord},
 };
 
 /// Cuts a message for people down to a length that is safe to store and list by the thousand.
@@ -58,6 +58,13 @@ impl fmt::Display for Exit {
             ExitReason::ExitUnknown | ExitReason::Unspecified => "ended in an unknown way",
         };
         if self.message.is_empty() { f.write_str(what) } else { write!(f, "{what}: {}", self.message) }
+    }
+}
+
+impl ContainerStatus {
+    /// Whether the container is not, or ended before it became, a run of its task.
+    pub fn is_held(&self) -> bool {
+        self.details.as_ref().is_some_and(|details| details.hold() != Hold::None)
     }
 }
 

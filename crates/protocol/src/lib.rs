@@ -13,6 +13,7 @@ pub mod launch;
 pub mod machine;
 mod own_connection;
 pub mod packages;
+pub mod paging;
 mod resources;
 mod role;
 pub mod settings;
@@ -47,6 +48,6 @@ pub mod wire {
     /// The compiled protos, for reflection.
     pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-    /// The most items that one message lists. It keeps every message far below gRPC's 4 MiB.
+    /// The most items that one message lists. A large one [counts as several](crate::paging::weight).
     pub const PAGE: usize = 1000;
 }

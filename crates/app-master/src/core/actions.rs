@@ -248,7 +248,7 @@ impl BuiltIn {
             Some(&task) => self.fail_change(task, &self.no_room_for(task)),
             None => self.fail_action(
                 id,
-                format!("it could not go on within `max_unavailable`: {}", self.what_is_stuck()),
+                format!("it could not go on within `max_unavailable`: {}", self.what_is_stuck(|_| true)),
             ),
         }
     }

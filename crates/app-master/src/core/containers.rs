@@ -55,7 +55,7 @@ impl BuiltIn {
             self.drop_change(task);
             return self.effects.give_back(id);
         };
-        let (revision, rollout) = (job.revision(task), self.rollout_under_way());
+        let (revision, rollout) = (job.revision(task), self.rollout_of(task));
         let container =
             Container { task, node: grant.node.clone(), revision, rollout, ..Container::default() };
         self.containers.insert(id, container.into());

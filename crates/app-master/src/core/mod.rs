@@ -161,7 +161,7 @@ impl BuiltIn {
                 Timer::Steady(container) => self.on_steady(container),
                 Timer::Repeat(container) => self.repeat_call(container),
                 Timer::ActionStalled(action) => self.on_action_stalled(action),
-                Timer::RolloutStalled => self.give_up_rollout(self.what_is_stuck()),
+                Timer::RolloutStalled => self.on_rollout_stalled(),
                 Timer::Counters => self.send_counters(),
             }
         }

@@ -2,7 +2,7 @@
 
 use heddle_protocol::{
     TaskId, Time,
-    wire::{Hold, TaskRecord, TaskState},
+    wire::{TaskRecord, TaskState},
 };
 
 use super::{BuiltIn, Timer, retry, roster::Roster, task::Container};
@@ -30,8 +30,6 @@ impl BuiltIn {
         homes.into_iter().for_each(|home| master.homes.learn(home));
         records.into_iter().for_each(|record| master.restore(record));
 
-        // Whatever was planned may have just started these, so they have to show that they stay up.
-        let planned = master.rollout_under_way().is_some() || !actions.is_empty();
         let (ended, live): (Vec<_>, Vec<_>) =
             containers.into_iter().partition(|placed| placed.status.exit.is_some());
         if !reconnected {
@@ -40,7 +38,9 @@ impl BuiltIn {
         // The ends come first, as they did for the last master.
         ended.into_iter().for_each(|placed| master.adopt(placed));
         for placed in live {
-            let id = placed.id;
+            // Whatever was planned may have just started it, so it has to show that it stays up.
+            let rolling = placed.task.is_some_and(|task| master.rollout_of(task).is_some());
+            let (id, planned) = (placed.id, rolling || !actions.is_empty());
             master.adopt(placed);
             if !planned && master.timers.is_set(Timer::Steady(id)) {
                 master.on_steady(id);
@@ -80,8 +80,8 @@ impl BuiltIn {
         let Some(task) = placed.task.filter(is_news) else {
             return if ended { self.on_status(placed) } else { self.effects.release(id) };
         };
-        let held = placed.status.details.as_ref().is_some_and(|details| details.hold() != Hold::None);
-        let rollout = self.rollout_under_way();
+        let held = placed.status.is_held();
+        let rollout = self.rollout_of(task);
         let container =
             Container { task, node: placed.node.clone(), adopted: true, rollout, ..Container::default() };
         self.containers.insert(id, container.into());

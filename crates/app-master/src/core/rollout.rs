@@ -80,9 +80,14 @@ impl BuiltIn {
         (0..=TaskId::STANDBYS).flat_map(|copy| self.roster.given_up(&span(role, copy))).collect()
     }
 
-    /// Names the rollout, if one is under way. Rolling back counts as another.
-    pub(super) fn rollout_under_way(&self) -> Option<u32> {
-        self.job.rollout.state().is_under_way().then(|| self.rollout_token())
+    /// Names the rollout, if one is under way that touches the task's role. Rolling back counts as another.
+    pub(super) fn rollout_of(&self, task: TaskId) -> Option<u32> {
+        (self.job.rollout.state().is_under_way() && self.job.rollout_touches(task))
+            .then(|| self.rollout_token())
+    }
+
+    fn is_updating(&self, task: TaskId) -> bool {
+        self.job.rollout.state() == RolloutState::Updating && self.job.rollout_touches(task)
     }
 
     fn rollout_token(&self) -> u32 {
@@ -91,7 +96,7 @@ impl BuiltIn {
     }
 
     pub(super) fn is_of_rollout(&self, container: &Container) -> bool {
-        container.rollout.is_some() && container.rollout == self.rollout_under_way()
+        container.rollout.is_some() && container.rollout == self.rollout_of(container.task)
     }
 
     pub(super) fn is_outdated(&self, container: &Container) -> bool {
@@ -101,7 +106,7 @@ impl BuiltIn {
         misplaced
             || match container.revision {
                 Some(revision) => Some(revision) != self.job.revision(task),
-                None => self.job.rollout.state() == RolloutState::Updating,
+                None => self.is_updating(task),
             }
     }
 
@@ -116,7 +121,7 @@ impl BuiltIn {
         let (revision, token) = (self.job.revision(id), self.rollout_token());
         let failure =
             container.upgrade().filter(|upgrade| upgrade.token == token && !upgrade.failure.is_empty());
-        if let Some(upgrade) = failure.filter(|_| self.job.rollout.state() == RolloutState::Updating) {
+        if let Some(upgrade) = failure.filter(|_| self.is_updating(id)) {
             return self.give_up_rollout(format!(
                 "{} could not be upgraded: {}",
                 self.name_of(id),
@@ -133,7 +138,7 @@ impl BuiltIn {
                 let upgrade =
                     Reinitialize { launch, auto_commit: true, whole: true, revision, token, task_count };
                 self.call(current, Action::Reinitialize(upgrade));
-                let rollout = self.rollout_under_way();
+                let rollout = self.rollout_of(id);
                 self.containers.entry(current).and_modify(|container| container.rollout = rollout);
             }
             return;
@@ -154,7 +159,7 @@ impl BuiltIn {
 
     /// An update is rolled back. When there is nothing to roll back to, the task is tried again later.
     pub(super) fn fail_update(&mut self, id: TaskId, message: String) {
-        if self.job.rollout.state() == RolloutState::Updating {
+        if self.is_updating(id) {
             return self.give_up_rollout(message);
         }
         self.timers.set(Timer::Update(id), self.now + ROLLOUT_PATIENCE);
@@ -167,7 +172,7 @@ impl BuiltIn {
         if !outdated && self.is_of_rollout(container) {
             self.give_up_rollout(record.describe(&self.job.spec));
         }
-        outdated || self.awaits_rollback()
+        outdated || (self.awaits_rollback() && self.is_updating(container.task))
     }
 
     /// Whether we have found the spec bad, and are about to be given the one before.
@@ -179,19 +184,20 @@ impl BuiltIn {
     pub(super) fn give_up_rollout(&mut self, failure: String) {
         if self.job.rollout.state() == RolloutState::Updating {
             self.give_verdict(Some(failure));
-        } else if self.roster.total().outdated == 0 {
+        } else if self.roster.total_of(|task| self.job.rollout_touches(task)).outdated == 0 {
             self.give_verdict(None);
         }
     }
 
     pub(super) fn watch_rollout(&mut self) {
-        if self.rollout_under_way().is_none() || self.verdict.is_some() {
+        if !self.job.rollout.state().is_under_way() || self.verdict.is_some() {
             return;
         }
-        let total = self.roster.total();
+        let touched = |task| self.job.rollout_touches(task);
+        let total = self.roster.total_of(touched);
         if total.busy > 0 {
             self.timers.cancel(Timer::RolloutStalled);
-        } else if total.outdated == 0 && self.roster.all_available() {
+        } else if total.outdated == 0 && self.roster.all_available(touched) {
             self.give_verdict(None);
         } else if !self.timers.is_set(Timer::RolloutStalled) {
             self.timers.set(Timer::RolloutStalled, self.now + ROLLOUT_PATIENCE);
@@ -208,9 +214,13 @@ impl BuiltIn {
         }
     }
 
-    /// Says why nothing more can be done. It looks at every task, so it is only for giving up.
-    pub(super) fn what_is_stuck(&self) -> String {
-        let tasks = || self.tasks.iter().filter(|(id, _)| self.roster.is_to_run(**id));
+    pub(super) fn on_rollout_stalled(&mut self) {
+        self.give_up_rollout(self.what_is_stuck(|task| self.job.rollout_touches(task)));
+    }
+
+    /// Says why nothing more can be done for the tasks that `matter`. It looks at all, so it is only for giving up.
+    pub(super) fn what_is_stuck(&self, matter: impl Fn(TaskId) -> bool) -> String {
+        let tasks = || self.tasks.iter().filter(|(id, _)| self.roster.is_to_run(**id) && matter(**id));
         if let Some((&id, _)) =
             tasks().find(|(_, task)| task.change.as_ref().is_some_and(|it| it.successor.is_none()))
         {

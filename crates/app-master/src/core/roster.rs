@@ -242,8 +242,12 @@ impl Roster {
     }
 
     pub fn total(&self) -> Tally {
-        self.groups
-            .values()
+        self.total_of(|_| true)
+    }
+
+    /// Of the groups whose tasks `matter`.
+    pub fn total_of(&self, matter: impl Fn(TaskId) -> bool) -> Tally {
+        self.groups_of(matter)
             .fold(Tally::default(), |sum, group| sum.combine(group.tally, u32::saturating_add))
     }
 
@@ -252,9 +256,9 @@ impl Roster {
         self.groups.values().all(|group| group.failed == 0 && group.tally.running >= group.unfinished)
     }
 
-    /// Whether no task is down, but for those that wait for a lost node.
-    pub fn all_available(&self) -> bool {
-        self.groups.values().all(|group| !group.needs_all || group.down() <= group.tally.stranded)
+    /// Whether none of the tasks that `matter` is down, but for those that wait for a lost node.
+    pub fn all_available(&self, matter: impl Fn(TaskId) -> bool) -> bool {
+        self.groups_of(matter).all(|group| !group.needs_all || group.down() <= group.tally.stranded)
     }
 
     /// How many tasks there are, not counting standbys.
@@ -272,6 +276,10 @@ impl Roster {
         let vital = || self.groups.values().filter(|group| group.keeps_job_alive);
         vital().all(|group| group.unfinished == 0 && (group.size > 0 || !group.can_grow))
             && vital().next().is_some()
+    }
+
+    fn groups_of(&self, matter: impl Fn(TaskId) -> bool) -> impl Iterator<Item = &Group> {
+        self.groups.iter().filter(move |(first, _)| matter(**first)).map(|(_, group)| group)
     }
 
     fn tasks_proper(&self) -> impl Iterator<Item = &Group> {

@@ -148,11 +148,13 @@ impl Core {
     }
 
     fn adopt(&mut self, node: NodeId, status: &ContainerStatus) {
-        let valid = status.container >= self.nodes[node.0].record.void_before;
+        let (id, valid) =
+            (ContainerId(status.container), status.container >= self.nodes[node.0].record.void_before);
         // A current master is known from its job's record, so any other is stale.
         let job = self.jobs.get(&JobId(status.job));
         let job = job
             .filter(|job| valid && job.progress.finished_at.is_none() && status.task.is_some())
+            .filter(|job| self.may_have_granted(job, node, id))
             .map(|job| job.id);
         let ports = status.details.as_ref().map(|details| details.fixed_ports.clone()).unwrap_or_default();
         let share = Share {
@@ -160,7 +162,7 @@ impl Core {
             purpose: if status.task.is_some() { Purpose::Task } else { Purpose::Master },
             group: group_of(job, status.task),
         };
-        self.add_container(ContainerId(status.container), Container::granted(node, share, job));
+        self.add_container(id, Container::granted(node, share, job));
     }
 
     pub(super) fn on_container_status(&mut self, node: NodeId, status: ContainerStatus) {

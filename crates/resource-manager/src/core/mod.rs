@@ -4,6 +4,7 @@
 //! [`Core::finish_turn`] and carries out the effects. Memory may be ahead of the disk; whatever
 //! must not be is held in the [`journal`] until its commit.
 
+mod access;
 mod actions;
 mod admission;
 mod asks;
@@ -47,6 +48,13 @@ use heddle_protocol::{
 };
 use heddle_store::Batch;
 
+pub use self::{
+    access::for_outsiders,
+    events::{CLUSTER, EventPage},
+    outbox::{Connection, Outbox},
+    state_folders::Survey,
+    views::{JobView, LogPlan},
+};
 use self::{
     containers::Container,
     events::EventLog,
@@ -55,12 +63,6 @@ use self::{
     journal::{AfterCommit, Journal},
     nodes::Node,
     silence::Silence,
-};
-pub use self::{
-    events::{CLUSTER, EventPage},
-    outbox::{Connection, Outbox},
-    state_folders::Survey,
-    views::{JobView, LogPlan, for_outsiders},
 };
 use crate::scheduler::{NodeId, Purpose, Scheduler};
 

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use heddle_protocol::wire::{MasterUpdate, NodeOrders, PAGE};
+use heddle_protocol::{
+    paging::weight,
+    wire::{MasterUpdate, NodeOrders, PAGE},
+};
+use prost::Message;
 
 use crate::refusal::Refusal;
 
@@ -27,9 +31,14 @@ pub struct Pages<M> {
 }
 
 impl<M: Default> Pages<M> {
-    /// The message to add one more item to.
+    /// The message to add one more small item to.
     pub fn with_room(&mut self) -> &mut M {
         self.with_room_for(1)
+    }
+
+    /// Adds an item of any size to one of a message's lists.
+    pub fn add<T: Message>(&mut self, item: T, list: fn(&mut M) -> &mut Vec<T>) {
+        list(self.with_room_for(weight(&item))).push(item);
     }
 
     /// The message to add to something that is as large as so many items.
@@ -57,7 +66,11 @@ impl<M: Default> Pages<M> {
 
 impl Outbox {
     pub fn node(&mut self, connection: Connection) -> &mut NodeOrders {
-        self.to_nodes.entry(connection).or_default().with_room()
+        self.node_pages(connection).with_room()
+    }
+
+    pub fn node_pages(&mut self, connection: Connection) -> &mut Pages<NodeOrders> {
+        self.to_nodes.entry(connection).or_default()
     }
 
     pub fn master(&mut self, connection: Connection) -> &mut MasterUpdate {

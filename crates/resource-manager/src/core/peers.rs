@@ -8,7 +8,8 @@ use std::{
 
 use heddle_protocol::{
     JobId, TaskId,
-    wire::{JobKind, PAGE, Peers, peers::Peer},
+    paging::next_page,
+    wire::{JobKind, Peers, peers::Peer},
 };
 
 use super::{Core, Timer, jobs::Job, nodes::Link, roster::Condition};
@@ -20,8 +21,6 @@ const LEISURELY: Duration = Duration::from_millis(250);
 /// Each node rewrites the whole file, so this is added for every task on every node, up to the limit.
 const DELAY_PER_ENTRY: Duration = Duration::from_nanos(500);
 const DELAY_LIMIT: Duration = Duration::from_secs(5);
-/// With all the ports that it may have, a peer is this many times the size of other items.
-const PEER_WEIGHT: usize = 4;
 
 #[derive(Default)]
 pub struct PeerList {
@@ -100,14 +99,12 @@ impl Core {
     /// Sends `first` with the `running` peers, in as many messages as they need.
     fn send_peers(&mut self, node: NodeId, first: Peers, running: &[Peer]) {
         let Link::Ready(connection) = self.nodes[node.0].link else { return };
-        let (pages, mut chunks) =
-            (self.outbox.to_nodes.entry(connection).or_default(), running.chunks(PAGE / PEER_WEIGHT));
+        let (pages, mut rest) = (self.outbox.node_pages(connection), running.iter().cloned());
         let mut next = Some(first);
         while let Some(peers) = next.take() {
-            let running = chunks.next().unwrap_or_default().to_vec();
-            next = (chunks.len() > 0).then(|| Peers { job: peers.job, ..Peers::default() });
-            let weight = 1 + running.len() * PEER_WEIGHT + peers.gone.len() / PAGE;
-            pages.with_room_for(weight).peers.push(Peers { running, more: next.is_some(), ..peers });
+            let running = next_page(&mut rest);
+            next = (rest.len() > 0).then(|| Peers { job: peers.job, ..Peers::default() });
+            pages.add(Peers { running, more: next.is_some(), ..peers }, |orders| &mut orders.peers);
         }
     }
 

@@ -4,7 +4,8 @@ use std::{collections::BTreeSet, mem};
 
 use heddle_protocol::{
     ContainerId, JobId, Time, clip,
-    wire::{Fence, JobState, MasterRequest, MasterUpdate, NodeAccess, claims},
+    paging::weight,
+    wire::{Fence, JobState, MasterRequest, MasterUpdate, NodeAccess, PlacedContainer, claims},
 };
 
 use super::{Connection, Core, Remote, Timer, asks::Asks, jobs::Job, journal::AfterCommit, nodes::Link};
@@ -112,6 +113,12 @@ impl Core {
         }
     }
 
+    pub(super) fn tell_of_container(&mut self, id: JobId, placed: PlacedContainer) {
+        if let Some(connection) = self.jobs[&id].listener() {
+            self.outbox.master_pages(connection).add(placed, |update| &mut update.containers);
+        }
+    }
+
     /// Sends updates once all that has been written is on disk, and holds back any snapshot until then.
     pub(super) fn tell_master_once_stored(&mut self, id: JobId, updates: Vec<MasterUpdate>) {
         self.job_mut(id).live.unstored += 1;
@@ -144,7 +151,7 @@ impl Core {
         for id in mem::take(&mut self.to_describe) {
             if let Some((job, container)) = self.containers.get(&id).and_then(|it| Some((it.job?, it))) {
                 let placed = self.describe(id, container, None);
-                self.tell_master(job, |update| update.containers.push(placed));
+                self.tell_of_container(job, placed);
             }
         }
     }
@@ -172,14 +179,14 @@ impl Core {
         let containers: Vec<_> = live.chain(job.live.exits.values().cloned()).collect();
         let homes = self.homes_of(job, |_| true);
         let pages = self.outbox.master_pages(connection);
-        let first = pages.with_room();
+        let first = pages.with_room_for(weight(job.spec()));
         (first.spec, first.rollout) = (Some(job.spec().clone()), Some(job.definition.rollout.clone()));
         job.tasks.finished().for_each(|finished| pages.with_room().finished.push(finished));
-        job.tasks.worth_resuming().for_each(|record| pages.with_room().records.push(record.clone()));
+        job.tasks.worth_resuming().for_each(|record| pages.add(record.clone(), |page| &mut page.records));
         homes.into_iter().for_each(|home| pages.with_room().homes.push(home));
         pages.with_room().counters = Some(job.progress.counters.as_deref().copied().unwrap_or_default());
         nodes.into_iter().for_each(|node| pages.with_room().nodes.push(node));
-        containers.into_iter().for_each(|container| pages.with_room().containers.push(container));
+        containers.into_iter().for_each(|container| pages.add(container, |page| &mut page.containers));
         job.actions.open().for_each(|action| pages.with_room().actions.push(action.clone()));
         pages.messages.iter_mut().rev().skip(1).for_each(|page| page.more = true);
         pages.end_message();

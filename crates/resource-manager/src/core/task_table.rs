@@ -12,7 +12,7 @@ use heddle_protocol::{
 };
 use rangemap::{RangeMap, RangeSet};
 
-use super::{journal::Journal, tasks::is_held};
+use super::journal::Journal;
 use crate::records::RecordKey;
 
 /// How many tasks keep their details, for each way of finishing.
@@ -120,7 +120,7 @@ impl TaskTable {
 
     /// The record of a task with this exit noted, if it is news.
     pub fn after_exit(&self, ended: &PlacedContainer) -> Option<TaskRecord> {
-        let status = ended.status.as_ref().filter(|status| !is_held(status.details.as_deref()))?;
+        let status = ended.status.as_ref().filter(|status| !status.is_held())?;
         let (task, container) = (status.task?, ContainerId(status.container));
         let mut record = self.details(task).cloned().unwrap_or(TaskRecord { task, ..TaskRecord::default() });
         record.note_exit(container, &ended.node, status.exit.clone()?);

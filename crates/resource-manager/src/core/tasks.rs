@@ -4,7 +4,7 @@ use std::mem;
 
 use heddle_protocol::{
     ContainerId, JobId, TaskId,
-    wire::{ContainerDetails, Exit, Hold, JobKind, Pause, PlacedContainer, TaskRecord, TaskState},
+    wire::{Exit, Hold, JobKind, Pause, PlacedContainer, TaskRecord, TaskState},
 };
 
 use super::{
@@ -14,11 +14,6 @@ use super::{
     roster::{Condition, Running},
 };
 use crate::{records::RecordKey, scheduler::NodeId};
-
-/// Whether a container is not, or ended before it became, a run of its task.
-pub fn is_held(details: Option<&ContainerDetails>) -> bool {
-    details.is_some_and(|details| details.hold() != Hold::None)
-}
 
 impl Core {
     pub(super) fn add_task_container(&mut self, id: JobId, container: ContainerId, node: NodeId) {
@@ -123,7 +118,7 @@ impl Core {
         if self.jobs[&id].is_ending() {
             self.settle_exit(id, container);
         } else if !repeated {
-            self.tell_master(id, |update| update.containers.push(ended));
+            self.tell_of_container(id, ended);
         }
         self.on_grant_settled(id, container);
         self.finish_if_gone(id);

@@ -6,7 +6,7 @@ use heddle_protocol::{
     wire::{User, claims},
 };
 
-use super::{Core, jobs::Job};
+use super::Core;
 use crate::{records::RecordKey, refusal::Refusal};
 
 impl Core {
@@ -44,24 +44,4 @@ impl Core {
 /// The name of the user that a token speaks for.
 pub fn name_of(caller: &claims::Client) -> &str {
     caller.user.as_ref().map_or("", |user| &user.name)
-}
-
-impl Job {
-    /// Anyone sees that a job exists. Only its owner and admins see more, or change it.
-    pub fn is_open_to(&self, caller: &claims::Client) -> bool {
-        caller.admin || name_of(caller) == self.user()
-    }
-
-    pub fn require_open_to(&self, caller: &claims::Client) -> Result<(), Refusal> {
-        if self.is_open_to(caller) { Ok(()) } else { Err(self.not_yours()) }
-    }
-
-    /// For what not even an admin may do, since it runs commands with the owner's rights and secrets.
-    pub fn require_owner(&self, caller: &claims::Client) -> Result<(), Refusal> {
-        if name_of(caller) == self.user() { Ok(()) } else { Err(self.not_yours()) }
-    }
-
-    pub fn not_yours(&self) -> Refusal {
-        Refusal::NotYours { job: self.id, owner: self.user().to_owned() }
-    }
 }

@@ -166,7 +166,7 @@ impl Core {
         } else if let Some(previous) = job.previous_spec.as_deref().cloned() {
             clip(&mut verdict.failure);
             let message = format!("version {version} failed, and is being rolled back: {}", verdict.failure);
-            *rollout = Rollout { version, state: RolloutState::RollingBack.into(), failure: verdict.failure };
+            (rollout.state, rollout.failure) = (RolloutState::RollingBack.into(), verdict.failure);
             self.note(id, "rolling_back", message);
             self.set_previous_spec(id, None);
             return self.adopt_spec(id, previous);
@@ -207,12 +207,21 @@ impl Core {
     fn start_rollout(&mut self, id: JobId, spec: JobSpec, by_rollback: bool, user: &str) {
         let job = &self.jobs[&id];
         let version = job.definition.rollout.version.saturating_add(1);
+        let (present, last) = (as_submitted(job.spec()), &job.definition.rollout);
+        // The tasks of a role that an unfinished rollout has touched may be on any version.
+        let is_settled = |number: &u32| !last.state().is_under_way() || last.untouched_roles.contains(number);
+        let same = spec.roles.iter().filter(|role| present.role(role.number) == Some(role));
+        let untouched_roles = same.map(|role| role.number).filter(is_settled).collect();
         if !job.is_updating() {
-            self.set_previous_spec(id, Some(as_submitted(job.spec())));
+            self.set_previous_spec(id, Some(present));
         }
         let definition = &mut self.job_mut(id).definition;
-        definition.rollout =
-            Rollout { version, state: RolloutState::Updating.into(), failure: String::new() };
+        definition.rollout = Rollout {
+            version,
+            state: RolloutState::Updating.into(),
+            failure: String::new(),
+            untouched_roles,
+        };
         definition.by_rollback = by_rollback;
         let how = if by_rollback { "rolled the job back, as" } else { "updated the job to" };
         self.note(id, "updated", format!("{user} {how} version {version}"));

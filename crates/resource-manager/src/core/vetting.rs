@@ -35,21 +35,16 @@ impl Core {
             .check_built_in_master()
             .and_then(|()| job.check_not_paused())
             .and_then(|()| ensure(!job.is_interactive(), "the job is interactive"))
-            .and_then(|()| {
-                task.map_or(Ok(()), |(task, role)| self.vet_for_task(job, role, task, &mut action))
-            });
+            .and_then(|()| task.map_or(Ok(()), |(task, role)| self.vet_for_task(job, role, task, &action)));
         checked.map(|()| action).map_err(|why| Refusal::Cannot { what, why })
     }
 
-    fn vet_for_task(&self, job: &Job, role: &Role, task: TaskId, action: &mut Action) -> Result<(), String> {
+    fn vet_for_task(&self, job: &Job, role: &Role, task: TaskId, action: &Action) -> Result<(), String> {
         ensure(job.tasks.final_state(task.0) != Some(TaskState::Succeeded), "it has succeeded")?;
         let (here, destination) = (self.place_of(job, task), self.node_names.get(&action.node).copied());
-        if destination.is_some() && destination == here {
-            // To a restart, `force` means something else.
-            *action =
-                Action { kind: Kind::Restart.into(), node: String::new(), force: false, ..action.clone() };
-        }
-        if action.kind() != Kind::Restart {
+        // The master is still told of a move: an earlier action may take the task away first.
+        let kind = if destination.is_some() && destination == here { Kind::Restart } else { action.kind() };
+        if kind != Kind::Restart {
             ensure(role.kind() != JobKind::System, "a system task belongs to its node")?;
             ensure(
                 role.nodes.is_empty(),
@@ -68,7 +63,7 @@ impl Core {
         let rules = Rules { apart_from, max_per_node, ..Rules::with_labels(&role.labels) };
         let need = Need { user: job.user(), claim: &Claim::from(role.task_size()), rules: &rules };
 
-        let to_standby = match action.kind() {
+        let to_standby = match kind {
             Kind::Restart => false,
             Kind::MoveToStandby => {
                 ensure(!task.is_standby(), "it is a standby itself")?;

@@ -4,16 +4,19 @@ use std::{collections::BTreeSet, ops::Bound};
 
 use heddle_protocol::{
     ContainerId, JobId, TaskId, Time,
+    paging::next_page,
     wire::{
         JobPage, JobSpec, JobStatus, ListJobsRequest, ListTasksRequest, LogRequest, NodeAccess,
         NodeLogRequest, NodePage, NodeState, NodeStatus, PAGE, Run, TaskPage, TaskState, TaskStatus, claims,
         job_status, log_request, node_log_request, session_input::Open,
     },
 };
+use prost::Message;
 
 use super::{
     Core,
-    jobs::{Job, custom_master},
+    access::{for_outsiders, hide_private_parts},
+    jobs::Job,
     users::name_of,
 };
 use crate::{refusal::Refusal, scheduler::NodeId};
@@ -56,10 +59,6 @@ impl Core {
         by_id
             .or_else(|| self.latest_job_named(user, name))
             .ok_or_else(|| Refusal::NoSuchJob(reference.to_owned()))
-    }
-
-    pub fn may_see_inside(&self, caller: &claims::Client, id: JobId) -> Result<bool, Refusal> {
-        Ok(self.job(id)?.is_open_to(caller))
     }
 
     pub fn job_status(&self, caller: &claims::Client, id: JobId) -> Result<JobStatus, Refusal> {
@@ -200,30 +199,6 @@ impl Core {
             None if attaching => Ok(None),
             None => Err(Refusal::NotRunning { job: job.id, task: job.spec().name_of(TaskId(task)) }),
         }
-    }
-
-    /// Whether an active job has had a task placed on, or has its custom master on, the node with these claims.
-    pub(super) fn is_placed_on(&self, job: &Job, claims: &claims::Node) -> bool {
-        let master = job.progress.master.as_ref().filter(|_| custom_master(job.spec()).is_some());
-        let has_master = master.is_some_and(|run| run.node == claims.name);
-        let node = self.node_names.get(&claims.name).filter(|node| has_master || job.ran_on.contains(node));
-        !job.announced && node.is_some_and(|node| self.nodes[node.0].record.info.identity == claims.identity)
-    }
-
-    /// Whose package to send to a job's master, or to a node that the job has been placed on.
-    pub fn package_owner(
-        &self,
-        id: JobId,
-        digest: &str,
-        node: Option<&claims::Node>,
-    ) -> Result<String, Refusal> {
-        let job = self.job(id)?;
-        // A master may give a node a package that the job did not start with.
-        let allowed = match node {
-            Some(node) => self.is_placed_on(job, node),
-            None => job.kept_specs().flat_map(JobSpec::packages).any(|package| package == digest),
-        };
-        if allowed { Ok(job.user().to_owned()) } else { Err(job.not_yours()) }
     }
 
     /// The packages, by user, of every job that is active or finished after `cutoff`.
@@ -367,19 +342,6 @@ fn has_had(job: &Job, task: TaskId) -> bool {
         || job.definition.former_tasks.iter().any(|tasks| tasks.range().contains(&task.0))
 }
 
-/// Without the texts that can quote a job's command, its URLs or what its tasks wrote.
-pub fn for_outsiders(mut status: JobStatus) -> JobStatus {
-    status.diagnostics.clear();
-    status.rollout.iter_mut().for_each(|rollout| rollout.failure.clear());
-    status
-}
-
-fn hide_private_parts(task: &mut TaskStatus) {
-    task.input.clear();
-    task.exit.iter_mut().for_each(|exit| exit.message.clear());
-    task.standbys.iter_mut().for_each(hide_private_parts);
-}
-
 fn task_state(job: &Job, task: u32) -> TaskState {
     match job.tasks.final_state(task) {
         Some(state) => state,
@@ -390,7 +352,10 @@ fn task_state(job: &Job, task: u32) -> TaskState {
 }
 
 /// Fills one page with the items that `show` accepts, and gives the item that the next page starts at.
-pub fn page<I, T>(mut items: impl Iterator<Item = I>, show: impl Fn(&I) -> Option<T>) -> (Vec<T>, Option<I>) {
-    let shown = items.by_ref().take(SCAN_LIMIT).filter_map(|item| show(&item)).take(PAGE).collect();
+pub fn page<I, T: Message>(
+    mut items: impl Iterator<Item = I>,
+    show: impl Fn(&I) -> Option<T>,
+) -> (Vec<T>, Option<I>) {
+    let shown = next_page(&mut items.by_ref().take(SCAN_LIMIT).filter_map(|item| show(&item)));
     (shown, items.next())
 }

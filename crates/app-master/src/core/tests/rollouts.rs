@@ -232,3 +232,23 @@ fn a_service_that_is_scaled_to_nothing_does_not_end_with_its_batch_role() {
     world.settle();
     assert_eq!((world.held(), world.ended()), (0, None));
 }
+
+#[test]
+fn a_role_that_an_update_does_not_touch_neither_fails_it_nor_holds_it_up() {
+    for new_master in [false, true] {
+        let other = retrying(Role { name: "other".into(), ..service(1) }, |retry| {
+            (retry.backoff_ms, retry.max_backoff_ms) = (60_000, 60_000)
+        });
+        let (mut world, task) = (World::new(&[3], [steady(service(2)), other]).start(), TaskId::new(1, 0).0);
+        world.pass(SECOND);
+        world.apply(running("v2", steady(service(2))));
+        world.settle();
+        if new_master {
+            world.replace_master();
+            world.settle();
+        }
+        (0..2).for_each(|_| world.exit(task, 1));
+        world.pass(5 * SECOND);
+        assert_eq!((world.rollout.state(), world.container(task)), (RolloutState::Complete, None));
+    }
+}

@@ -103,8 +103,9 @@ fn a_move_to_an_impossible_place_is_refused_with_the_reason() {
         assert_refused(world.act(wish(Kind::Move, task, node), ""), words);
     }
     assert_refused(world.act(wish(Kind::MoveToStandby, standby(0), ""), ""), "it is a standby itself");
-    for (node, kind) in [("standby", Kind::Move), ("beside-active", Kind::Move), ("active", Kind::Restart)] {
-        assert_eq!(world.act(wish(Kind::Move, 0, node), "").unwrap().kind(), kind);
+    for node in ["standby", "beside-active", "active"] {
+        let action = world.act(Action { force: true, ..wish(Kind::Move, 0, node) }, "").unwrap();
+        assert_eq!((action.kind(), &*action.node, action.force), (Kind::Move, node, true));
     }
 }
 

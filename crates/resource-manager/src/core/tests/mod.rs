@@ -1,6 +1,8 @@
 //! The core's promises, with the disk, the nodes and the masters played by hand.
 
+mod access;
 mod actions;
+mod bounds;
 mod durability;
 mod events;
 mod format_1;

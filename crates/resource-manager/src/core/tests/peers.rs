@@ -67,10 +67,10 @@ fn after_a_restart_no_node_is_told_a_partial_list() {
 
 #[test]
 fn a_long_change_is_sent_in_parts() {
-    let large = NodeInfo { capacity: Some(Resources { memory_bytes: 1 << 40, ..cpus(600) }), ..node("n1") };
-    let (mut world, master) = World::running([large], job_of([main_role(600)]));
-    (0..600).for_each(|task| _ = world.start(master, task, "n1"));
+    let large = NodeInfo { capacity: Some(Resources { memory_bytes: 1 << 40, ..cpus(1200) }), ..node("n1") };
+    let (mut world, master) = World::running([large], job_of([main_role(1200)]));
+    (0..1200).for_each(|task| _ = world.start(master, task, "n1"));
     world.pass_without(MOMENT, &[]);
     let parts = world.orders_to("n1").peers.into_iter().map(|peers| (peers.running.len(), peers.more));
-    assert_eq!(Vec::from_iter(parts), [(250, true), (250, true), (100, false)]);
+    assert_eq!(Vec::from_iter(parts), [(1000, true), (200, false)]);
 }

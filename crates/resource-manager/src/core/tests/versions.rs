@@ -188,3 +188,24 @@ fn scaling_makes_no_version_and_is_refused_where_the_count_is_not_free() {
         assert_refused(World::running(nodes(["n1"]), spec).0.scale(2), words);
     }
 }
+
+#[test]
+fn a_role_is_untouched_only_if_none_of_its_tasks_can_be_on_another_version() {
+    let sized = |counts: [u64; 3]| {
+        job_of(
+            [0, 1, 2]
+                .map(|at| Role { size: Some(cpus(counts[at])), ..role(&format!("r{at}"), at as u32, 1) }),
+        )
+    };
+    let (mut world, master) = World::running(nodes(["n1"]), sized([1, 1, 1]));
+    let untouched = |world: &World| world.status().rollout.unwrap().untouched_roles;
+    world.apply(sized([2, 1, 1])).unwrap();
+    assert_eq!(untouched(&world), [1, 2]);
+    world.apply(sized([2, 2, 1])).unwrap();
+    assert_eq!(untouched(&world), [2]);
+    world.judge(master, "it crashed");
+    assert_eq!((world.rollout(), untouched(&world)), ((3, RollingBack), vec![2]));
+    world.judge(master, "");
+    world.apply(sized([1, 1, 2])).unwrap();
+    assert_eq!(untouched(&world), [0, 1]);
+}

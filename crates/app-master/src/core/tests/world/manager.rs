@@ -61,16 +61,17 @@ impl World {
         self.master = Some(Session::new("n1".into(), false));
     }
 
-    /// Begins a rollout to a job with just this role.
+    /// Begins a rollout with this as the job's first role. Any others are untouched.
     pub fn apply(&mut self, role: Role) {
         if !self.rollout.state().is_under_way() {
             self.previous = self.spec.clone();
         }
-        self.spec.roles = vec![role];
+        self.spec.roles[0] = role;
         self.rollout = Rollout {
             version: self.rollout.version + 1,
             state: RolloutState::Updating.into(),
             failure: String::new(),
+            untouched_roles: self.spec.roles[1..].iter().map(|role| role.number).collect(),
         };
         self.announce();
     }
@@ -184,7 +185,7 @@ impl World {
             RolloutState::Updating if failure.is_empty() => self.rollout.set_state(RolloutState::Complete),
             RolloutState::Updating => {
                 self.spec = self.previous.clone();
-                self.rollout = Rollout { version, state: RolloutState::RollingBack.into(), failure };
+                (self.rollout.state, self.rollout.failure) = (RolloutState::RollingBack.into(), failure);
             }
             _ => self.rollout.set_state(RolloutState::RolledBack),
         }
