@@ -16,8 +16,8 @@ use crate::{core::Event, driver::Handle};
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// Turns that the resource manager may leave unread before we connect again and send a snapshot.
 const REPORT_QUEUE: usize = 1024;
-const MANAGER_OUTDATED: &str = "it runs an earlier release of Heddle\n\
-    hint: stop it at once, before it gives up this node's tasks; upgrade it, and then start this node manager again";
+const MANAGER_OUTDATED: &str = "the node is of a later release of Heddle\n\
+    hint: stop the resource manager at once, before it gives up this node's tasks; upgrade it, and start both again";
 
 /// The address of ours that packets to the resource manager leave from. Nothing is sent.
 pub async fn local_address_towards(address: &str) -> IpAddr {

@@ -198,9 +198,10 @@ fn tasks_outlast_a_successor_that_is_slow_to_start() {
     let (pids, first, keeper) =
         (cluster.pids("web"), master(&cluster, "web", 1), cluster.keeper("n1").unwrap());
     let spare = eventually("a spare master", || {
-        let children =
-            Outcome::of(Command::new("pgrep").args(["-x", "heddle-am", "-P", &keeper.to_string()]));
-        children.ok().lines().map(|child| child.parse().unwrap()).find(|&child| child != first)
+        let children = fs::read_to_string(format!("/proc/{keeper}/task/{keeper}/children")).unwrap();
+        let is_master =
+            |child: &i32| fs::read(format!("/proc/{child}/comm")).is_ok_and(|name| name == b"heddle-am\n");
+        children.split_whitespace().flat_map(str::parse).filter(is_master).find(|&child| child != first)
     });
     signal(spare, Signal::SIGSTOP);
     signal(first, Signal::SIGKILL);
