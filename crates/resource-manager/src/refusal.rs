@@ -87,3 +87,8 @@ impl From<Refusal> for Status {
         Self::new(code, refusal.to_string())
     }
 }
+
+/// Gives the reason for a refusal unless something holds.
+pub fn ensure(holds: bool, why: impl Into<String>) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(why.into()) }
+}

@@ -20,7 +20,8 @@ use crate::disk::Disk;
 
 /// Batches that may wait for the disk before their writer is made to wait too.
 const QUEUE: usize = 4096;
-/// A group stops growing here: sled reuses space safely only while commits stay well under 512 KiB.
+/// A group stops growing here, so that the first of its batches is not kept waiting. One batch may be far
+/// larger: sled frees no space in the middle of one, and what it frees at the end is reused after our sync.
 const GROUP_BYTES: usize = 128 * 1024;
 /// Below this much free space new work is refused, so that work in progress can still be recorded.
 const RESERVE_BYTES: u64 = 64 << 20;

@@ -54,7 +54,7 @@ impl Actions {
     }
 
     pub fn delete(&self, job: JobId, journal: &mut Journal) {
-        self.records.keys().for_each(|&id| journal.delete(RecordKey::Action(job, id)));
+        self.records.keys().for_each(|&id| journal.delete_lazily(RecordKey::Action(job, id)));
     }
 
     /// Old ones go only as new ones come, so that whoever waits for one can still read how it ended.

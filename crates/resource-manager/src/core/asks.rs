@@ -13,8 +13,11 @@ use heddle_protocol::{
 };
 use prost::Message;
 
-use super::{Core, versions::ensure};
-use crate::scheduler::{Ask, AskId, Claim, Group, Locality, NO_RULES, Placement, Purpose, Rules};
+use super::{Core, jobs::Job};
+use crate::{
+    refusal::ensure,
+    scheduler::{Ask, AskId, Claim, Group, Locality, NO_RULES, Placement, Purpose, Rules},
+};
 
 /// The most ask ids on one stream: enough for every copy of every task of a stateful role.
 const ASK_LIMIT: usize = 1_000_000;
@@ -22,6 +25,12 @@ const ASK_LIMIT: usize = 1_000_000;
 const SIZE_LIMIT: Size = Size::mib(128);
 /// The most nodes that one ask keeps off.
 const EXCLUSION_LIMIT: usize = 1000;
+/// The most times that they name nodes which the cluster does not have. A spec cannot pin so many tasks.
+const STRANGER_LIMIT: usize = 100_000;
+/// The most kinds of ask that any job may wait with. Each is tried again whenever room is freed.
+const KIND_LIMIT: usize = 10_000;
+/// A job is granted nothing from when it has this many exits to acknowledge, until it has half as many.
+pub const EXIT_LIMIT: usize = 10_000;
 
 /// The asks of one stream.
 #[derive(Default)]
@@ -33,6 +42,8 @@ pub struct Asks {
     held: BTreeMap<u32, wire::Ask>,
     /// The nodes that they name and the cluster does not have.
     strangers: BTreeSet<(String, u32)>,
+    /// Those that will take no node but such a one.
+    awaiting: BTreeSet<u32>,
 }
 
 #[derive(Default)]
@@ -44,9 +55,7 @@ struct Account {
 impl Asks {
     /// An ask that nothing but a node that has yet to join can meet.
     pub fn awaiting_node(&self) -> Option<&wire::Ask> {
-        self.strangers
-            .iter()
-            .find_map(|(name, id)| self.held.get(id).filter(|ask| ask.strict && ask.node == *name))
+        self.held.get(self.awaiting.first()?)
     }
 
     /// Counts an ask in place of the last with its id, and says how many grants that id has had.
@@ -60,13 +69,33 @@ impl Asks {
         if self.accounts.len() > ASK_LIMIT || self.bytes as u64 > SIZE_LIMIT.0 {
             return Err(format!("a stream has at most {ASK_LIMIT} asks, of {SIZE_LIMIT} in all"));
         }
+        if self.strangers.len() > STRANGER_LIMIT {
+            return Err(format!(
+                "a stream's asks name nodes that have not joined at most {STRANGER_LIMIT} times"
+            ));
+        }
         Ok(granted)
     }
 
     fn release(&mut self, id: u32) {
+        self.awaiting.remove(&id);
         for name in self.held.remove(&id).iter().flat_map(nodes_named) {
             self.strangers.remove(&(name.clone(), id));
         }
+    }
+}
+
+impl Job {
+    /// A task that is tied to nodes, or that replaces a container, may have an ask like no other. Its master
+    /// may not have heard of the latest spec.
+    fn kinds_of_its_own(&self) -> usize {
+        let tied = self
+            .kept_specs()
+            .flat_map(|spec| &spec.roles)
+            .filter(|role| role.stateful || !role.nodes.is_empty());
+        let copies = tied.map(|role| (role.tasks * (1 + role.standbys)) as usize);
+        let former = self.definition.former_tasks.iter().map(|tasks| tasks.range().len());
+        2 * (copies.chain(former).sum::<usize>() + self.live.most_containers)
     }
 }
 
@@ -105,9 +134,7 @@ impl Core {
         };
         let granted = match asks.admit(&ask) {
             Ok(granted) => granted,
-            Err(rule) => {
-                return self.end_job(id, JobState::Failed, format!("its master made a bad ask: {rule}"));
-            }
+            Err(rule) => return self.refuse_ask(id, &rule),
         };
         let on_their_way = granted.saturating_sub(ask.received);
         let count = ask.count.saturating_sub(on_their_way.try_into().unwrap_or(u32::MAX));
@@ -118,6 +145,7 @@ impl Core {
         }
         if !strangers.is_empty() {
             asks.strangers.extend(strangers);
+            asks.awaiting.extend((ask.strict && !self.node_names.contains_key(&ask.node)).then_some(ask.id));
             self.jobs_naming_strangers.insert(id);
         }
         if !stored {
@@ -125,10 +153,44 @@ impl Core {
         }
         self.changed.insert(id);
         let ask_id = AskId { job: id, purpose: Purpose::Task, number: ask.id };
-        match self.for_scheduler(id, ask, count) {
-            Some(ask) => self.scheduler.set_ask(ask_id, ask),
-            None => self.scheduler.drop_ask(ask_id),
+        let Some(ask) = self.for_scheduler(id, ask, count) else { return self.scheduler.drop_ask(ask_id) };
+        let (locality, role, kinds) = (ask.locality, ask.role, self.scheduler.kinds_of(id));
+        self.scheduler.set_ask(ask_id, ask);
+        if let Locality::Only(node) = locality {
+            self.reclaim_room(ask_id, node, role, count);
         }
+        self.limit_kinds(id, kinds);
+    }
+
+    /// Stops or resumes a job's grants, now that it has more or fewer exits to acknowledge.
+    pub(super) fn pace_grants(&mut self, id: JobId) {
+        match self.jobs[&id].live.exits.len() {
+            EXIT_LIMIT => self.scheduler.suspend(id, true),
+            exits if exits == EXIT_LIMIT / 2 => {
+                let kinds = self.scheduler.kinds_of(id);
+                self.scheduler.suspend(id, false);
+                self.limit_kinds(id, kinds);
+            }
+            _ => {}
+        }
+    }
+
+    /// Fails a job that has gone from waiting with so many kinds of ask to too many.
+    fn limit_kinds(&mut self, id: JobId, before: u32) {
+        let kinds = self.scheduler.kinds_of(id) as usize;
+        if kinds > KIND_LIMIT.max(before as usize)
+            && let limit = KIND_LIMIT + self.jobs[&id].kinds_of_its_own()
+            && kinds > limit
+        {
+            self.refuse_ask(
+                id,
+                &format!("this job may wait with at most {limit} that differ in size or in rules"),
+            );
+        }
+    }
+
+    fn refuse_ask(&mut self, id: JobId, rule: &str) {
+        self.end_job(id, JobState::Failed, format!("its master made a bad ask: {rule}"));
     }
 
     pub(super) fn withdraw_ask(&mut self, id: JobId, number: u32) {

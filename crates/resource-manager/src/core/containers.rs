@@ -60,6 +60,13 @@ impl Container {
         (self.replaces.is_none() && self.successor.is_none()).then_some(&self.share)
     }
 
+    pub fn status(&self, id: ContainerId) -> ContainerStatus {
+        let Self { job, task, pid, revision, .. } = *self;
+        let (job, size, details) =
+            (job.map_or(0, |job| job.0), Some(self.share.claim.size), self.details.clone());
+        ContainerStatus { container: id.0, job, task, size, pid, exit: None, details, revision }
+    }
+
     pub fn is_paused(&self) -> bool {
         self.details.as_ref().is_some_and(|details| details.paused)
     }
@@ -218,7 +225,10 @@ impl Core {
         self.timers.cancel(Timer::MasterLingers(id));
         self.changed.extend(container.job);
         match (container.job, container.share.purpose) {
-            (Some(job), Purpose::Task) => return self.on_task_ended(job, id, &container, exit),
+            (Some(job), Purpose::Task) => {
+                self.keep_room(job, id, &container);
+                return self.on_task_ended(job, id, &container, exit);
+            }
             (Some(job), Purpose::Master) => self.on_master_ended(job, &exit),
             (None, _) => {}
         }
@@ -289,19 +299,12 @@ impl Core {
         }
     }
 
-    pub(super) fn describe(
-        &self,
-        id: ContainerId,
-        container: &Container,
-        exit: Option<Exit>,
-    ) -> PlacedContainer {
-        let Container { node, job, task, pid, revision, .. } = *container;
-        let (size, details) = (Some(container.share.claim.size), container.details.clone());
-        let job = job.map_or(0, |job| job.0);
-        PlacedContainer {
-            status: Some(ContainerStatus { container: id.0, job, task, size, pid, exit, details, revision }),
-            node: self.nodes[node.0].name().to_owned(),
-        }
+    pub(super) fn describe(&self, id: ContainerId, container: &Container) -> PlacedContainer {
+        self.placed_on(container.node, container.status(id))
+    }
+
+    pub(super) fn placed_on(&self, node: NodeId, status: ContainerStatus) -> PlacedContainer {
+        PlacedContainer { status: Some(status), node: self.nodes[node.0].name().to_owned() }
     }
 }
 

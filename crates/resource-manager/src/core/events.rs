@@ -64,7 +64,7 @@ impl EventLog {
     pub fn delete(&mut self, job: JobId, journal: &mut Journal) {
         for sequence in self.rings.remove(&job).unwrap_or_default() {
             self.events.remove(&sequence);
-            journal.delete(RecordKey::Event(sequence));
+            journal.delete_lazily(RecordKey::Event(sequence));
         }
     }
 

@@ -97,7 +97,7 @@ impl RoleHomes {
 }
 
 impl Core {
-    /// Takes a master's word for where its tasks' state is. What its spec does not allow is left out.
+    /// Takes a master's word for where its tasks' state is. What cannot be true is left out.
     pub(super) fn record_homes(&mut self, id: JobId, homes: Vec<Home>) {
         if homes.is_empty() {
             return;
@@ -107,9 +107,10 @@ impl Core {
             let (job, task) = (&self.jobs[&id], TaskId(home.task));
             let Some(role) = job.spec().role(task.role()).filter(|role| role.stateful) else { continue };
             let (role, slot) = (role.name.clone(), in_role(0, task));
+            let is_known = job.tasks.has(task.0) || self.home_of(job, task).is_some();
             match self.node_names.get(&home.node) {
                 None if home.node.is_empty() => self.forget_home(&lineage, &role, slot),
-                Some(&node) if job.tasks.has(task.0) || self.home_of(job, task).is_some() => {
+                Some(&node) if is_known && self.may_have_state_on(job, &lineage, node) => {
                     home.task = slot.0;
                     home.former.take_if(|former| !self.node_names.contains_key(&former.node));
                     self.journal.put(RecordKey::Home(&lineage.user, &lineage.name, &role, slot.0), &home);
@@ -122,6 +123,11 @@ impl Core {
         // There is nothing to tell, but a snapshot must not show a home that a crash could undo.
         self.tell_master_once_stored(id, Vec::new());
         self.changed.insert(id);
+    }
+
+    fn may_have_state_on(&self, job: &Job, lineage: &Lineage, node: NodeId) -> bool {
+        job.ran_on.contains(&node)
+            || self.homes.of(lineage).is_some_and(|estate| estate.nodes.contains(&node))
     }
 
     pub(super) fn forget_home(&mut self, lineage: &Lineage, role: &str, slot: TaskId) {

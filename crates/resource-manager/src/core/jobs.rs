@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use heddle_protocol::{
     ContainerId, JobId, TaskId, Time,
     spec::MAIN_ROLE,
-    wire::{JobKind, JobSpec, JobState, Launch, Outcome, PlacedContainer, Revision, Role, claims},
+    wire::{ContainerStatus, JobKind, JobSpec, JobState, Launch, Outcome, Revision, Role, claims},
 };
 
 use super::{
@@ -48,12 +48,16 @@ pub struct Live {
     pub unstored: u32,
     /// Its tasks' containers that hold room.
     pub containers: BTreeSet<ContainerId>,
+    /// The most that there have been at once.
+    pub most_containers: usize,
     /// How many of them each node has.
     pub hosts: Tally<NodeId>,
     /// Those of them that the node has not yet been seen to use.
     pub unsettled: BTreeSet<ContainerId>,
+    /// Those of them whose tasks the spec does not have.
+    pub strays: BTreeSet<ContainerId>,
     /// Ended containers that the master has not acknowledged.
-    pub exits: BTreeMap<ContainerId, PlacedContainer>,
+    pub exits: BTreeMap<ContainerId, (NodeId, ContainerStatus)>,
     pub roster: Roster,
     /// Running containers that have yet to pause, or to resume, as the job has been asked to.
     pub pausing: BTreeSet<ContainerId>,
@@ -255,6 +259,7 @@ impl Core {
         self.note_if_system_job(id);
         self.timers.cancel(Timer::Peers(id));
         self.fail_actions(id);
+        self.free_rooms_of(id);
         containers.into_iter().for_each(|container| self.stop(container));
         exits.into_iter().for_each(|container| self.settle_exit(id, container));
         self.finish_if_gone(id);
@@ -296,14 +301,15 @@ impl Core {
         }
     }
 
+    /// Nothing waits for this, and after a crash it is simply done again.
     fn forget_oldest_job(&mut self) {
         let Some(job) = self.finished.pop_front().and_then(|id| self.jobs.remove(&id)) else { return };
         self.job_names.remove(&(job.user().to_owned(), job.spec().name.clone(), job.id));
         job.keys().for_each(|key| _ = self.job_keys.remove(&key));
-        self.journal.delete(RecordKey::Definition(job.id));
-        self.journal.delete(RecordKey::Progress(job.id));
+        self.journal.delete_lazily(RecordKey::Definition(job.id));
+        self.journal.delete_lazily(RecordKey::Progress(job.id));
         for node in &job.ran_on {
-            self.journal.delete(RecordKey::RanOn(job.id, self.nodes[node.0].name()));
+            self.journal.delete_lazily(RecordKey::RanOn(job.id, self.nodes[node.0].name()));
         }
         self.changed.insert(job.id);
         self.events.delete(job.id, &mut self.journal);

@@ -12,6 +12,7 @@ use super::{
     admission::master_labels,
     jobs::{Job, custom_master},
     journal::AfterCommit,
+    nodes::Link,
     sessions::Session,
 };
 use crate::{
@@ -32,7 +33,6 @@ pub struct Attempt {
     /// Until the attempt is on disk its asks are held back.
     pub stored: bool,
     pub session: Option<Session>,
-    started_at: Time,
 }
 
 impl Job {
@@ -76,9 +76,9 @@ impl Core {
         let (id, node) = (placement.ask.job, self.nodes[placement.node.0].name().to_owned());
         self.job_mut(id).progress.attempt += 1;
         let grant = self.grant(placement);
-        let progress = &mut self.job_mut(id).progress;
+        let (now, progress) = (self.now, &mut self.job_mut(id).progress);
         progress.previous_master = progress.master.replace(Run { container: grant.container, node });
-        progress.master_protocol = PROTOCOL;
+        (progress.master_protocol, progress.master_started_at) = (PROTOCOL, now.0);
         self.save_progress(id);
         self.expect_master(id, ContainerId(grant.container));
         self.note_of_master(id, "master_started", "started");
@@ -90,12 +90,14 @@ impl Core {
             launch: custom_master(job.spec()).cloned(),
             job_name: job.spec().name.clone(),
         };
-        self.order(placement.node, |orders| orders.start_masters.push(start));
+        if let Link::Ready(connection) = self.nodes[placement.node.0].link {
+            self.outbox.node_pages(connection).add(start, |orders| &mut orders.start_masters);
+        }
     }
 
     /// Waits for the master in `container` to open its stream.
     pub(super) fn expect_master(&mut self, id: JobId, container: ContainerId) {
-        let attempt = Attempt { container, done: false, started_at: self.now, stored: false, session: None };
+        let attempt = Attempt { container, done: false, stored: false, session: None };
         self.job_mut(id).attempt = Some(attempt.into());
         self.journal.after_commit(AfterCommit::AttemptStored(id, container));
         self.timers.set(Timer::MasterSilent(id), self.now + MASTER_TIMEOUT);
@@ -135,7 +137,7 @@ impl Core {
         self.close_session(id, Some(Refusal::StaleMaster));
         self.timers.cancel(Timer::MasterSilent(id));
         let now = self.now;
-        let attempt = self.job_mut(id).attempt.take();
+        self.job_mut(id).attempt = None;
         self.nodes_of(id).into_iter().for_each(|node| self.fence(id, node));
         if self.jobs[&id].is_ending() {
             return self.finish_if_gone(id);
@@ -151,7 +153,7 @@ impl Core {
         let job = self.job_mut(id);
         let (attempts, window_ms) =
             job.spec().master.as_ref().map_or((0, 0), |it| (it.attempts, it.window_ms));
-        if attempt.is_some_and(|attempt| now.since(attempt.started_at) >= Duration::from_millis(window_ms)) {
+        if now.since(Time(job.progress.master_started_at)) >= Duration::from_millis(window_ms) {
             job.progress.master_failures = 0;
         }
         let blameless =

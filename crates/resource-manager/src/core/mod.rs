@@ -14,6 +14,7 @@ mod events;
 mod homes;
 mod jobs;
 mod journal;
+mod kept_room;
 mod leases;
 mod masters;
 mod nodes;
@@ -66,8 +67,8 @@ use self::{
 };
 use crate::scheduler::{NodeId, Purpose, Scheduler};
 
-/// The most containers placed in one turn, so that a huge job cannot delay heartbeats.
-const PLACEMENTS_PER_TURN: usize = 4096;
+/// The most asks tried in one turn, so that neither a huge job nor one that fits nowhere can delay heartbeats.
+const TRIES_PER_TURN: usize = 4096;
 /// How long events and counters wait for a commit to share, before they get their own.
 const LAZY_WRITE_DELAY: Duration = Duration::from_millis(100);
 
@@ -111,6 +112,9 @@ enum Timer {
     NextLoss,
     /// The longer leases of an earlier epoch are out.
     LeasesOutlived,
+    /// Nodes have joined, changed or been lost.
+    ClusterChanged,
+    RoomKept(NodeId, ContainerId),
     Peers(JobId),
     LazyWrites,
     MasterSilent(JobId),
@@ -143,8 +147,6 @@ pub struct Core {
     /// Such nodes that are excused, each with the only jobs that it can have containers of.
     unreported_excused: BTreeMap<NodeId, Vec<JobId>>,
     silence: Silence,
-    /// Whether a node has joined, changed or been lost in this turn.
-    cluster_changed: bool,
 
     jobs: BTreeMap<JobId, Box<Job>>,
     last_job: JobId,
@@ -211,6 +213,8 @@ impl Core {
                 Timer::NodeSilent(node) => self.on_node_silent(node, due),
                 Timer::NextLoss => self.on_next_loss_due(),
                 Timer::LeasesOutlived => self.store_lease_length(),
+                Timer::ClusterChanged => self.follow_cluster(),
+                Timer::RoomKept(node, container) => self.free_room(node, container),
                 Timer::Peers(job) => self.send_peer_changes(job),
                 Timer::LazyWrites => self.journal.hurry(),
                 Timer::MasterSilent(job) => self.on_master_silent(job),
@@ -218,12 +222,14 @@ impl Core {
                 Timer::MasterLingers(container) => self.stop(container),
             }
         }
-        self.follow_cluster();
         self.act_on_commits();
         self.send_statuses();
-        for _ in 0..PLACEMENTS_PER_TURN {
+        for _ in 0..TRIES_PER_TURN {
+            if !self.scheduler.has_work() {
+                break;
+            }
             let replaceable = |id| self.containers.get(&id)?.replaceable();
-            let Some(placement) = self.scheduler.place(replaceable) else { break };
+            let Some(placement) = self.scheduler.try_next(replaceable) else { continue };
             match placement.ask.purpose {
                 Purpose::Master => self.start_attempt(&placement),
                 Purpose::Task => self.grant_to_master(&placement),

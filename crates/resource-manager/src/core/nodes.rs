@@ -1,6 +1,9 @@
 //! A node's life: joining, connecting and reporting.
 
-use std::{collections::BTreeSet, mem};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
 
 use heddle_protocol::{
     ContainerId, PROTOCOL, Time, clip,
@@ -14,8 +17,11 @@ use super::{Connection, Core, Remote, journal::AfterCommit, leases::Lease};
 use crate::{
     records::{NodeRecord, RecordKey},
     refusal::Refusal,
-    scheduler::{NodeId, Offer, Standing},
+    scheduler::{NodeId, Offer, Share, Standing},
 };
+
+/// The most containers in a snapshot, ended ones included.
+const SNAPSHOT_LIMIT: usize = 250_000;
 
 pub struct Node {
     pub record: NodeRecord,
@@ -23,6 +29,8 @@ pub struct Node {
     pub key: Key,
     pub link: Link,
     pub containers: BTreeSet<ContainerId>,
+    /// What ended containers still hold, for their stateful tasks to come back to.
+    pub kept: BTreeMap<ContainerId, Share>,
     /// Why it says that it is unhealthy. Empty if it does not.
     pub problem: String,
     pub lease: Lease,
@@ -85,7 +93,9 @@ impl Core {
         if known.info.identity != info.identity && !known.lost {
             return Err(Refusal::NodeNameInUse(info.name));
         }
-        self.cluster_changed |= known.info != info;
+        if known.info != info {
+            self.note_cluster_change();
+        }
         self.disconnect_node(id);
         self.nodes[id.0].key = self.node_key(&info);
         self.nodes[id.0].record.info = info;
@@ -119,6 +129,7 @@ impl Core {
             record,
             link: Link::Away,
             containers: BTreeSet::new(),
+            kept: BTreeMap::new(),
             problem: String::new(),
             last_heard: self.now,
             clock: Time::default(),
@@ -140,7 +151,10 @@ impl Core {
 
     pub(super) fn on_node_report(&mut self, id: NodeId, report: NodeReport) {
         self.set_problem(id, report.problem);
-        self.on_heartbeat(id);
+        // A snapshot that never ends must not keep jobs waiting for this node for ever.
+        if !report.more {
+            self.on_heartbeat(id);
+        }
         let node = &mut self.nodes[id.0];
         node.clock = Time(report.clock);
         match &mut node.link {
@@ -150,7 +164,13 @@ impl Core {
             }
             Link::Reporting(connection, snapshot) => {
                 snapshot.extend(report.containers);
-                if report.more {
+                if snapshot.len() > SNAPSHOT_LIMIT {
+                    let problem = format!("may report at most {SNAPSHOT_LIMIT} containers");
+                    let connection = *connection;
+                    node.link = Link::Away;
+                    return self
+                        .close_connection(connection, Some(Refusal::BadRequest { what: "a node", problem }));
+                } else if report.more {
                     return;
                 }
                 let (connection, snapshot) = (*connection, mem::take(snapshot));
@@ -215,7 +235,7 @@ impl Core {
     }
 
     fn make_member(&mut self, id: NodeId) {
-        self.cluster_changed = true;
+        self.note_cluster_change();
         self.save_node(id);
         self.watch_node(id);
     }

@@ -30,7 +30,6 @@ impl Core {
             unreported: BTreeSet::new(),
             unreported_excused: BTreeMap::new(),
             silence: Default::default(),
-            cluster_changed: false,
             jobs: Default::default(),
             last_job: JobId(stored.last_job),
             active: BTreeSet::new(),
@@ -75,6 +74,8 @@ impl Core {
         for (id, job) in stored.jobs {
             core.recover_job(id, job);
         }
+        // The last change may not have been followed yet.
+        core.note_cluster_change();
         core.finished.make_contiguous().sort_by_key(|id| core.jobs[id].progress.finished_at);
         core
     }

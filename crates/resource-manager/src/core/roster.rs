@@ -1,6 +1,9 @@
 //! Which container each of a job's tasks is in, with the totals that a status shows.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use heddle_protocol::{ContainerId, TaskId, wire::Revision};
 
@@ -85,12 +88,12 @@ impl Roster {
         }
     }
 
-    /// Drops the tasks that `has_left` picks, and returns those of them that were running.
-    pub fn dismiss(&mut self, has_left: impl Fn(u32) -> bool) -> Vec<u32> {
-        self.queued.retain(|&task, _| !has_left(task));
-        let left: Vec<_> = self.running.keys().copied().filter(|&task| has_left(task)).collect();
-        left.iter().for_each(|&task| self.stop_running(task));
-        left
+    /// Drops these tasks, and returns each container that one of them had.
+    pub fn dismiss(&mut self, tasks: Range<u32>) -> Vec<(u32, ContainerId)> {
+        let running = self.running.range(tasks.clone()).map(|(&task, running)| (task, running.container));
+        let gone = Vec::from_iter(running.chain(self.queued.extract_if(tasks, |_, _| true)));
+        gone.iter().for_each(|&(task, _)| self.stop_running(task));
+        gone
     }
 
     /// How many tasks are running, and how many of those are ready.

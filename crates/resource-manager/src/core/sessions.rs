@@ -150,7 +150,7 @@ impl Core {
     pub(super) fn send_statuses(&mut self) {
         for id in mem::take(&mut self.to_describe) {
             if let Some((job, container)) = self.containers.get(&id).and_then(|it| Some((it.job?, it))) {
-                let placed = self.describe(id, container, None);
+                let placed = self.describe(id, container);
                 self.tell_of_container(job, placed);
             }
         }
@@ -175,8 +175,9 @@ impl Core {
         let nodes: Vec<_> =
             self.nodes_of(id).into_iter().filter_map(|node| self.introduce(id, node)).collect();
         let job = &self.jobs[&id];
-        let live = job.live.containers.iter().map(|id| self.describe(*id, &self.containers[id], None));
-        let containers: Vec<_> = live.chain(job.live.exits.values().cloned()).collect();
+        let live = job.live.containers.iter().map(|id| self.describe(*id, &self.containers[id]));
+        let ended = job.live.exits.values().map(|(node, status)| self.placed_on(*node, status.clone()));
+        let containers: Vec<_> = live.chain(ended).collect();
         let homes = self.homes_of(job, |_| true);
         let pages = self.outbox.master_pages(connection);
         let first = pages.with_room_for(weight(job.spec()));

@@ -130,7 +130,8 @@ impl Core {
         let node = &mut self.nodes[id.0];
         (node.record.lost, node.record.void_before) = (true, self.next_container.0);
         (node.record.excused_ms, node.lease) = Default::default();
-        self.cluster_changed = true;
+        // At once, so that no master tries to start a system task there again.
+        self.timers.set(Timer::ClusterChanged, self.now);
         self.save_node(id);
         self.journal.after_commit(AfterCommit::NodeLost(id));
     }

@@ -1,6 +1,6 @@
 //! Keeping the tasks of system roles in step with the cluster's nodes.
 
-use std::{collections::BTreeSet, mem};
+use std::{collections::BTreeSet, time::Duration};
 
 use heddle_protocol::{
     JobId,
@@ -8,11 +8,14 @@ use heddle_protocol::{
 };
 use rangemap::RangeSet;
 
-use super::Core;
+use super::{Core, Timer};
 use crate::{
     records::Lineage,
     scheduler::{Need, Rules},
 };
+
+/// Nodes that join within this time make one new spec.
+const GATHERING_TIME: Duration = Duration::from_millis(100);
 
 /// A spec without what the resource manager has filled in.
 pub fn as_submitted(spec: &JobSpec) -> JobSpec {
@@ -36,11 +39,13 @@ impl Core {
         };
     }
 
-    /// Called once in a turn, however many nodes have come or gone in it.
-    pub(super) fn follow_cluster(&mut self) {
-        if !mem::take(&mut self.cluster_changed) {
-            return;
+    pub(super) fn note_cluster_change(&mut self) {
+        if !self.system_jobs.is_empty() && !self.timers.is_set(Timer::ClusterChanged) {
+            self.timers.set(Timer::ClusterChanged, self.now + GATHERING_TIME);
         }
+    }
+
+    pub(super) fn follow_cluster(&mut self) {
         for id in self.system_jobs.clone() {
             let job = &self.jobs[&id];
             let mut spec = job.spec().clone();

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, ops::Range};
 use heddle_protocol::{
     ContainerId, JobId, TaskId, clip,
     spec::NAME_LIMIT,
-    wire::{FinishedTasks, PlacedContainer, Role, TaskRecord, TaskState, job_status::Counts},
+    wire::{ContainerStatus, FinishedTasks, Role, TaskRecord, TaskState, job_status::Counts},
 };
 use rangemap::{RangeMap, RangeSet};
 
@@ -98,10 +98,10 @@ impl TaskTable {
 
     /// Removes every trace from the store.
     pub fn delete(&self, journal: &mut Journal) {
-        self.records.keys().for_each(|&task| journal.delete(RecordKey::Task(self.job, task)));
+        self.records.keys().for_each(|&task| journal.delete_lazily(RecordKey::Task(self.job, task)));
         self.finished
             .iter()
-            .for_each(|(range, _)| journal.delete(RecordKey::Finished(self.job, range.start)));
+            .for_each(|(range, _)| journal.delete_lazily(RecordKey::Finished(self.job, range.start)));
     }
 
     /// Whether the checkpoint has yet to take this container of this task into account.
@@ -119,11 +119,10 @@ impl TaskTable {
     }
 
     /// The record of a task with this exit noted, if it is news.
-    pub fn after_exit(&self, ended: &PlacedContainer) -> Option<TaskRecord> {
-        let status = ended.status.as_ref().filter(|status| !status.is_held())?;
-        let (task, container) = (status.task?, ContainerId(status.container));
+    pub fn after_exit(&self, status: &ContainerStatus, node: &str) -> Option<TaskRecord> {
+        let (task, container) = (status.task.filter(|_| !status.is_held())?, ContainerId(status.container));
         let mut record = self.details(task).cloned().unwrap_or(TaskRecord { task, ..TaskRecord::default() });
-        record.note_exit(container, &ended.node, status.exit.clone()?);
+        record.note_exit(container, node, status.exit.clone()?);
         self.is_news(task, container).then_some(record)
     }
 
@@ -253,6 +252,7 @@ mod tests {
         );
 
         table.delete(&mut journal);
+        journal.hurry();
         journal.seal().unwrap().1.apply_to(&mut disk);
         assert!(disk.is_empty());
     }

@@ -3,8 +3,8 @@
 use std::mem;
 
 use heddle_protocol::{
-    ContainerId, JobId, TaskId,
-    wire::{Exit, Hold, JobKind, Pause, PlacedContainer, TaskRecord, TaskState},
+    ContainerId, JobId, TaskId, Time,
+    wire::{ContainerStatus, Exit, Hold, JobKind, Pause, TaskRecord, TaskState},
 };
 
 use super::{
@@ -19,6 +19,7 @@ impl Core {
     pub(super) fn add_task_container(&mut self, id: JobId, container: ContainerId, node: NodeId) {
         let job = self.job_mut(id);
         job.live.containers.insert(container);
+        job.live.most_containers = job.live.most_containers.max(job.live.containers.len());
         job.live.unsettled.insert(container);
         let (first_there, first_ever) = (job.live.hosts.add(node), job.ran_on.insert(node));
         if first_there {
@@ -42,6 +43,9 @@ impl Core {
             self.remember_state_on(id, node);
         }
         let job = self.job_mut(id);
+        if !job.tasks.has(task) {
+            job.live.strays.insert(container);
+        }
         let roster = &mut job.live.roster;
         if hold != Hold::None {
             roster.held.insert(container);
@@ -100,13 +104,14 @@ impl Core {
     }
 
     pub(super) fn on_task_ended(&mut self, id: JobId, container: ContainerId, was: &Container, exit: Exit) {
-        let ended = self.describe(container, was, Some(exit));
+        let ended = ContainerStatus { exit: Some(exit), ..was.status(container) };
         let live = &mut self.job_mut(id).live;
         live.containers.remove(&container);
         live.hosts.remove(&was.node);
         live.pausing.remove(&container);
+        live.strays.remove(&container);
         live.roster.held.remove(&container);
-        let repeated = live.exits.insert(container, ended.clone()).is_some();
+        let repeated = live.exits.insert(container, (was.node, ended.clone())).is_some();
         if let Some(task) = was.task {
             live.roster.dequeue(task, container);
             // One that was lost with its node has had no last status.
@@ -118,7 +123,8 @@ impl Core {
         if self.jobs[&id].is_ending() {
             self.settle_exit(id, container);
         } else if !repeated {
-            self.tell_of_container(id, ended);
+            self.tell_of_container(id, self.placed_on(was.node, ended));
+            self.pace_grants(id);
         }
         self.on_grant_settled(id, container);
         self.finish_if_gone(id);
@@ -141,19 +147,24 @@ impl Core {
 
     /// Lets go of an exit whose effect has been written.
     pub(super) fn acknowledge(&mut self, id: JobId, container: ContainerId) {
-        let live = &mut self.job_mut(id).live;
-        let Some(PlacedContainer { status, node }) = live.exits.remove(&container) else { return };
-        if let Some(task) = status.and_then(|status| status.task) {
-            live.roster.end_run(task, container);
+        let job = self.job_mut(id);
+        let Some((node, status)) = job.live.exits.remove(&container) else { return };
+        if let Some(task) = status.task {
+            job.live.roster.end_run(task, container);
+            let retry_at = || Time(job.tasks.details(task).map_or(0, |record| record.retry_at));
+            let retry_at = job.tasks.is_unfinished(task).then(retry_at);
+            self.wind_down_room(node, container, retry_at);
         }
         self.changed.insert(id);
-        self.journal.after_commit(AfterCommit::Forget(self.node_names[&node], container));
+        self.journal.after_commit(AfterCommit::Forget(node, container));
+        self.pace_grants(id);
     }
 
     /// An ending job has no master to judge its exits.
     pub(super) fn settle_exit(&mut self, id: JobId, container: ContainerId) {
         let job = &self.jobs[&id];
-        if let Some(mut record) = job.tasks.after_exit(&job.live.exits[&container]) {
+        let (node, status) = &job.live.exits[&container];
+        if let Some(mut record) = job.tasks.after_exit(status, self.nodes[node.0].name()) {
             let task = TaskId(record.task);
             let succeeded = job.spec().role(task.role()).is_some_and(|role| role.kind() == JobKind::Batch)
                 && !task.is_standby()
@@ -172,18 +183,18 @@ impl Core {
             self.journal.put(RecordKey::Progress(id), &job.progress);
         }
         if !left.is_empty() {
-            let stopped = job.live.roster.dismiss(|task| left.contains(&task));
+            let gone = Vec::from_iter(left.iter().flat_map(|tasks| job.live.roster.dismiss(tasks.clone())));
+            let containers = gone.iter().map(|&(_, container)| container);
+            job.live.strays.extend(containers.filter(|container| job.live.containers.contains(container)));
             let mut former = left;
             former.extend(mem::take(&mut job.definition.former_tasks).iter().map(|tasks| tasks.range()));
             job.definition.former_tasks = former.into_iter().map(Into::into).collect();
-            stopped.into_iter().for_each(|task| self.note_peer(id, task));
+            gone.into_iter().for_each(|(task, _)| self.note_peer(id, task));
         }
         if !joined.is_empty() {
             // A task that comes back may still have the container that it left with.
-            let is_back =
-                |id: &&ContainerId| self.containers[id].task.is_some_and(|task| joined.contains(&task));
-            let back: Vec<_> = self.jobs[&id].live.containers.iter().filter(is_back).copied().collect();
-            back.into_iter().for_each(|container| self.on_task_status(id, container, false));
+            let strays = mem::take(&mut self.job_mut(id).live.strays);
+            strays.into_iter().for_each(|container| self.on_task_status(id, container, false));
         }
         self.note_if_up(id);
     }

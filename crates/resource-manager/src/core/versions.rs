@@ -2,7 +2,7 @@
 //!
 //! Only what is wanted is decided here. The master makes the tasks match, and says how that went.
 
-use std::{collections::BTreeSet, mem};
+use std::{cell::LazyCell, collections::BTreeSet, mem};
 
 use heddle_protocol::{
     JobId, TaskId, Time, clip,
@@ -25,6 +25,7 @@ use crate::{records::RecordKey, refusal::Refusal};
 
 /// How many of a job's updates are recognised if they are asked for again.
 const UPDATE_KEYS_KEPT: usize = 32;
+pub use crate::refusal::ensure;
 const START_AFRESH: &str = "hint: kill the job, and submit it again";
 
 impl Core {
@@ -248,10 +249,14 @@ impl Core {
     /// Gives each role the number that it has had, and a new role one that nothing else can still mean.
     fn renumber_roles(&self, job: &Job, spec: &mut JobSpec) -> Result<(), Refusal> {
         let live = job.live.containers.iter().filter_map(|id| self.containers[id].share.group);
-        let ended = job.live.exits.values().filter_map(|ended| ended.status.as_ref()?.task);
+        let ended = job.live.exits.values().filter_map(|(_, status)| status.task);
         let kept = job.kept_specs().flat_map(|spec| &spec.roles).map(|role| role.number);
-        let taken: BTreeSet<_> =
-            kept.chain(live.map(|group| group.role)).chain(ended.map(|task| TaskId(task).role())).collect();
+        // It looks at every container, which only a new role is worth.
+        let taken = LazyCell::new(|| {
+            BTreeSet::from_iter(
+                kept.chain(live.map(|group| group.role)).chain(ended.map(|task| TaskId(task).role())),
+            )
+        });
         let mut free = (0..TaskId::ROLES).filter(|number| !taken.contains(number));
         for role in &mut spec.roles {
             let number = job.role_named(&role.name).map(|old| old.number).or_else(|| free.next());
@@ -328,11 +333,6 @@ impl Job {
         ensure(role.kind() != JobKind::System, system)?;
         ensure(role.inputs.is_empty(), "it has one task for each line of its `each_line`")
     }
-}
-
-/// Gives the reason for a refusal unless something holds.
-pub fn ensure(holds: bool, why: impl Into<String>) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(why.into()) }
 }
 
 fn fixed(is_unchanged: bool, what: &str) -> Result<(), String> {

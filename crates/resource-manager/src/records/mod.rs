@@ -116,6 +116,8 @@ pub struct JobProgress {
     /// That of the release which started its latest master.
     #[prost(uint32, tag = "11")]
     pub master_protocol: u32,
+    #[prost(uint64, tag = "12")]
+    pub master_started_at: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -11,6 +11,7 @@ mod rules;
 mod tests;
 
 use std::{
+    cmp::Ordering,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
@@ -22,6 +23,7 @@ pub use self::{
     capacity::{Capacity, Offer, Standing},
     rules::{Group, Labels, NO_RULES, Need, Obstacle, Rules, Shortfall},
 };
+use crate::tally::Tally;
 
 /// A node's place in the resource manager's tables. It lasts until the resource manager stops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -135,6 +137,9 @@ pub struct Scheduler {
     /// Lines worth trying, by the turn of their first job.
     ready: BTreeSet<(Turn, Kind)>,
     blocked: Blocked,
+    /// Each job, once for every line that it is in.
+    kinds: Tally<JobId>,
+    suspended: BTreeSet<JobId>,
     held_by_masters: Resources,
     last_turn: Turn,
 }
@@ -185,12 +190,12 @@ impl Scheduler {
         let same_place =
             old.as_ref().is_some_and(|old| (old.kind(id), old.priority) == (ask.kind(id), ask.priority));
         if let Some(old) = old.filter(|_| !same_place || ask.count == 0) {
-            self.change_line(old.kind(id), |line| line.leave(id, old.priority));
+            self.change_line(id.job, old.kind(id), |line| line.leave(id, old.priority));
         }
         if ask.count > 0 {
-            if !same_place {
+            if !same_place && !self.is_suspended(id) {
                 let turn = self.take_turn();
-                self.change_line(ask.kind(id), |line| line.join(id, ask.priority, turn));
+                self.change_line(id.job, ask.kind(id), |line| line.join(id, ask.priority, turn));
             }
             self.asks.insert(id, ask);
         }
@@ -198,7 +203,7 @@ impl Scheduler {
 
     pub fn drop_ask(&mut self, id: AskId) {
         if let Some(ask) = self.asks.remove(&id) {
-            self.change_line(ask.kind(id), |line| line.leave(id, ask.priority));
+            self.change_line(id.job, ask.kind(id), |line| line.leave(id, ask.priority));
         }
     }
 
@@ -207,34 +212,70 @@ impl Scheduler {
         asks.into_iter().for_each(|id| self.drop_ask(id));
     }
 
-    /// Whether [`Self::place`] may have something to give.
+    /// Takes a job's asks for tasks out of their lines, or puts them back.
+    pub fn suspend(&mut self, job: JobId, suspended: bool) {
+        if !(if suspended { self.suspended.insert(job) } else { self.suspended.remove(&job) }) {
+            return;
+        }
+        for (id, ask) in Vec::from_iter(self.asks_of(job).map(|(&id, ask)| (id, ask.clone()))) {
+            self.drop_ask(id);
+            self.set_ask(id, ask);
+        }
+    }
+
+    fn is_suspended(&self, ask: AskId) -> bool {
+        ask.purpose == Purpose::Task && self.suspended.contains(&ask.job)
+    }
+
+    /// Whether [`Self::try_next`] may have something to give.
     pub fn has_work(&self) -> bool {
         !self.ready.is_empty() || self.blocked.has_prospects()
     }
 
-    /// Serves the ask whose turn it is, among those that fit. `replaceable` gives the share of a
-    /// container that can be given a successor.
-    pub fn place<'a>(&mut self, replaceable: impl Fn(ContainerId) -> Option<&'a Share>) -> Option<Placement> {
-        loop {
-            self.blocked.prospects(&self.capacity).into_iter().for_each(|kind| self.wake(kind));
+    /// Tries the one ask whose turn it is. `replaceable` gives the share of a container that can be given
+    /// a successor.
+    pub fn try_next<'a>(
+        &mut self,
+        replaceable: impl Fn(ContainerId) -> Option<&'a Share>,
+    ) -> Option<Placement> {
+        self.blocked.prospects(&self.capacity).into_iter().for_each(|kind| self.wake(kind));
+        let placement = self.serve(self.lines[&self.ready.first()?.1].first_ask(), replaceable);
+        if placement.is_none() {
             let (turn, kind) = self.ready.pop_first()?;
-            let id = self.lines[&kind].first_ask();
-            let ask = self.asks[&id].clone();
-            let replaced =
-                ask.need().rules.replaces.and_then(|(node, old)| Some((node, old, replaceable(old)?)));
-            let share_on = |node| replaced.filter(|replaced| replaced.0 == node).map(|replaced| replaced.2);
-            let Some(node) = self.choose_node(&ask, id.purpose, share_on) else {
-                self.blocked.insert(turn, &kind);
-                continue;
-            };
-            let group = (id.purpose == Purpose::Task).then_some(Group { job: id.job, role: ask.role });
-            let (share, last) =
-                (Share { claim: ask.claim.clone(), purpose: id.purpose, group }, self.take_turn());
-            self.change_line(kind, |line| line.send_to_back(id.job, last));
-            self.set_ask(id, Ask { count: ask.count - 1, ..ask });
-            let replaces = replaced.filter(|replaced| replaced.0 == node).map(|replaced| replaced.1);
-            return Some(Placement { ask: id, node, share, replaces });
+            self.blocked.insert(turn, &kind);
         }
+        placement
+    }
+
+    /// Serves an ask if it fits, whether or not it is its turn.
+    pub fn serve<'a>(
+        &mut self,
+        id: AskId,
+        replaceable: impl Fn(ContainerId) -> Option<&'a Share>,
+    ) -> Option<Placement> {
+        let ask = self.asks.get(&id).filter(|_| !self.is_suspended(id))?;
+        let replaced = ask.need().rules.replaces.and_then(|(node, old)| Some((node, old, replaceable(old)?)));
+        let replaced_on = |node| replaced.filter(|replaced| replaced.0 == node);
+        let node = self.choose_node(ask, id.purpose, |node| Some(replaced_on(node)?.2))?;
+        let group = (id.purpose == Purpose::Task).then_some(Group { job: id.job, role: ask.role });
+        let share = Share { claim: ask.claim.clone(), purpose: id.purpose, group };
+        let (kind, priority, is_met, last) = (ask.kind(id), ask.priority, ask.count == 1, self.take_turn());
+        self.change_line(id.job, kind, |line| {
+            line.send_to_back(id.job, last);
+            if is_met {
+                line.leave(id, priority);
+            }
+        });
+        match is_met {
+            true => drop(self.asks.remove(&id)),
+            false => _ = self.asks.entry(id).and_modify(|ask| ask.count -= 1),
+        }
+        Some(Placement { ask: id, node, share, replaces: replaced_on(node).map(|replaced| replaced.1) })
+    }
+
+    /// In how many lines a job waits.
+    pub fn kinds_of(&self, job: JobId) -> u32 {
+        self.kinds.of(&job)
     }
 
     /// The first of a job's asks that is not met.
@@ -289,15 +330,21 @@ impl Scheduler {
         }
     }
 
-    /// Changes a line and marks it as worth trying.
-    fn change_line(&mut self, kind: Kind, change: impl FnOnce(&mut Line)) {
+    /// Changes a job's place in a line, and marks that as worth trying.
+    fn change_line(&mut self, job: JobId, kind: Kind, change: impl FnOnce(&mut Line)) {
         let line = self.lines.entry(kind.clone()).or_default();
         if let Some(turn) = line.first_turn()
             && !self.ready.remove(&(turn, kind.clone()))
         {
             self.blocked.remove(turn, &kind);
         }
+        let before = line.jobs.len();
         change(line);
+        match line.jobs.len().cmp(&before) {
+            Ordering::Greater => _ = self.kinds.add(job),
+            Ordering::Less => self.kinds.remove(&job),
+            Ordering::Equal => {}
+        }
         match line.first_turn() {
             Some(turn) => drop(self.ready.insert((turn, kind))),
             None => drop(self.lines.remove(&kind)),

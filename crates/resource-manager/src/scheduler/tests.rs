@@ -34,8 +34,12 @@ fn ask(count: u32, size: Resources) -> Ask {
     }
 }
 
+fn place(scheduler: &mut Scheduler) -> Option<Placement> {
+    iter::from_fn(|| scheduler.has_work().then(|| scheduler.try_next(|_| None))).flatten().next()
+}
+
 fn place_all(scheduler: &mut Scheduler) -> Vec<Placement> {
-    iter::from_fn(|| scheduler.place(|_| None).inspect(|placed| scheduler.occupy(placed.node, &placed.share)))
+    iter::from_fn(|| place(scheduler).inspect(|placed| scheduler.occupy(placed.node, &placed.share)))
         .collect()
 }
 
@@ -134,7 +138,7 @@ fn room_on_one_node_wakes_only_what_could_use_it() {
         let ended = held.remove(0);
         scheduler.vacate(ended.node, &ended.share);
         assert!(scheduler.has_work());
-        let placed = scheduler.place(|_| None).unwrap();
+        let placed = place(&mut scheduler).unwrap();
         assert!(placed.node == ended.node && scheduler.ready.len() <= 1, "strict: {strict}");
     }
 }

@@ -44,6 +44,7 @@ fn a_job_keeps_its_latest_events_and_they_go_when_it_does() {
     assert_eq!(world.core.read_events(&admin(), JOB, second.after).unwrap().events[0].kind, "paused");
     world.core.settings.keep_jobs = 0;
     world.finish();
+    world.pass_without(LAZY_WRITE_DELAY, &[]);
     let stored = Stored::decode(world.disk).unwrap();
     assert_eq!((stored.events.len(), stored.jobs.len()), (1, 0));
 }

@@ -44,6 +44,7 @@ fn homes_outlive_their_job_and_follow_a_roles_name() {
 #[test]
 fn neither_a_mark_nor_a_snapshot_vouches_for_a_home_before_it_is_stored() {
     let (mut world, master) = World::running(nodes(["n1"]), job_of([stateful(1, 0)]));
+    world.start(master, 0, "n1");
     let request =
         |generation| MasterRequest { homes: vec![home(0, "n1", generation)], mark: 7, ..Default::default() };
     world.request(master, request(1));
@@ -119,4 +120,17 @@ fn the_state_of_a_forgotten_job_can_be_deleted_wherever_its_node_answers_or_is_l
     let world = world.crash();
     let left = world.core.list_state(&world.survey(&[]), false);
     assert_eq!((generations(&left), left.unreachable), (vec![3], vec!["away".into(), "lost".into()]));
+}
+
+#[test]
+fn a_home_is_taken_only_where_the_job_or_its_name_has_been() {
+    let (mut world, master) = World::running(nodes(["n1", "n2", "n3"]), job_of([stateful(3, 0)]));
+    world.set_homes(master, [home(0, "n2", 1)]);
+    world.finish();
+    let (master, _) = world.launch(job_of([stateful(3, 0)]));
+    world.commit();
+    world.start(master, 0, "n1");
+    let homes = vec![home(0, "n1", 2), home(1, "n2", 1), home(2, "n3", 3)];
+    world.request(master, MasterRequest { homes: homes.clone(), ..Default::default() });
+    assert_eq!(world.core.homes_of(&world.core.jobs[&JobId(2)], |_| true), homes[..2]);
 }

@@ -17,6 +17,7 @@ fn only_failures_within_the_window_add_up() {
     let (mut world, _) = World::running(nodes(["n1"]), spec);
     for (life_ms, is_last) in [(0, false), (1000, false), (999, true)] {
         world.pass_without(Duration::from_millis(life_ms), &[]);
+        (world, _) = world.restart();
         world.tell("n1", ended(world.master_claims().container, None, Exit::with_code(1)));
         world.commit();
         assert_eq!(world.state() == JobState::Failed, is_last);

@@ -7,6 +7,7 @@ mod durability;
 mod events;
 mod format_1;
 mod homes;
+mod kept_room;
 mod leases;
 mod masters;
 mod nonsense;
@@ -182,6 +183,7 @@ impl World {
         let mut world = Self::with_nodes(nodes.next());
         let (master, _) = world.launch(spec);
         nodes.for_each(|node| _ = world.connect(node, vec![]));
+        world.core.follow_cluster();
         world.commit();
         world.update(master);
         (world, master)
@@ -214,7 +216,7 @@ impl World {
     /// Crashes, and has every node and the job's master come back as they were.
     fn restart(self) -> (Self, Connection) {
         let (core, claims) = (&self.core, self.master_claims());
-        let status = |id: &ContainerId| core.describe(*id, &core.containers[id], None).status.unwrap();
+        let status = |id: &ContainerId| core.containers[id].status(*id);
         let connected = core.nodes.iter().filter(|node| node.is_connected());
         let nodes: Vec<_> = connected
             .map(|node| (node.record.info.clone(), node.containers.iter().map(status).collect()))
@@ -348,7 +350,12 @@ impl World {
     }
 
     fn set_homes(&mut self, master: Connection, homes: impl Into<Vec<Home>>) {
-        self.request(master, MasterRequest { homes: homes.into(), ..Default::default() });
+        let homes: Vec<Home> = homes.into();
+        // As if it had had containers there.
+        let nodes =
+            Vec::from_iter(homes.iter().filter_map(|home| self.core.node_names.get(&home.node).copied()));
+        self.core.job_mut(self.core.last_job).ran_on.extend(nodes);
+        self.request(master, MasterRequest { homes, ..Default::default() });
         self.commit();
     }
 

@@ -26,11 +26,15 @@ fn a_node_keeps_its_index_as_it_comes_and_goes_and_through_updates() {
 
     world.lose("n1");
     assert_eq!(layout(&world.update(master).spec.unwrap()), ["n2", "-"]);
-    ["n4", "n3"].into_iter().for_each(|name| world.core.join(ssd(name), world.now).unwrap());
-    world.commit();
-    assert_eq!(world.updates[&master].len(), 1, "one turn makes one spec");
+    for name in ["n4", "n3"] {
+        world.core.join(ssd(name), world.now).unwrap();
+        world.commit();
+    }
+    world.pass_without(Duration::from_secs(1), &[]);
+    assert_eq!(world.updates[&master].len(), 1, "nodes that join together make one spec");
     world.connect(ssd("n1"), vec![]);
     world.connect(node("n3"), vec![]);
+    world.pass_without(Duration::from_secs(1), &[]);
     assert_eq!(layout(world.spec()), ["n2", "n1", "-", "n4"]);
 
     assert_eq!(world.apply(spec).unwrap(), apply_reply::Effect::Unchanged);
@@ -48,4 +52,13 @@ fn a_later_job_gives_each_node_the_index_whose_state_it_has() {
     world.finish();
     world.launch(spec);
     assert_eq!(layout(world.spec()), ["n3", "-", "n1", "n2"]);
+}
+
+#[test]
+fn a_node_that_joined_just_before_a_crash_gets_its_task() {
+    let (mut world, _) = World::running(nodes(["n1"]), job_of([agent()]));
+    world.connect_node("n2", vec![]);
+    let (mut world, _) = world.restart();
+    world.pass_without(Duration::from_secs(1), &[]);
+    assert_eq!(layout(world.spec()), ["n1", "n2"]);
 }
