@@ -223,6 +223,15 @@ impl BuiltIn {
         self.set_source(id, Source::Unreachable);
     }
 
+    /// The node that a change was to copy from has been lost, so it must be looked for again.
+    pub(super) fn forget_source(&mut self, id: TaskId) {
+        if let Some(change) = &mut self.task_mut(id).change
+            && matches!(change.source, Source::Found(_))
+        {
+            change.source = Source::Unknown;
+        }
+    }
+
     fn set_source(&mut self, id: TaskId, source: Source) {
         if self.locating.remove(&id)
             && let Some(change) = &mut self.task_mut(id).change

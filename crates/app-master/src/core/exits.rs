@@ -45,6 +45,9 @@ impl BuiltIn {
         let traceless = |role| never_ran && retry::blame(&exit, role) == Blame::Heddle;
         match job.role(task).filter(|_| self.roster.is_to_run(task)) {
             Some(role) if was_current.is_some() && !traceless(role) => {
+                if exit.reason() == ExitReason::NodeLost {
+                    self.forget_source(task);
+                }
                 self.record_exit(id, &container, role, exit)
             }
             Some(_) => self.on_successor_ended(task, id, &container.node, &exit),

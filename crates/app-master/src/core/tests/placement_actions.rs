@@ -132,6 +132,22 @@ fn state_on_a_lost_node_is_given_up_only_by_force() {
 }
 
 #[test]
+fn a_source_that_is_lost_while_its_task_stops_is_as_one_that_was_lost_before() {
+    for force in [false, true] {
+        let mut world = World::new(&[1, 1], [impatient(1)]).with_homes(&[(0, "n1")]).start();
+        let id = world.act(Action { force, ..move_to(0, "n2") });
+        world.step_until(|world| world.action(id).1 == "stopping task 0");
+        world.lose("n1");
+        world.settle();
+        let expected = match force {
+            true => "task 0 runs on n2",
+            false => "task 0 stays as it was: its state is on n1, which cannot be reached",
+        };
+        assert_eq!(world.action(id).1, expected);
+    }
+}
+
+#[test]
 fn force_still_copies_a_state_that_can_be_reached() {
     let mut world = pair();
     world.act(Action { force: true, ..move_to(0, "n3") });
