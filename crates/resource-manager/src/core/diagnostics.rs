@@ -127,5 +127,8 @@ fn last_failure(job: &Job) -> Option<String> {
     let record =
         job.tasks.last_failure().filter(|record| !job.live.roster.running().contains_key(&record.task))?;
     let sequel = if record.state() == TaskState::Pending { "; it will be started again" } else { "" };
-    Some(format!("{}{sequel}", record.describe(job.spec())))
+    let mut description = record.describe(job.spec());
+    // Before any hint.
+    description.insert_str(description.find('\n').unwrap_or(description.len()), sequel);
+    Some(description)
 }

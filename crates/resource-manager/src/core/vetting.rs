@@ -4,7 +4,7 @@ use heddle_protocol::{
     TaskId,
     spec::check_name,
     wire::{
-        Action, JobKind, Role, TaskState,
+        Action, ExitReason, JobKind, Role, TaskState,
         action::{Kind, Subject},
     },
 };
@@ -35,8 +35,29 @@ impl Core {
             .check_built_in_master()
             .and_then(|()| job.check_not_paused())
             .and_then(|()| ensure(!job.is_interactive(), "the job is interactive"))
-            .and_then(|()| task.map_or(Ok(()), |(task, role)| self.vet_for_task(job, role, task, &action)));
+            .and_then(|()| {
+                task.map_or(Ok(()), |(task, role)| self.vet_or_keep_at_home(job, role, task, &mut action))
+            });
         checked.map(|()| action).map_err(|why| Refusal::Cannot { what, why })
+    }
+
+    /// A task whose state has vanished can give that up on its own node, if it has nowhere else to go.
+    fn vet_or_keep_at_home(
+        &self,
+        job: &Job,
+        role: &Role,
+        task: TaskId,
+        action: &mut Action,
+    ) -> Result<(), String> {
+        self.vet_for_task(job, role, task, action).or_else(|why| {
+            let last_exit = job.tasks.details(task.0).and_then(|record| record.exit.as_ref());
+            let has_vanished = last_exit.is_some_and(|exit| exit.reason() == ExitReason::StateMissing)
+                && job.live.roster.alive(task.0).is_none();
+            let stays = has_vanished && action.force && action.kind() == Kind::MoveAnywhere;
+            let home = self.home_of(job, task).filter(|_| stays).ok_or(why)?;
+            (action.kind, action.node) = (Kind::Move.into(), self.nodes[home.0].name().to_owned());
+            self.vet_for_task(job, role, task, action)
+        })
     }
 
     fn vet_for_task(&self, job: &Job, role: &Role, task: TaskId, action: &Action) -> Result<(), String> {

@@ -155,3 +155,20 @@ fn state_that_is_out_of_reach_is_left_only_by_force_or_for_a_standby() {
         world.act(action, "").unwrap();
     }
 }
+
+#[test]
+fn state_that_has_vanished_can_be_given_up_with_nowhere_else_to_go() {
+    let (mut world, master) = World::running(nodes(["n1"]), job_of([stateful(1, 0)]));
+    world.set_homes(master, [home(0, "n1", 1)]);
+    let forced = |kind, node| Action { force: true, ..wish(kind, 0, node) };
+    assert_refused(world.act(forced(Kind::MoveAnywhere, ""), ""), "no other node");
+
+    let mut missing = checkpoint(0, TaskState::Pending);
+    missing.checkpoint[0].exit = Some(Exit::because(ExitReason::StateMissing, ""));
+    world.request(master, missing);
+    assert_refused(world.act(wish(Kind::MoveAnywhere, 0, ""), ""), "no other node");
+    for action in [forced(Kind::MoveAnywhere, ""), forced(Kind::Move, "n1")] {
+        let action = world.act(action, "").unwrap();
+        assert_eq!((action.kind(), &*action.node, action.force), (Kind::Move, "n1", true));
+    }
+}
