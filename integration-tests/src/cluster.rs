@@ -82,8 +82,8 @@ impl Cluster {
     pub fn define_node(&mut self, name: &str, flags: &[&str]) {
         let mut command = self.command("heddle-nm");
         // As variables, so that `flags` can override them.
-        command.env("HEDDLE_CPUS", "4").env("HEDDLE_MEMORY", "8GiB");
-        command.args(["--join", "rm/join.toml", "--data-dir", name, "--name", name]).args(flags);
+        command.env("HEDDLE_CPUS", "4").env("HEDDLE_MEMORY", "8GiB").env("HEDDLE_JOIN", "rm/join.toml");
+        command.args(["--data-dir", name, "--name", name]).args(flags);
         self.daemons.insert(name.into(), (command, None));
     }
 
@@ -112,6 +112,32 @@ impl Cluster {
         let daemon = self.daemons.get_mut(name).unwrap().1.take().unwrap();
         signal(daemon.pid(), how);
         daemon.finish()
+    }
+
+    /// Signals a daemon that is running.
+    pub fn signal_daemon(&self, name: &str, how: Signal) {
+        signal(self.daemon(name).pid(), how);
+    }
+
+    pub fn restart_daemon(&mut self, name: &str, how: Signal) {
+        self.stop_daemon(name, how);
+        self.start_daemon(name);
+    }
+
+    /// Kills a job's master, and waits for the next.
+    #[track_caller]
+    pub fn replace_master(&self, job: &str) {
+        let old = self.status_when(job, |status| status["master"]["pid"].is_number())["master"].clone();
+        signal(old["pid"].as_i64().unwrap() as i32, Signal::SIGKILL);
+        self.status_when(job, |status| {
+            status["master"]["pid"].is_number() && status["master"]["attempt"] != old["attempt"]
+        });
+    }
+
+    /// Waits for a node to be in this state in `heddle nodes`.
+    #[track_caller]
+    pub fn until_node_is(&self, name: &str, state: &str) {
+        until(&format!("{name} to be {state}"), || self.node(name)["state"] == state);
     }
 
     /// How a daemon will next be started.

@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod cluster;
+mod line;
 mod process;
 mod writer;
 
@@ -22,6 +23,7 @@ use tempfile::TempDir;
 
 pub use crate::{
     cluster::{Cluster, install},
+    line::Line,
     process::{Outcome, Run, is_alive, is_frozen, signal},
     writer::Stint,
 };

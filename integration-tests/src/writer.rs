@@ -4,18 +4,24 @@ use std::{collections::BTreeMap, fs, ops::RangeInclusive};
 
 use crate::{Cluster, eventually, until};
 
-/// Fifty times a second it appends to its state, and then to a file that all its job's tasks share. It
-/// forks nothing after its start, so that it is light, and every line is written whole or not at all.
+/// Fifty times a second, and once more at SIGTERM, it appends to its state and then to a file that all its
+/// job's tasks share. It does not finish stopping while there is a file called `linger`.
 const SCRIPT: &str = r#"
-exec 9<> <(:)
+echo epoch $HEDDLE_EPOCH, copy $HEDDLE_COPY
 own=${HEDDLE_STATE_DIR:+$HEDDLE_STATE_DIR/epochs}
 [ -e "$own" ] && mapfile -t epochs < "$own"
 count=${#epochs[@]}
-while echo $HEDDLE_EPOCH >> "${own:-/dev/null}"; do
+exec 9<> <(:)
+nap() { read -t 0.02 -u 9; }
+write() {
+    echo $HEDDLE_EPOCH >> "${own:-/dev/null}" || exit
     echo $HEDDLE_EPOCH $HEDDLE_TASK $HEDDLE_COPY $HEDDLE_STANDBY $$ ${epochs[0]:-$HEDDLE_EPOCH} $((++count)) \
         $HEDDLE_NODE >> $HEDDLE_JOB_NAME.writes
-    read -t 0.02 -u 9
-done
+}
+trap 'stopping=1' TERM
+until [ $stopping ]; do write; nap; done
+write
+while [ -e linger ]; do nap; done
 "#;
 
 /// One run of a writer.
@@ -46,8 +52,17 @@ impl Cluster {
     /// Submits a service of small writers, with these other lines in its file.
     #[track_caller]
     pub fn submit_writers(&self, name: &str, lines: &str) -> String {
-        self.write("writer.sh", SCRIPT);
-        self.submit(name, &format!("kind = 'service'\ncommand = ['bash', 'writer.sh']\n{lines}"))
+        self.submit_writers_under("bash", name, lines)
+    }
+
+    /// The same, run by this copy of bash.
+    #[track_caller]
+    pub fn submit_writers_under(&self, bash: &str, name: &str, lines: &str) -> String {
+        // Bash reads its script as it goes, so that must not be written again.
+        if !self.path("writer.sh").exists() {
+            self.write("writer.sh", SCRIPT);
+        }
+        self.submit(name, &format!("kind = 'service'\ncommand = ['{bash}', 'writer.sh']\n{lines}"))
     }
 
     /// The runs that have written anything, in the order of their first writes.
@@ -103,11 +118,25 @@ impl Cluster {
         until(&format!("{stint:?} to write"), || *self.refresh(stint).counts.end() > written + 1);
     }
 
-    /// No task has written once its next run had, and no run lacks a write that its state was given before.
+    /// Waits for the next run, which must have all of this one's state.
+    #[track_caller]
+    pub fn heir_of(&self, old: &Stint) -> Stint {
+        let new = self.stint_after(old);
+        assert_eq!(new.origin, old.origin, "{new:?} lacks the state of {old:?}");
+        self.assert_orderly(&old.job);
+        new
+    }
+
+    /// No task has written once its next run had, no two copies of one have shared a node, and no run lacks
+    /// a write that its state was given before.
     #[track_caller]
     pub fn assert_orderly(&self, job: &str) {
-        let (mut tasks, mut states) = (BTreeMap::new(), BTreeMap::new());
+        let [mut tasks, mut states] = [(); 2].map(|()| BTreeMap::new());
+        let mut places = BTreeMap::new();
         for new in &self.stints(job) {
+            if let Some(old) = places.insert((new.index, &new.node), new) {
+                assert!(old.lines.end() < new.lines.start(), "two shared a node: {old:?} and {new:?}");
+            }
             if let Some(old) = (!new.is_standby).then(|| tasks.insert(new.index, new)).flatten() {
                 let in_turn = old.lines.end() < new.lines.start() && old.epoch < new.epoch;
                 assert!(in_turn, "two ran at once: {old:?} and {new:?}");

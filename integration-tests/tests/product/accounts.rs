@@ -10,7 +10,7 @@ use std::{
     process::Command,
 };
 
-use integration_tests::{Cluster, Outcome, as_root, programs, scratch};
+use integration_tests::{Cluster, Outcome, as_root, install, scratch};
 use nix::sys::signal::Signal;
 
 use crate::pid;
@@ -22,10 +22,7 @@ fn add_user(cluster: &Cluster, name: &str, flags: &[&str]) {
 /// Installs the programs in a folder that only its owner can enter.
 fn install_in_private(home: &Path) {
     fs::set_permissions(home, Permissions::from_mode(0o700)).unwrap();
-    for program in ["heddle", "heddle-rm", "heddle-nm", "heddle-am"] {
-        // Not `fs::copy`: another test's fork would inherit the open file, and make it too busy to run.
-        Outcome::of(Command::new("cp").arg(programs("debug").join(program)).arg(home)).ok();
-    }
+    install(home);
 }
 
 #[test]
