@@ -4,6 +4,7 @@
 //! (`manager`), masters and clients (`service`), the `localizer` and the `keeper`.
 
 mod accounts;
+mod address_guard;
 mod audit;
 mod cache;
 mod checker;
@@ -95,9 +96,12 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
     let accounts = Accounts::new(options.user.clone(), options.first_uid, options.allow_account.clone());
     let tree = format!("heddle-{}", node.tag());
     let keeper_setup = KeeperSetup { data_dir, program, tree, use_cgroups: !options.watch_limits };
-    // The resource manager may be away for longer than the lease, and the core does not run before we have joined.
+    // The keeper or the resource manager may be away for longer than the lease, and the core needs both.
     let lease_guard = tokio::spawn(stand_in::guard_lease(keeper_setup.clone()));
-    let (keeper, greeting) = KeeperLink::open(&keeper_setup).await?;
+    let (keeper, greeting) = tokio::select! {
+        opened = KeeperLink::open(&keeper_setup) => opened?,
+        () = &mut stop => return Ok(()),
+    };
 
     let only_user = if let Accounts::Shared { user } = &accounts { user.clone() } else { String::new() };
     let info = NodeInfo {

@@ -67,6 +67,9 @@ pub struct ContainerRecord {
     pub diagnostics: String,
     #[prost(message, optional, boxed, tag = "11")]
     pub state: Option<Box<StateRecord>>,
+    /// Of the latest of its processes to have gone.
+    #[prost(uint32, tag = "12")]
+    pub last_pid: u32,
 }
 
 /// The state folder that a container has, or is to have.
@@ -76,6 +79,16 @@ pub struct StateRecord {
     pub key: StateKey,
     #[prost(message, required, tag = "2")]
     pub claim: StateClaim,
+}
+
+impl StateRecord {
+    /// Stands for whichever generation a container has.
+    pub const ANY_GENERATION: u64 = u64::MAX;
+
+    /// What is safe to assume of a container whose claim has been lost.
+    pub fn unknown(key: StateKey) -> Self {
+        Self { key, claim: StateClaim { generation: Self::ANY_GENERATION, must_exist: true, leased: true } }
+    }
 }
 
 pub fn container_key(id: ContainerId) -> Vec<u8> {

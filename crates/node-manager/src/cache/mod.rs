@@ -3,7 +3,6 @@
 //! `fetch` brings a resource in: from `manager` or `web` (and `s3`), through `archive` and `tree`, onto the
 //! `shelf`. `furnish` gives a container its own view of it, by `copy` or by `overlay`.
 
-mod address_guard;
 mod archive;
 mod copy;
 mod failure;

@@ -12,7 +12,8 @@ use reqwest::{Certificate, Client, StatusCode, redirect::Policy};
 use tokio::{fs::File, io::AsyncWriteExt, task::spawn_blocking, time::sleep};
 use url::Url;
 
-use super::{address_guard, failure::Failure, s3};
+use super::{failure::Failure, s3};
+use crate::address_guard;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);

@@ -103,8 +103,21 @@ impl Container {
         self.details().is_some_and(|details| !details.ports.is_empty() || !details.gpus.is_empty())
     }
 
+    pub fn lacks_devices(&self, context: &Context) -> bool {
+        let gpus = self.record.status.size.unwrap_or_default().gpus;
+        !self.has_devices() && (gpus > 0 || !context.launch.ports.is_empty())
+    }
+
     pub fn is_leased(&self) -> bool {
         self.record.state.as_ref().is_some_and(|state| state.claim.leased)
+    }
+
+    fn set_pid(&mut self, pid: u32) {
+        let ContainerRecord { status, last_pid, .. } = &mut self.record;
+        if status.pid != 0 {
+            *last_pid = status.pid;
+        }
+        status.pid = pid;
     }
 
     fn audit(&self, context: Option<&Arc<Context>>) -> Effect {
@@ -336,10 +349,9 @@ impl Core {
         if container.process != Presence::Launched {
             return;
         }
-        let record = &mut container.record;
-        if record.born != held.born {
-            (record.status.pid, record.born, record.paused_for, container.token) =
-                (held.pid, held.born, 0, None);
+        if container.record.born != held.born {
+            container.set_pid(held.pid);
+            (container.record.born, container.record.paused_for, container.token) = (held.born, 0, None);
             if held.pid != 0 {
                 let context = self.contexts.get(&container.record.lifecycle.current);
                 self.effects.push(container.audit(context));
@@ -361,17 +373,11 @@ impl Core {
 
     pub(super) fn on_exit(&mut self, id: ContainerId, exit: Exit) {
         let Some(container) = self.containers.get_mut(&id) else { return };
-        let pid = mem::take(&mut container.record.status.pid);
+        container.set_pid(0);
         container.process = Presence::Absent;
         self.timers.cancel(Timer::Grace(id));
         self.note_change(id);
         self.tell(id, Event::ended(exit));
-        // Unless it is to run again, its status says which process it was.
-        if let Some(container) =
-            self.containers.get_mut(&id).filter(|container| container.state() == State::Done)
-        {
-            container.record.status.pid = pid;
-        }
     }
 
     /// The clock runs only while the process does.
@@ -410,7 +416,9 @@ impl Core {
             (Vec::new(), None, None, Presence::Absent);
         container.detail(|details| details.waiting.clear());
         let had_devices = container.has_devices();
-        let ContainerRecord { status, lifecycle, .. } = &mut container.record;
+        let ContainerRecord { status, lifecycle, last_pid, .. } = &mut container.record;
+        // Its master takes no pid to mean that it never ran.
+        status.pid = mem::take(last_pid);
         let exit = status.exit.insert(lifecycle.exit.take().unwrap_or_default());
         if exit.reason() == ExitReason::NodeFault {
             self.health.note_fault(&exit.message);

@@ -84,13 +84,13 @@ impl Core {
         replaced.inspect(|&replaced| self.wait_for(id, Need::End(replaced))).is_none()
     }
 
-    fn secure_devices(&mut self, id: ContainerId, Context { launch, .. }: &Context) -> bool {
+    fn secure_devices(&mut self, id: ContainerId, context: &Context) -> bool {
         let Some(container) = self.containers.get_mut(&id) else { return false };
         let gpus = container.record.status.size.unwrap_or_default().gpus;
-        let lacks = !container.has_devices() && (gpus > 0 || !launch.ports.is_empty());
+        let lacks = container.lacks_devices(context);
         if lacks {
             container.process = Presence::Reserving;
-            self.effects.push(Effect::Reserve { container: id, ports: launch.ports.clone(), gpus });
+            self.effects.push(Effect::Reserve { container: id, ports: context.launch.ports.clone(), gpus });
         }
         !lacks
     }

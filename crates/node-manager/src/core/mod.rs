@@ -45,7 +45,6 @@ pub use self::{
     fence::Stale,
     lifecycle::Lifecycle,
     requests::{Denial, NewTask},
-    state_locks::Purpose,
 };
 use self::{
     containers::Container, contexts::Contexts, fence::Fence, health::Health, launching::Need, lease::Lease,
@@ -77,7 +76,7 @@ pub enum Event {
     /// What came of [`Effect::CopyState`].
     StateCopied(ContainerId, Result<(), Exit>),
     /// What was lent by [`Core::lend_state`] is no longer needed.
-    StateReturned(Box<StateKey>, Purpose),
+    StateReturned(Box<StateKey>),
     /// What came of [`Effect::WritePeers`] or [`Effect::RemovePeers`].
     PeersFiled(JobId, Result<(), Exit>),
     /// News of the [`Effect::Check`] with this number.
@@ -223,7 +222,7 @@ impl Core {
             Event::Reserved(id, details) => self.on_reserved(id, details),
             Event::StateClaimed(id, key, result) => self.on_state_claimed(id, &key, result),
             Event::StateCopied(id, result) => self.on_state_copied(id, result),
-            Event::StateReturned(key, purpose) => self.on_state_returned(&key, purpose),
+            Event::StateReturned(key) => self.on_state_returned(&key),
             Event::PeersFiled(job, result) => self.on_peers_filed(job, result),
             Event::Checked(id, number, finding) => self.on_checked(id, number, finding),
             Event::Leaving => self.ask_to_be_excused(),

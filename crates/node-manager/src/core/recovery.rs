@@ -20,7 +20,7 @@ use super::{
 use crate::{
     keeper::protocol::{Command, Greeting, Held},
     plan::Surroundings,
-    records::{ContainerRecord, Stored, container_key},
+    records::{ContainerRecord, StateRecord, Stored, container_key},
 };
 
 /// A container that is over within this time is never written at all.
@@ -59,6 +59,7 @@ impl Core {
         core.drop_unlaunched(&greeting);
         core.inherit_lease(greeting.lease_until);
         for id in Vec::from_iter(core.live().map(|record| ContainerId(record.status.container))) {
+            core.stop_if_outrun(id);
             core.recover_state(id);
             core.recover_peers(id);
         }
@@ -82,6 +83,26 @@ impl Core {
             self.drop_container(ContainerId(id));
             self.leave(JobId(job));
         }
+    }
+
+    /// A record that is too long for the keeper's ledger dies with the keeper, and the store's may be from
+    /// before the launch. Then nothing says what the process was given, so it cannot be let run on.
+    fn stop_if_outrun(&mut self, id: ContainerId) {
+        let container = &self.containers[&id];
+        let context = self.contexts.get(&container.record.lifecycle.current);
+        let (localizing, on_hold) = (container.state() == State::Localizing, container.hold() != Hold::None);
+        if !(localizing || on_hold || context.is_some_and(|context| container.lacks_devices(context))) {
+            return;
+        }
+        let state = self.state_key(id).filter(|_| on_hold).map(StateRecord::unknown);
+        self.containers.entry(id).and_modify(|container| {
+            container.record.state = state.map(Box::new).or(container.record.state.take());
+            if localizing {
+                container.record.lifecycle.set_state(State::Scheduled);
+            }
+        });
+        self.set_hold(id, Hold::None);
+        self.tell(id, Event::Kill(Exit::because(ExitReason::Killed, "its record was lost in a crash")));
     }
 
     /// Makes our view match a keeper's.
@@ -108,7 +129,7 @@ impl Core {
     fn reconcile_one(&mut self, id: ContainerId, held: Option<Held>) {
         let Some(container) = self.containers.get_mut(&id) else { return };
         let (pid, born) = (container.record.status.pid, container.record.born);
-        let (leased, on_hold) = (container.is_leased(), container.hold() != Hold::None);
+        let leased = container.is_leased();
         // Between two runs, what the keeper holds may be the one that has already been dealt with.
         match held.filter(|held| pid != 0 || held.born != born) {
             Some(held) => {
@@ -120,14 +141,6 @@ impl Core {
                         .is_ok_and(|label| label.status.container == id.0 && label.status.size != size)
                 {
                     self.apply_size(id);
-                }
-                // The record is from before its master let it go, so nothing says what state it was given.
-                if on_hold {
-                    self.set_hold(id, Hold::None);
-                    self.tell(
-                        id,
-                        Event::Kill(Exit::because(ExitReason::Killed, "its record was lost in a crash")),
-                    );
                 }
                 self.on_keeper_report(held);
                 if running {

@@ -11,20 +11,12 @@ use heddle_protocol::{
 use super::{Core, Denial, Effect, containers::Presence, launching::Need, lifecycle::Event};
 use crate::{records::StateRecord, state::StateKey};
 
-/// Why a folder is wanted, other than to run in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    Read,
-    /// To make, rename or delete it.
-    Change,
-}
-
 #[derive(Default, PartialEq, Eq)]
 pub struct StateLock {
     /// With the generation that each has. There are two only while a stale record is being recovered.
     containers: BTreeMap<ContainerId, u64>,
-    readers: u32,
-    changing: bool,
+    /// It is being read, made, renamed or deleted.
+    lent: bool,
 }
 
 impl Core {
@@ -74,7 +66,7 @@ impl Core {
         } else {
             // The change keeps the lock even if the container is killed before it is done.
             let containers = BTreeMap::from([(id, state.claim.generation)]);
-            self.state_locks.insert(state.key.clone(), StateLock { containers, readers: 0, changing: true });
+            self.state_locks.insert(state.key.clone(), StateLock { containers, lent: true });
             container.process = Presence::Reserving;
             self.effects.push(Effect::ClaimState(id, container.record.user.clone(), state));
         }
@@ -82,7 +74,7 @@ impl Core {
     }
 
     pub(super) fn on_state_claimed(&mut self, id: ContainerId, key: &StateKey, result: Result<(), Exit>) {
-        self.on_state_returned(key, Purpose::Change);
+        self.on_state_returned(key);
         match result {
             _ if !self.requeue(id) => {}
             Ok(()) => {
@@ -103,29 +95,24 @@ impl Core {
 
     /// Whether a container runs in a folder, or is the one that it has just been copied for.
     pub fn is_state_in_use(&self, key: &StateKey, generation: u64) -> bool {
-        let runs_in_it = |lock: &StateLock| lock.containers.values().any(|&used| used == generation);
+        let runs_in_it = |lock: &StateLock| {
+            lock.containers.values().any(|used| [generation, StateRecord::ANY_GENERATION].contains(used))
+        };
         self.state_locks.get(key).is_some_and(runs_in_it) || self.is_live(ContainerId(generation))
     }
 
-    /// Keeps containers from starting in a folder, until it is returned.
-    pub fn lend_state(&mut self, key: StateKey, generation: u64, purpose: Purpose) -> Result<(), Denial> {
-        let busy = |lock: &StateLock| lock.changing || (lock.readers > 0 && purpose == Purpose::Change);
-        if self.is_state_in_use(&key, generation) || self.state_locks.get(&key).is_some_and(busy) {
+    /// Keeps containers from starting in a folder, and anyone else from borrowing it, until it is returned.
+    pub fn lend_state(&mut self, key: StateKey, generation: u64) -> Result<(), Denial> {
+        if self.is_state_in_use(&key, generation) || self.state_locks.get(&key).is_some_and(|lock| lock.lent)
+        {
             return Err(Denial::StateInUse);
         }
-        let lock = self.state_locks.entry(key).or_default();
-        match purpose {
-            Purpose::Read => lock.readers += 1,
-            Purpose::Change => lock.changing = true,
-        }
+        self.state_locks.entry(key).or_default().lent = true;
         Ok(())
     }
 
-    pub(super) fn on_state_returned(&mut self, key: &StateKey, purpose: Purpose) {
-        self.unlock(key, |lock| match purpose {
-            Purpose::Read => lock.readers -= 1,
-            Purpose::Change => lock.changing = false,
-        });
+    pub(super) fn on_state_returned(&mut self, key: &StateKey) {
+        self.unlock(key, |lock| lock.lent = false);
     }
 
     fn unlock(&mut self, key: &StateKey, change: impl FnOnce(&mut StateLock)) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use heddle_protocol::{
-    ContainerId,
+    ContainerId, clip,
     launch::Given,
     wire::{ContainerState as State, Exit, Launch, Resource, Upgrade, control_request::Reinitialize},
 };
@@ -31,7 +31,8 @@ impl Core {
         }
         // A refusal is shown too, since a master may go by statuses alone.
         let version = self.next_version(id, order);
-        let failure = version.as_ref().err().map(Denial::to_string).unwrap_or_default();
+        let mut failure = version.as_ref().err().map(Denial::to_string).unwrap_or_default();
+        clip(&mut failure);
         self.detail(id, |details| details.upgrade = Some(Upgrade { token, failure }));
         self.require(id, Event::Upgrade { to: Version { revision, ..version? }, auto_commit })
     }

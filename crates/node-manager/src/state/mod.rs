@@ -43,7 +43,7 @@ use nix::unistd::Uid;
 use prost::Message;
 use rustix::fs::Mode;
 
-use self::place::Place;
+use self::{place::Place, transfer::Senders};
 pub use self::{service::StateService, transfer::pull};
 use crate::{
     folders::{PASSAGE, PLAIN_FOLDER, barrier, create_passage},
@@ -75,6 +75,7 @@ pub struct StateFolders {
     place: Place,
     /// Shared by those who are putting something in a job's folder, which must not be pruned meanwhile.
     parents: RwLock<()>,
+    senders: Senders,
 }
 
 /// A folder in the scratch space. It is deleted when this is dropped, unless it has been moved out.
@@ -109,7 +110,8 @@ impl StateKey {
 impl StateFolders {
     /// `parent` is what the operator chose, and `own` tells this node from others on the machine.
     pub fn open(data_dir: &Path, parent: Option<&Path>, own: &str) -> anyhow::Result<Self> {
-        Ok(Self { place: Place::find(data_dir, parent, own)?, parents: RwLock::default() })
+        let place = Place::find(data_dir, parent, own)?;
+        Ok(Self { place, parents: RwLock::default(), senders: Senders::default() })
     }
 
     pub fn root(&self) -> &Path {
@@ -118,6 +120,9 @@ impl StateFolders {
 
     /// What an earlier node manager left unfinished. It is to be asked before anything is made.
     pub fn leftovers(&self) -> Vec<Scratch> {
+        if !self.place.exists().unwrap_or(false) {
+            return Vec::new();
+        }
         let entries = fs::read_dir(self.root().join(SCRATCH)).into_iter().flatten().flatten();
         entries.map(|entry| Scratch(entry.path())).collect()
     }
@@ -151,6 +156,10 @@ impl StateFolders {
 
     /// Says whether there is now such a folder. If not, nothing has been touched.
     fn make_current(&self, key: &StateKey, claim: StateClaim, account: Option<&Account>) -> io::Result<bool> {
+        if claim.must_exist && !self.place.exists()? {
+            return Ok(false);
+        }
+        self.place.establish()?;
         let current = key.current(self.root());
         let present = generation_at(&current)?;
         if present == Some(claim.generation) {
@@ -206,6 +215,9 @@ impl StateFolders {
 
     /// The folder of this generation, whether it is current or set aside.
     fn locate(&self, key: &StateKey, generation: u64) -> io::Result<Option<PathBuf>> {
+        if !self.place.exists()? {
+            return Ok(None);
+        }
         for folder in [key.current(self.root()), key.aside(self.root(), generation)] {
             if generation_at(&folder)? == Some(generation) {
                 return Ok(Some(folder));
@@ -220,6 +232,9 @@ impl StateFolders {
 
     /// A job name's folders, in order. None is marked as in use.
     fn list(&self, user: &str, job_name: &str) -> io::Result<Vec<StateFolder>> {
+        if !self.place.exists()? {
+            return Ok(Vec::new());
+        }
         let mut found = Vec::new();
         for entry in unless_absent(fs::read_dir(self.root().join(user).join(job_name)))?.into_iter().flatten()
         {

@@ -18,13 +18,11 @@ use rustix::{
 };
 
 use super::{
-    pieces::{Chunk, Entry, Extent, Kind, Piece},
+    pieces::{CHUNK_PIECES, Chunk, Entry, Extent, Kind, Piece},
     walk::{Step, walk},
 };
 
 const CHUNK_BYTES: usize = 256 * 1024;
-/// So that many small files on a slow disk are not taken for silence.
-const CHUNK_PIECES: usize = 256;
 /// Files that have several names must be remembered.
 const SHARED_LIMIT: usize = 1_000_000;
 /// Whatever has been put in a file's place, opening it neither blocks nor leads elsewhere.
@@ -55,15 +53,15 @@ pub fn pack(top: OwnedFd, send: impl FnMut(Bytes) -> io::Result<()>) -> io::Resu
 impl<S: FnMut(Bytes) -> io::Result<()>> Packer<S> {
     fn add(&mut self, parent: BorrowedFd<'_>, name: &CStr, stat: &Stat) -> io::Result<()> {
         match FileType::from_raw_mode(stat.st_mode) {
-            FileType::Directory => self.push(Kind::Folder(entry(name, stat))),
+            FileType::Directory => self.push(Kind::Folder(self.entry(name, stat)?)),
             FileType::RegularFile => {
                 self.add_file(openat(parent, name, PLAIN_FILE, Mode::empty())?.into(), name)
             }
             FileType::Symlink => {
                 let target = readlinkat(parent, name, Vec::new())?.into_bytes();
-                self.push(Kind::Symlink(Entry { target, ..entry(name, stat) }))
+                self.push(Kind::Symlink(Entry { target, ..self.entry(name, stat)? }))
             }
-            FileType::Fifo => self.push(Kind::Pipe(entry(name, stat))),
+            FileType::Fifo => self.push(Kind::Pipe(self.entry(name, stat)?)),
             FileType::Socket | FileType::CharacterDevice | FileType::BlockDevice | FileType::Unknown => {
                 Ok(())
             }
@@ -72,15 +70,12 @@ impl<S: FnMut(Bytes) -> io::Result<()>> Packer<S> {
 
     fn add_file(&mut self, file: File, name: &CStr) -> io::Result<()> {
         let stat = fstat(&file)?;
-        let mut entry = entry(name, &stat);
+        let mut entry = self.entry(name, &stat)?;
         if !FileType::from_raw_mode(stat.st_mode).is_file() {
             return Err(io::Error::other("it changed while it was being copied"));
         }
         if stat.st_nlink > 1 {
-            // Some machines let a task link to a file that it may not read.
-            if stat.st_uid != self.owner {
-                return Err(io::Error::other("it is a hard link to another account's file"));
-            } else if let Some(&shared) = self.shared.get(&(stat.st_dev, stat.st_ino)) {
+            if let Some(&shared) = self.shared.get(&(stat.st_dev, stat.st_ino)) {
                 return self.push(Kind::HardLink(Entry { shared, ..entry }));
             } else if self.shared.len() == SHARED_LIMIT {
                 return Err(io::Error::other(format!(
@@ -107,6 +102,23 @@ impl<S: FnMut(Bytes) -> io::Result<()>> Packer<S> {
         Ok(())
     }
 
+    /// A task can link or move into its folder what it may not read, and the copy would be its own.
+    fn entry(&self, name: &CStr, stat: &Stat) -> io::Result<Entry> {
+        if stat.st_uid != self.owner {
+            let problem =
+                format!("it belongs to uid {}, and the task runs as uid {}", stat.st_uid, self.owner);
+            return Err(io::Error::other(format!("{problem}\nhint: remove it, or make it the task's")));
+        }
+        Ok(Entry {
+            name: name.to_bytes().into(),
+            mode: stat.st_mode,
+            seconds: stat.st_mtime,
+            nanoseconds: stat.st_mtime_nsec as u32,
+            length: stat.st_size as u64,
+            ..Entry::default()
+        })
+    }
+
     fn push(&mut self, kind: Kind) -> io::Result<()> {
         self.bytes += kind.encoded_len();
         self.chunk.pieces.push(Piece { kind: Some(kind) });
@@ -116,16 +128,5 @@ impl<S: FnMut(Bytes) -> io::Result<()>> Packer<S> {
     fn flush(&mut self) -> io::Result<()> {
         self.bytes = 0;
         (self.send)(mem::take(&mut self.chunk).encode_to_vec().into())
-    }
-}
-
-fn entry(name: &CStr, stat: &Stat) -> Entry {
-    Entry {
-        name: name.to_bytes().into(),
-        mode: stat.st_mode,
-        seconds: stat.st_mtime,
-        nanoseconds: stat.st_mtime_nsec as u32,
-        length: stat.st_size as u64,
-        ..Entry::default()
     }
 }

@@ -5,10 +5,27 @@
 
 use prost::{Message, Oneof, bytes::Bytes};
 
+/// The most that a chunk holds, so that many small files on a slow disk are not taken for silence.
+pub const CHUNK_PIECES: usize = 256;
+
 #[derive(Clone, PartialEq, Message)]
 pub struct Chunk {
     #[prost(message, repeated, tag = "1")]
     pub pieces: Vec<Piece>,
+}
+
+/// A chunk whose pieces take no memory.
+#[derive(Message)]
+struct Outline {
+    #[prost(message, repeated, tag = "1")]
+    pieces: Vec<()>,
+}
+
+impl Chunk {
+    pub fn parse(bytes: Bytes) -> Option<Self> {
+        Outline::decode(&*bytes).ok().filter(|outline| outline.pieces.len() <= CHUNK_PIECES)?;
+        Self::decode(bytes).ok()
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -39,11 +39,12 @@ impl Place {
             (None, None) if is_out_of_reach(data_dir) => Path::new(PUBLIC_PARENT).join(own),
             (None, None) => inside.clone(),
         };
-        if let Some(old) = recorded.as_ref().filter(|old| old.canonicalize().ok() != root.canonicalize().ok())
-        {
-            let mut entries = fs::read_dir(old).into_iter().flatten().flatten();
+        let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
+        if let Some(old) = recorded.as_ref().filter(|old| real(old) != real(&root)) {
+            let entries = unless_absent(fs::read_dir(old).and_then(Iterator::collect::<io::Result<Vec<_>>>))
+                .with_context(|| format!("cannot tell whether {} still holds tasks' state", old.display()))?;
             ensure!(
-                entries.all(|entry| entry.file_name() == SCRATCH),
+                entries.iter().flatten().all(|entry| entry.file_name() == SCRATCH),
                 "this node keeps tasks' state in {old}, which --state-dir would leave behind\n\
                  hint: leave the flag out; or, with those tasks stopped, move {old} to {new}",
                 old = old.display(),
@@ -61,15 +62,26 @@ impl Place {
         Ok(place)
     }
 
+    /// Comes before anything there is looked at, since someone else may have made a folder in its place.
+    pub fn exists(&self) -> io::Result<bool> {
+        let exists = unless_absent(self.root.symlink_metadata())?.is_some();
+        if exists && require_ours(&self.root).is_err() {
+            let problem = format!("{} is not a folder that only this node can change", self.root.display());
+            let hint = "if it is the node's own, put its owner back and run `chmod go-w` on it";
+            return Err(io::Error::other(format!("{problem}\nhint: {hint}")));
+        }
+        Ok(exists)
+    }
+
     /// Comes before anything is put there.
     pub fn establish(&self) -> io::Result<()> {
         let mut is_recorded = self.is_recorded.lock().unwrap_or_else(PoisonError::into_inner);
-        if !self.root.exists() {
+        if !self.exists()? {
             create_passage(&self.root)?;
             // One that we may not read is not one that we have just made.
             self.root.ancestors().for_each(|folder| _ = sync(folder));
+            require_ours(&self.root).map_err(io::Error::other)?;
         }
-        require_ours(&self.root).map_err(io::Error::other)?;
         if !*is_recorded {
             // Relative if it can be, so that the data folder can be moved.
             let path = self.root.strip_prefix(&self.data_dir).unwrap_or(&self.root).to_str();

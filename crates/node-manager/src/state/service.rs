@@ -21,17 +21,16 @@ use tonic::{Request, Response, Status, Streaming};
 use super::{
     StateFolders, StateKey,
     pack::pack,
-    transfer::{CHUNKS_IN_FLIGHT, SILENCE_LIMIT},
+    transfer::{CHUNKS_IN_FLIGHT, SILENCE_LIMIT, Sink},
 };
 use crate::{
-    core::{Event, Purpose},
+    core::Event,
     driver::Handle,
     localizer::Localizer,
     service::{Reply, invalid},
 };
 
 type Pages = BoxStream<'static, Result<Folders, Status>>;
-type Sink = mpsc::Sender<Result<StateChunk, Status>>;
 
 #[derive(Clone)]
 pub struct StateService {
@@ -110,17 +109,13 @@ impl StateService {
 
     async fn delete_unless_in_use(&self, key: StateKey, generation: u64) -> Result<bool, Status> {
         let (wanted, driver) = (key.clone(), self.driver.clone());
-        if !self
-            .driver
-            .ask(move |core, _| Ok(core.lend_state(wanted, generation, Purpose::Change).is_ok()))
-            .await?
-        {
+        if !self.driver.ask(move |core, _| Ok(core.lend_state(wanted, generation).is_ok())).await? {
             return Ok(false);
         }
         self.blocking(move |states| {
             let discarded = states.discard(&key, generation);
             // No task need wait while its room is freed.
-            driver.blocking_send(Event::StateReturned(key.into(), Purpose::Change));
+            driver.blocking_send(Event::StateReturned(key.into()));
             Ok(discarded?.is_some())
         })
         .await
@@ -133,9 +128,10 @@ impl StateService {
         generation: u64,
         sink: Sink,
     ) -> Result<(), Status> {
+        let _turn = self.localizer.states.senders.wait_for_turn(&sink).await?;
         let (wanted, driver, runtime) = (key.clone(), self.driver.clone(), runtime::Handle::current());
         let lent = self.driver.ask(move |core, _| {
-            core.check_master(&master).and_then(|()| core.lend_state(wanted, generation, Purpose::Read))
+            core.check_master(&master).and_then(|()| core.lend_state(wanted, generation))
         });
         lent.await?;
         let sent = self.blocking(move |states| {
@@ -147,7 +143,7 @@ impl StateService {
             let sent = states
                 .open_data(&key, generation)
                 .and_then(|data| data.map(|data| pack(data, send)).transpose());
-            driver.blocking_send(Event::StateReturned(key.into(), Purpose::Read));
+            driver.blocking_send(Event::StateReturned(key.into()));
             sent
         });
         sent.await?.ok_or_else(|| Status::not_found("the node has no such state folder"))

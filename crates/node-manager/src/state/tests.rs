@@ -4,9 +4,10 @@ use std::{
     ffi::OsStr,
     os::unix::{
         ffi::OsStrExt,
-        fs::{FileExt, symlink},
+        fs::{FileExt, lchown, symlink},
         net::UnixListener,
     },
+    process::Command,
     time::UNIX_EPOCH,
 };
 
@@ -18,7 +19,8 @@ use walkdir::WalkDir;
 
 use super::{
     pack::pack,
-    pieces::{Chunk, Entry, Kind, Piece},
+    pieces::{CHUNK_PIECES, Chunk, Entry, Kind, Piece},
+    transfer::blame,
     walk::DEPTH_LIMIT,
     *,
 };
@@ -60,7 +62,17 @@ impl Node {
             .collect()
     }
 
+    /// Sends what the test has put in the folder, as if the task had.
     fn send(&self) -> io::Result<Vec<Bytes>> {
+        if let Some(account) = account() {
+            let mut chown = Command::new("chown");
+            chown.args(["-hR", &account.uid.to_string()]).arg(key().path(self.states.root()));
+            assert!(chown.status()?.success());
+        }
+        self.send_as_it_is()
+    }
+
+    fn send_as_it_is(&self) -> io::Result<Vec<Bytes>> {
         let mut chunks = Vec::new();
         let keep = |chunk| {
             chunks.push(chunk);
@@ -153,6 +165,35 @@ fn the_place_is_remembered_and_state_is_never_left_behind() {
     assert!(root(Some(&other)).unwrap_err().to_string().contains("would leave behind"));
     fs::create_dir(&other).and_then(|()| fs::rename(node.states.root(), other.join("n"))).unwrap();
     assert_eq!([root(Some(&other)).unwrap(), root(None).unwrap()], [other.join("n"), other.join("n")]);
+
+    fs::rename(&other, data_dir.join("hidden")).and_then(|()| symlink(&other, &other)).unwrap();
+    assert!(root(Some(&data_dir.join("third"))).unwrap_err().to_string().contains("cannot tell whether"));
+}
+
+#[test]
+fn nothing_is_done_in_a_place_that_others_can_change() {
+    let node = Node::new();
+    node.claim(1, false).unwrap();
+    fs::create_dir(node.states.root().join(SCRATCH).join("planted")).unwrap();
+    fs::set_permissions(node.states.root(), Permissions::from_mode(0o777)).unwrap();
+    assert!(node.claim(1, true).unwrap_err().message.contains("only this node can change"));
+    assert!(node.states.open_data(&key(), 1).is_err() && node.states.list("ada", "kv").is_err());
+    assert!(node.states.leftovers().is_empty());
+}
+
+#[test]
+fn nothing_of_another_accounts_is_copied() {
+    let Some(Account { uid, .. }) = account() else { return };
+    let node = Node::new();
+    let data = node.claim(1, false).unwrap();
+    fs::write(data.join("file"), "secret").and_then(|()| fs::create_dir(data.join("folder"))).unwrap();
+    symlink("target", data.join("link")).unwrap();
+    for name in ["file", "folder", "link"] {
+        node.send().and_then(|_| lchown(data.join(name), Some(uid + 1), None)).unwrap();
+        assert!(
+            node.send_as_it_is().unwrap_err().to_string().contains(&format!("`{name}`: it belongs to uid"))
+        );
+    }
 }
 
 #[test]
@@ -169,12 +210,13 @@ fn a_copy_keeps_all_that_a_task_can_tell() {
     sparse.set_modified(UNIX_EPOCH + Duration::new(1_000_000, 123)).unwrap();
     symlink(from.scratch.path(), data.join("outside")).unwrap();
     mknodat(CWD, data.join("pipe"), FileType::Fifo, Mode::RUSR, 0).unwrap();
-    chown(data.join("again"), account().map(|account| account.uid), None).unwrap();
     fs::set_permissions(&odd, Permissions::from_mode(0o550)).unwrap();
-    fs::set_permissions(data.join("0"), Permissions::from_mode(0o6755)).unwrap();
     UnixListener::bind(data.join("socket")).unwrap();
+    // A change of owner would clear these bits.
+    from.send().unwrap();
+    fs::set_permissions(data.join("0"), Permissions::from_mode(0o6755)).unwrap();
 
-    to.receive(&from.send().unwrap(), false).unwrap();
+    to.receive(&from.send_as_it_is().unwrap(), false).unwrap();
     let copy = to.claim(2, true).unwrap();
     fs::set_permissions(data.join("0"), Permissions::from_mode(0o755)).unwrap();
     fs::remove_file(data.join("socket")).unwrap();
@@ -222,10 +264,12 @@ fn a_copy_that_is_cut_short_or_cancelled_leaves_nothing() {
     }
     assert!(to.receive(&chunks, true).is_err());
     assert_eq!((chunks.len(), to.generations()), (3, vec![]));
+    to.receive(&[vec![Bytes::new()], chunks].concat(), false)
+        .expect("a sender may be heard from before its turn");
 }
 
 #[test]
-fn no_stream_can_write_outside_its_folder() {
+fn no_stream_can_write_outside_its_folder_or_be_the_nodes_fault() {
     let node = Node::new();
     let outside = node.scratch.path().join("outside");
     let named = |name: &[u8]| Entry { name: name.into(), mode: 0o644, ..Entry::default() };
@@ -244,11 +288,15 @@ fn no_stream_can_write_outside_its_folder() {
         ],
         vec![Kind::Leave(()), Kind::File(named(b"beside"))],
         vec![Kind::HardLink(Entry { shared: 1, ..named(b"unknown") })],
+        vec![Kind::File(named(&[b'x'; 300]))],
+        vec![Kind::File(named(b"nul\0"))],
+        vec![Kind::File(Entry { length: u64::MAX, ..named(b"huge") })],
+        (0..CHUNK_PIECES).map(|name| Kind::Pipe(named(name.to_string().as_bytes()))).collect(),
     ];
     for (case, kinds) in cases.into_iter().enumerate() {
         let pieces =
             kinds.into_iter().chain([Kind::Leave(())]).map(|kind| Piece { kind: Some(kind) }).collect();
-        assert!(node.receive(&[Chunk { pieces }.encode_to_vec().into()], false).is_err(), "case {case}");
-        assert!(!outside.exists(), "case {case}");
+        let error = node.receive(&[Chunk { pieces }.encode_to_vec().into()], false).unwrap_err();
+        assert_eq!((blame(&error), outside.exists()), (ExitReason::LaunchFailed, false), "case {case}");
     }
 }

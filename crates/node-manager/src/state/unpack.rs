@@ -10,7 +10,7 @@ use std::{
 };
 
 use heddle_protocol::wire::Account;
-use prost::{Message, bytes::Bytes};
+use prost::bytes::Bytes;
 use rustix::fs::{
     AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, chmodat, chownat, fsync, linkat,
     mkdirat, mknodat, openat, symlinkat, syncfs, utimensat,
@@ -68,7 +68,7 @@ pub fn unpack(
         if !heddle_store::has_room(staged) {
             return Err(ErrorKind::StorageFull.into());
         }
-        for piece in Chunk::decode(chunk).map_err(|_| damaged())?.pieces {
+        for piece in Chunk::parse(chunk).ok_or_else(damaged)?.pieces {
             unpacker.add(piece.kind.ok_or_else(damaged)?)?;
         }
     }

@@ -2,8 +2,9 @@
 
 use heddle_protocol::{
     TaskId,
-    wire::{Resource, StartMaster, Upgrade},
+    wire::{PAGE, Resource, StartMaster, Upgrade, Variable},
 };
+use prost::Message;
 
 use super::*;
 use crate::keeper::protocol::Streams;
@@ -102,5 +103,48 @@ fn only_a_whole_upgrade_drops_the_old_resources() {
         let mut node = Node::running(Launch { resources: vec![file], ..launch("a") });
         node.control(Some(Action::Reinitialize(Reinitialize { whole, ..upgrade(1) }))).unwrap();
         assert_eq!(node.localizing[0].launch().unwrap().resources.len(), carried);
+    }
+}
+
+#[test]
+fn no_master_can_make_a_report_too_large_to_send() {
+    let ports = (1..=64).map(|number| (format!("{number:p>64}"), 60_000 + number)).collect();
+    let wide = Launch { ports, ..launch("a") };
+    let mut node = Node::running(wide.clone());
+    let env = vec![Variable { name: "=".repeat(100_000).into(), ..Variable::default() }];
+    let launch = Some(Launch { env, ..wide });
+    assert!(node.control(Some(Action::Reinitialize(Reinitialize { launch, ..upgrade(1) }))).is_err());
+    node.exit(Exit::because(ExitReason::OutOfMemory, "long".repeat(1000)));
+    node.settle();
+    assert!(node.details(1).upgrade.unwrap().failure.ends_with('…'));
+    assert!(node.status(1).encoded_len() * PAGE / 2 < 4 << 20);
+}
+
+#[test]
+fn a_container_that_has_had_a_process_ends_with_its_pid() {
+    let mishaps: [fn(&mut Node); 2] = [
+        // It is killed between two runs.
+        |node| {
+            node.exit(Exit::with_code(1));
+            node.settle();
+            node.restart();
+            node.stop(1);
+        },
+        // Its next process cannot be started.
+        |node| {
+            node.control(Some(Action::Restart(Plain {}))).unwrap();
+            while node.localizing.is_empty() {
+                node.keeper_obeys();
+                node.keeper_reports();
+            }
+            node.localize(Err(Exit::because(ExitReason::NodeFault, "no room")));
+        },
+    ];
+    for (case, mishap) in mishaps.into_iter().enumerate() {
+        let relaunch = Some(Relaunch { most: -1, ..Relaunch::default() });
+        let mut node = Node::running(Launch { relaunch, ..launch("a") });
+        let pid = node.status(1).pid;
+        mishap(&mut node);
+        assert_eq!((node.status(1).exit.is_some(), node.status(1).pid), (true, pid), "case {case}");
     }
 }

@@ -34,22 +34,18 @@ fn a_folder_in_use_is_not_lent_and_one_that_is_lent_is_not_used() {
     let mut node = Node::connected();
     node.start(launch("a"), stateful(1, 7));
     node.settle();
-    for purpose in [Purpose::Read, Purpose::Change] {
-        assert!(matches!(node.core.lend_state(key(), 7, purpose), Err(Denial::StateInUse)));
-    }
-    node.core.lend_state(key(), 6, Purpose::Change).expect("one that is set aside is not in use");
-    node.event(Event::StateReturned(key().into(), Purpose::Change));
+    assert!(matches!(node.core.lend_state(key(), 7), Err(Denial::StateInUse)));
+    node.core.lend_state(key(), 6).expect("one that is set aside is not in use");
+    node.event(Event::StateReturned(key().into()));
     node.stop(1);
     node.settle();
 
-    (0..2).for_each(|_| node.core.lend_state(key(), 7, Purpose::Read).unwrap());
-    assert!(node.core.lend_state(key(), 7, Purpose::Change).is_err());
+    node.core.lend_state(key(), 7).unwrap();
+    assert!(node.core.lend_state(key(), 7).is_err(), "it has one borrower at a time");
     node.start(launch("a"), stateful(2, 7));
-    for _ in 0..2 {
-        node.settle();
-        assert_eq!(node.launches, 1);
-        node.event(Event::StateReturned(key().into(), Purpose::Read));
-    }
+    node.settle();
+    assert_eq!(node.launches, 1);
+    node.event(Event::StateReturned(key().into()));
     node.settle();
     assert_eq!(node.launches, 2);
 }
@@ -76,4 +72,38 @@ fn a_container_that_was_let_go_and_finds_no_state_ends_with_no_pid() {
     node.event(Event::StateClaimed(ID, key().into(), Err(Exit::because(ExitReason::StateMissing, ""))));
     assert_eq!((node.exit_reason(), node.status(1).pid), (Some(ExitReason::StateMissing), 0));
     assert!(node.core.state_locks.is_empty());
+}
+
+#[test]
+fn a_process_that_has_outrun_its_record_keeps_its_folder_and_lease_until_it_is_dead() {
+    let state = Some(StateClaim { leased: true, ..claim(7).unwrap() });
+    let with_port = Launch { ports: [("http".into(), 80)].into(), ..launch("a") };
+    // It is stored while it is fetching, while it is held, or before it has its port.
+    for (hold, fetched, its_launch) in [
+        (false, false, launch("a")),
+        (true, false, launch("a")),
+        (true, true, launch("a")),
+        (false, true, with_port),
+    ] {
+        let mut node = Node::connected();
+        node.order(NodeOrders { lease_until: 10_000_000, ..NodeOrders::default() });
+        node.start(its_launch, NewTask { hold, state, ..task(1, 1) });
+        if fetched {
+            node.localize(Ok(()));
+        }
+        node.pass(1000);
+        node.control(Some(Action::Proceed(Proceed { state }))).unwrap();
+        node.settle();
+        let pid = node.status(1).pid;
+        node.kept.values_mut().for_each(|(held, _)| held.record.clear());
+        node.restart();
+
+        node.start(launch("a"), stateful(2, 7));
+        node.localize(Ok(()));
+        assert!(!node.place_state() && node.core.is_state_in_use(&key(), 7), "{hold} {fetched}");
+        assert_eq!((node.status(1).exit, node.details(1).leased), (None, true));
+        node.settle();
+        let ended = node.status(1);
+        assert_eq!((ended.exit.unwrap().reason(), ended.pid, node.launches), (ExitReason::Killed, pid, 2));
+    }
 }

@@ -1,4 +1,4 @@
-//! Keeps downloads from link-local addresses, where clouds hand out the machine's own credentials.
+//! Keeps downloads and copies of state from link-local addresses, where clouds hand out the machine's own credentials.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
@@ -50,7 +50,7 @@ pub fn check_redirect(earlier: &[Url], next: &Url) -> Result<(), Refusal> {
     }
 }
 
-fn check_answer(addresses: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Refusal> {
+pub fn check_answer(addresses: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Refusal> {
     addresses.iter().try_for_each(|address| check(address.ip())).map(|()| addresses)
 }
 
