@@ -1,32 +1,36 @@
 //! Runs tasks' health checks. When each begins, and when it has taken too long, is for the core to say.
 
 use std::{
-    io,
+    error::Error,
+    io, iter,
     net::{Ipv4Addr, Ipv6Addr},
     os::fd::OwnedFd,
     sync::{Arc, OnceLock},
+    time::{Duration, Instant},
 };
 
 use futures_util::FutureExt;
-use heddle_protocol::{ContainerId, transport::root_cause, wire::ExitReason};
+use heddle_protocol::{
+    ContainerId, is_on_node,
+    transport::root_cause,
+    wire::{Exit, ExitReason},
+};
 use reqwest::{Client, redirect::Policy};
 use tokio::{
     io::AsyncReadExt,
     net::{TcpStream, unix::pipe},
     sync::oneshot,
 };
-use url::Url;
 
 use crate::{
     core::{Event, Finding},
     driver::Handle,
-    keeper::protocol::Process,
+    keeper::{SPAWN_PATIENCE, STUCK, protocol::Process},
     plan::Check,
     scripts::{OUTPUT_SHOWN, first_line},
 };
 
 const READ_BYTES: usize = 8 * 1024;
-const LOOPBACK: [&str; 3] = ["127.0.0.1", "::1", "localhost"];
 
 pub struct Checker {
     /// As tasks are told it.
@@ -52,33 +56,37 @@ impl Checker {
         let tell = async |finding| driver.send(Event::Checked(id, number, finding)).await;
         let begin = tell(Finding::Begun);
         let finding = match &*check {
-            Check::Http(url) => until(ended, begin.then(|()| self.get(url))).await.map(finding_of),
-            Check::Tcp(port) => until(ended, begin.then(|()| self.connect(*port))).await.map(finding_of),
+            Check::Http(url) => until(ended, begin.then(|()| self.get(url))).await,
+            Check::Tcp(port) => until(ended, begin.then(|()| self.connect(*port))).await,
             Check::Command(process) => run_command(&driver, id, process, begin, ended).await,
         };
         tell(finding.unwrap_or(Finding::Void)).await;
     }
 
-    async fn get(&self, url: &str) -> Result<(), String> {
-        let url = Url::parse(url).map_err(|error| format!("its URL is wrong: {error}"))?;
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        if url.scheme() != "http" || !(LOOPBACK.contains(&host) || host.eq_ignore_ascii_case(&self.host)) {
-            return Err("its URL is not on its own node".into());
+    async fn get(&self, url: &str) -> Finding {
+        let host = if self.host.contains(':') { &format!("[{}]", self.host) } else { &self.host };
+        if !is_on_node(url, host) {
+            return Finding::Failed("its URL is not on its own node".into());
         }
-        let client = self.client.get_or_init(client).as_ref().map_err(|error| root_cause(error))?;
-        match client.get(url.clone()).send().await.map(|response| response.status()) {
-            Ok(status) if status.is_success() || status.is_redirection() => Ok(()),
-            Ok(status) => Err(format!("{url} answered {status}")),
-            Err(error) => Err(format!("{url} gave no answer: {}", root_cause(&error))),
+        let answer = match self.client.get_or_init(client) {
+            Ok(client) => client.get(url).send().await,
+            Err(error) => return failed("no request can be made", error),
+        };
+        match answer.map(|response| response.status()) {
+            Ok(status) if status.is_success() || status.is_redirection() => Finding::Passed,
+            Ok(status) => Finding::Failed(format!("{url} answered {status}")),
+            Err(error) => failed(&format!("{url} gave no answer"), &error),
         }
     }
 
     /// A task may listen on the loopback interface only, or only on the node's address.
-    async fn connect(&self, port: u16) -> Result<(), String> {
-        let Err(error) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await else { return Ok(()) };
-        let accepts = TcpStream::connect((Ipv6Addr::LOCALHOST, port)).await.is_ok()
-            || TcpStream::connect((&*self.host, port)).await.is_ok();
-        accepts.then_some(()).ok_or_else(|| format!("port {port} took no connection: {error}"))
+    async fn connect(&self, port: u16) -> Finding {
+        let mut findings = Vec::new();
+        for host in ["127.0.0.1", "::1", &self.host] {
+            let Err(error) = TcpStream::connect((host, port)).await else { return Finding::Passed };
+            findings.push(failed(&format!("port {port} took no connection"), &error));
+        }
+        if findings.contains(&Finding::Void) { Finding::Void } else { findings.swap_remove(0) }
     }
 }
 
@@ -91,6 +99,7 @@ async fn run_command(
     ended: oneshot::Receiver<()>,
 ) -> Option<Finding> {
     let (mut output, streams) = command_streams().ok()?;
+    let asked = Instant::now();
     let (session, mut exit) = driver.exec(id, process.clone(), streams).await.ok()?;
     let running = async {
         // The keeper answers in order, so by then it has started the command.
@@ -107,18 +116,24 @@ async fn run_command(
                 exit = &mut exit => break exit.ok()?,
             }
         };
-        match (exit.reason(), exit.code) {
-            _ if exit.is_success() => Some(Finding::Passed),
-            // The keeper found the task paused, frozen or gone.
-            (ExitReason::LaunchFailed, None) => None,
-            _ => Some(Finding::Failed(format!("the command {exit}{}", first_line(&said)))),
-        }
+        Some(verdict(&exit, &said, asked.elapsed()))
     };
     let finding = until(ended, running).await;
     if finding.is_none() {
         driver.end_session(session).await;
     }
     finding?
+}
+
+fn verdict(exit: &Exit, said: &[u8], spent: Duration) -> Finding {
+    let failure = format!("the command {exit}{}", first_line(said));
+    match (exit.reason(), exit.code) {
+        _ if exit.is_success() => Finding::Passed,
+        // Without a code, the keeper found the task paused, frozen or gone.
+        (ExitReason::NodeFault, _) | (ExitReason::LaunchFailed, None) => Finding::Void,
+        (ExitReason::LaunchFailed, Some(STUCK)) => Finding::Hung(spent.min(SPAWN_PATIENCE), failure),
+        _ => Finding::Failed(failure),
+    }
 }
 
 /// No input, and both outputs in one pipe. Not `/dev/null`, since the keeper gives streams to the task's account.
@@ -137,8 +152,13 @@ async fn until<T>(ended: oneshot::Receiver<()>, work: impl Future<Output = T>) -
     }
 }
 
-fn finding_of(result: Result<(), String>) -> Finding {
-    result.map_or_else(Finding::Failed, |()| Finding::Passed)
+/// What the node itself has run out of says nothing about the task.
+fn failed(what: &str, error: &(dyn Error + 'static)) -> Finding {
+    let mut causes = iter::successors(Some(error), |&error| error.source());
+    match causes.find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error()) {
+        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS) => Finding::Void,
+        _ => Finding::Failed(format!("{what}: {}", root_cause(error))),
+    }
 }
 
 fn client() -> reqwest::Result<Client> {
@@ -176,13 +196,27 @@ mod tests {
                     format!("HTTP/1.1 {status}\r\nlocation: /next\r\ncontent-length: 99\r\n\r\nsecret");
                 socket.write_all(head.as_bytes()).await.map(|()| socket).unwrap()
             };
-            let expected = if passes { Ok(()) } else { Err(format!("{url} answered {status}")) };
+            let expected =
+                if passes { Finding::Passed } else { Finding::Failed(format!("{url} answered {status}")) };
             assert_eq!(tokio::join!(checker.get(&url), serve).0, expected);
         }
-        assert_eq!(checker.connect(port).await, Ok(()));
+        assert_eq!(checker.connect(port).await, Finding::Passed);
 
         let elsewhere = Checker::new("127.0.0.3".into());
-        assert_eq!(elsewhere.get(&url).await, Err("its URL is not on its own node".into()));
-        assert!(elsewhere.connect(port).await.is_err());
+        assert_eq!(elsewhere.get(&url).await, Finding::Failed("its URL is not on its own node".into()));
+        assert!(matches!(elsewhere.connect(port).await, Finding::Failed(_)));
+    }
+
+    #[test]
+    fn a_shortage_of_the_nodes_is_not_held_against_a_task_and_a_hang_is() {
+        let [short, refused] = [libc::EMFILE, libc::ECONNREFUSED].map(io::Error::from_raw_os_error);
+        assert!(matches!(failed("", &refused), Finding::Failed(_)));
+        let wrapped = anyhow::Error::new(short).context("cannot connect");
+        assert_eq!(failed("", wrapped.as_ref()), Finding::Void);
+
+        let of = |reason, code| verdict(&Exit { code, ..Exit::because(reason, "") }, b"", Duration::MAX);
+        assert_eq!(of(ExitReason::NodeFault, None), Finding::Void);
+        assert!(matches!(of(ExitReason::LaunchFailed, Some(127)), Finding::Failed(_)));
+        assert!(matches!(of(ExitReason::LaunchFailed, Some(STUCK)), Finding::Hung(SPAWN_PATIENCE, _)));
     }
 }

@@ -8,8 +8,8 @@ use crate::{
 
 /// Checks that come faster would cost the node more than the task does.
 const LEAST_INTERVAL_MS: u64 = 10;
-/// The node manager makes the request, so a job must not be able to aim it at another machine.
-const OWN_HOSTS: [&str; 4] = ["127.0.0.1", "localhost", "[::1]", "${HEDDLE_HOST}"];
+const LOOPBACK: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
+const OWN_HOST: &str = "${HEDDLE_HOST}";
 
 impl Launch {
     pub(crate) fn check_health(&self, given: Given) -> Result<(), Invalid> {
@@ -36,7 +36,7 @@ impl Launch {
                 self.check_references("health.http", &[url.clone().into()], given)?;
                 let example = "hint: write it like http://127.0.0.1:${HEDDLE_PORT_HTTP}/ready";
                 require(
-                    is_on_own_node(url),
+                    is_on_node(url, OWN_HOST),
                     "health.http",
                     format!("must be an http URL on the task's own node\n{example}"),
                 )
@@ -45,14 +45,17 @@ impl Launch {
     }
 }
 
-fn is_on_own_node(url: &str) -> bool {
+/// Whether a check's URL leads to the node whose host is written `own`. The node manager makes the request,
+/// so a job must not be able to aim it at another machine.
+pub fn is_on_node(url: &str, own: &str) -> bool {
     let Some(rest) = url.strip_prefix("http://") else { return false };
     let authority = rest.split(['/', '?']).next().unwrap_or_default();
-    let Some(port) = OWN_HOSTS.iter().find_map(|host| authority.strip_prefix(host)) else { return false };
-    // Only the port variables are sure to hold a number.
-    let port = expand(port.as_bytes(), |name| name.starts_with(b"HEDDLE_PORT_").then_some(b"1"));
     let is_number = |digits: &[u8]| !digits.is_empty() && digits.iter().all(u8::is_ascii_digit);
-    port.is_empty() || port.strip_prefix(b":").is_some_and(is_number)
+    LOOPBACK.into_iter().chain([own]).filter_map(|host| authority.strip_prefix(host)).any(|port| {
+        // Only the port variables are sure to hold a number.
+        let port = expand(port.as_bytes(), |name| name.starts_with(b"HEDDLE_PORT_").then_some(b"1"));
+        port.is_empty() || port.strip_prefix(b":").is_some_and(is_number)
+    })
 }
 
 #[cfg(test)]
@@ -64,7 +67,7 @@ mod tests {
         for url in
             ["http://127.0.0.1:${HEDDLE_PORT_HTTP}/a?b", "http://localhost", "http://${HEDDLE_HOST}:80/"]
         {
-            assert!(is_on_own_node(url), "{url}");
+            assert!(is_on_node(url, OWN_HOST), "{url}");
         }
         for url in [
             "https://localhost/",
@@ -74,7 +77,8 @@ mod tests {
             "http://localhost:${HEDDLE_INPUT}/",
             "http://localhost${HEDDLE_PORT_HTTP}/",
         ] {
-            assert!(!is_on_own_node(url), "{url}");
+            assert!(!is_on_node(url, OWN_HOST), "{url}");
         }
+        assert!(is_on_node("http://127.0.0.12:80/", "127.0.0.12"));
     }
 }

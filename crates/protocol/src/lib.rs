@@ -26,6 +26,7 @@ pub mod units;
 
 pub use backoff::Backoff;
 pub use exit::clip;
+pub use health::is_on_node;
 pub use ids::{ContainerId, JobId, TaskId};
 pub use own_connection::OwnConnection;
 pub use resources::Resources;

@@ -31,6 +31,8 @@ pub enum Finding {
     Begun,
     Passed,
     Failed(String),
+    /// It failed after holding up the keeper for this long, before it could be said to have begun.
+    Hung(Duration, String),
     /// It could not be tried, which says nothing about the task.
     Void,
 }
@@ -222,6 +224,10 @@ impl Core {
                 });
                 self.set_unready(id, false);
                 self.rest(id, interval);
+            }
+            Finding::Hung(spent, failure) => {
+                checks.unpassed += spent;
+                self.on_checked(id, number, Finding::Failed(failure));
             }
             Finding::Failed(_) | Finding::Void => {
                 let wait = checks.next_wait();

@@ -253,8 +253,11 @@ impl Driver {
     async fn replace_keeper(&mut self, error: &std::io::Error) -> anyhow::Result<()> {
         tracing::warn!(%error, "the keeper has gone; starting another");
         (self.sessions, self.measurements) = Default::default();
+        // The core's timers do not run meanwhile.
+        let lease_guard = tokio::spawn(stand_in::guard_lease(self.parts.keeper_setup.clone()));
         let greeting;
         (self.parts.keeper, greeting) = KeeperLink::open(&self.parts.keeper_setup).await?;
+        lease_guard.abort();
         self.handle(Event::KeeperGreeted(greeting));
         Ok(())
     }

@@ -136,12 +136,7 @@ impl Containers {
                 let measured = Measurements { request, usage: usage.collect() };
                 self.news.push(News::Measured(measured));
             }
-            Command::Lease(until) => {
-                // Its place is in the block that the boot's id has already been given.
-                let _ = self.ledger.write_lease(until);
-                self.node_lease.set(until);
-                self.watch_lease();
-            }
+            Command::Lease(until) => self.set_lease(until),
         }
     }
 
@@ -395,6 +390,18 @@ impl Containers {
         }
         self.unshare(notes);
         if newly_leased { self.apply_lease(label.container) } else { self.save(label.container) }
+    }
+
+    pub fn set_lease(&mut self, until: u64) {
+        // Its place is in the block that the boot's id has already been given.
+        let _ = self.ledger.write_lease(until);
+        self.node_lease.set(until);
+        self.watch_lease();
+    }
+
+    /// Whether leased containers are about to be frozen.
+    pub fn lease_has_just_run_out(&self) -> bool {
+        !self.node_lease.is_out() && self.node_lease.until() <= procfs::uptime()
     }
 
     fn watch_lease(&mut self) {

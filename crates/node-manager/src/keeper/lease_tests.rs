@@ -1,11 +1,15 @@
 //! The lease, enforced on real processes. Without cgroups, a frozen process is a stopped one.
 
 use std::{
-    fs, thread,
+    fs,
+    io::Write,
+    os::unix::net::UnixStream,
+    thread,
     time::{Duration, Instant},
 };
 
-use heddle_protocol::ContainerId;
+use heddle_protocol::{ContainerId, frames::put_frame};
+use prost::bytes::BytesMut;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     process::{self, Pid, Signal, WaitOptions},
@@ -13,11 +17,13 @@ use rustix::{
 use tempfile::TempDir;
 
 use super::{
-    FOLDER,
+    FOLDER, LEDGER,
     containers::Containers,
+    ledger::Ledger,
     link::KeeperSetup,
+    manager::Manager,
     procfs,
-    protocol::{Command, Label, Launch, News, Process, Recipe},
+    protocol::{Command, Label, Launch, News, Process, Recipe, Request},
     stand_in::{Intervention, intervene},
 };
 use crate::plan::bytes;
@@ -98,6 +104,37 @@ fn leased_containers_run_only_under_the_lease_whichever_keeper_has_them() {
 
     keeper.containers.obey(Command::Lease(FOR_EVER));
     await_states(&keeper.started, "STSS");
+}
+
+#[test]
+fn a_keeper_that_was_held_up_reads_its_renewals_before_it_enforces_the_lease() {
+    let mut keeper = Keeper::new();
+    let pid = keeper.launch(1, true).unwrap();
+    let (mut theirs, ours) = UnixStream::pair().unwrap();
+    let mut manager = Manager::greet(ours, &mut keeper.containers).unwrap();
+    let ledger = keeper.data.path().join(FOLDER).join(LEDGER);
+    let until = loop {
+        let until = procfs::uptime() + 50_000;
+        keeper.containers.obey(Command::Lease(until));
+        if procfs::uptime() < until {
+            break until;
+        }
+    };
+    // If it were frozen, the thaw that follows would undo this.
+    process::kill_process(pid, Signal::STOP).unwrap();
+    await_states(&[pid], "T");
+    let mut waiting = BytesMut::new();
+    let bulky = Command::Relabel(Label { record: vec![0; 50_000], ..Label::default() });
+    for command in [Command::Lease(until + 1), bulky, Command::Lease(FOR_EVER)] {
+        put_frame(&mut waiting, &Request { command: Some(command) });
+    }
+    theirs.write_all(&waiting).unwrap();
+    thread::sleep(Duration::from_micros((until + 2).saturating_sub(procfs::uptime())));
+
+    manager.obey(true, &mut keeper.containers).unwrap();
+    keeper.containers.tick();
+    assert_eq!(Ledger::peek_lease(&ledger), Some((FOR_EVER, vec![ContainerId(1)])));
+    assert_eq!(procfs::stat(pid).unwrap().state, 'T');
 }
 
 #[test]

@@ -17,7 +17,7 @@ use std::{
 use anyhow::{Context, ensure};
 use heddle_protocol::{
     Backoff,
-    files::create_private_dir,
+    files::{KEEPER_LOCK, PidLock, create_private_dir},
     frames::{put_frame, take_frame},
 };
 use prost::{
@@ -34,7 +34,8 @@ use super::{
 
 /// A keeper that is just exiting can take a connection and drop it.
 const ATTEMPTS: usize = 6;
-const GREETING_PATIENCE: Duration = Duration::from_secs(5);
+/// After this, the operator is told what we are waiting for.
+const SLOW_GREETING: Duration = Duration::from_secs(2);
 const DRAIN_PATIENCE: Duration = Duration::from_secs(1);
 const BUFFER_BYTES: usize = 16 * 1024;
 
@@ -58,7 +59,8 @@ pub struct KeeperLink {
 }
 
 impl KeeperLink {
-    /// Connects to the node's keeper, starting one if there is none.
+    /// Connects to the node's keeper, starting one if there is none. It waits for one that is stopped or
+    /// stuck, since if we gave up no one would enforce the lease.
     pub async fn open(setup: &KeeperSetup) -> anyhow::Result<(Self, Greeting)> {
         let mut backoff = Backoff::up_to(Duration::from_millis(100));
         let mut opened = Self::greet(setup).await;
@@ -105,7 +107,17 @@ impl KeeperLink {
         };
         let mut link =
             Self { socket, inbox: BytesMut::new(), outbox: BytesMut::new(), streams: VecDeque::new() };
-        let greeting = tokio::time::timeout(GREETING_PATIENCE, link.receive()).await??;
+        let greeting = match tokio::time::timeout(SLOW_GREETING, link.receive()).await {
+            Ok(greeting) => greeting?,
+            Err(_) => {
+                let pid = PidLock::holder(&setup.data_dir, KEEPER_LOCK).map(|pid| pid.as_raw());
+                tracing::warn!(
+                    pid,
+                    "waiting for the keeper; if it is stopped or stuck, send it SIGCONT or SIGKILL"
+                );
+                link.receive().await?
+            }
+        };
         Ok((link, greeting))
     }
 
@@ -188,5 +200,28 @@ fn unless_blocked(result: io::Result<usize>) -> io::Result<Option<usize>> {
     match result {
         Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
         result => result.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{io::AsyncWriteExt, net::UnixListener};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_keeper_that_is_slow_to_greet_is_waited_for() {
+        let data = tempfile::tempdir().unwrap();
+        fs::create_dir(data.path().join(FOLDER)).unwrap();
+        let listener = UnixListener::bind(data.path().join(FOLDER).join("socket")).unwrap();
+        let data_dir = data.path().to_owned();
+        let setup = KeeperSetup { data_dir, program: "".into(), tree: String::new(), use_cgroups: false };
+        let greeting = Greeting { version: VERSION, ..Greeting::default() };
+        let keeper = async {
+            let (mut socket, _) = listener.accept().await.unwrap();
+            tokio::time::sleep(SLOW_GREETING + Duration::from_millis(200)).await;
+            socket.write_all(&greeting.encode_length_delimited_to_vec()).await.unwrap();
+        };
+        assert_eq!(tokio::join!(KeeperLink::open(&setup), keeper).0.unwrap().1, greeting);
     }
 }

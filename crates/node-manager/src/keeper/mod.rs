@@ -13,6 +13,7 @@ mod lease;
 mod lease_tests;
 mod ledger;
 pub mod link;
+mod manager;
 mod procfs;
 pub mod protocol;
 mod spare;
@@ -21,37 +22,28 @@ pub mod stand_in;
 mod watchdog;
 
 use std::{
-    io::{self, ErrorKind, IoSliceMut, Write},
-    mem::MaybeUninit,
-    os::{
-        fd::AsFd,
-        unix::net::{UnixListener, UnixStream},
-    },
+    io,
+    os::{fd::AsFd, unix::net::UnixListener},
     path::Path,
     time::Instant,
 };
 
-use heddle_protocol::{
-    files::{KEEPER_LOCK, PidLock},
-    frames::{put_frame, take_frame},
-};
+use heddle_protocol::files::{KEEPER_LOCK, PidLock};
 use nix::sys::{
     signal::Signal,
     signalfd::{SfdFlags, SignalFd},
     stat::{Mode, umask},
 };
-use prost::bytes::{Buf, BytesMut};
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::retry_on_intr,
-    net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg},
     process,
 };
 
-pub use self::spawn::{node_fault, open_log};
-use self::{
-    containers::Containers,
-    protocol::{Notice, Request},
+use self::{containers::Containers, manager::Manager};
+pub use self::{
+    spawn::{STUCK, node_fault, open_log},
+    watchdog::PATIENCE as SPAWN_PATIENCE,
 };
 
 /// The first argument that makes `heddle-nm` a keeper. The node's data folder follows and then,
@@ -61,8 +53,6 @@ pub const KEEPER_FLAG: &str = "--keeper";
 const FOLDER: &str = "keeper";
 const LEDGER: &str = "ledger";
 const CGROUP_ORIGIN: &str = "cgroups";
-/// Also bounds how many launches come between two looks at what has ended.
-const READ_BYTES: usize = 16 * 1024;
 
 /// Runs a keeper, whose standard input is the socket to listen on. No thread may have been started.
 pub fn run_keeper(data_dir: &Path, cgroups: Option<&str>) -> anyhow::Result<()> {
@@ -93,13 +83,6 @@ struct Keeper {
     stopping: bool,
 }
 
-/// The connection to the node manager. It never blocks, so a stalled one stalls nothing.
-struct Manager {
-    socket: UnixStream,
-    inbox: BytesMut,
-    outbox: BytesMut,
-}
-
 impl Keeper {
     fn serve(mut self) -> io::Result<()> {
         // The node manager connected before it started us.
@@ -119,9 +102,14 @@ impl Keeper {
             if alarmed {
                 self.containers.answer_alarms()?;
             }
-            self.containers.tick();
-            if self.converse(has_commands).is_err() {
+            if self.manager.as_mut().is_some_and(|it| it.obey(has_commands, &mut self.containers).is_err()) {
                 self.hang_up();
+            }
+            self.containers.tick();
+            // With no one to tell, the next greeting has it all.
+            let news = self.containers.take_news();
+            if let Some(manager) = &mut self.manager {
+                manager.tell(news);
             }
             if called {
                 self.accept()?;
@@ -142,10 +130,7 @@ impl Keeper {
             PollFd::new(&self.signals, PollFlags::IN),
             PollFd::from_borrowed_fd(self.containers.alarms(), PollFlags::IN),
         ];
-        sources.extend(self.manager.iter().map(|manager| {
-            let sending = if manager.outbox.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
-            PollFd::new(&manager.socket, PollFlags::IN | sending)
-        }));
+        sources.extend(self.manager.iter().map(Manager::source));
         let timeout = self
             .containers
             .next_deadline()
@@ -156,57 +141,7 @@ impl Keeper {
     }
 
     fn accept(&mut self) -> io::Result<()> {
-        let (socket, _) = self.listener.accept()?;
-        socket.set_nonblocking(true)?;
-        let mut outbox = BytesMut::new();
-        put_frame(&mut outbox, &self.containers.greeting());
-        self.manager = Some(Manager { socket, inbox: BytesMut::new(), outbox });
-        Ok(())
-    }
-
-    /// Obeys the commands that have come, and sends what has changed.
-    fn converse(&mut self, has_commands: bool) -> io::Result<()> {
-        let Some(manager) = &mut self.manager else {
-            // The next greeting has it all.
-            self.containers.take_news();
-            return Ok(());
-        };
-        if has_commands {
-            let (mut bytes, mut space) =
-                ([0; READ_BYTES], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))]);
-            let mut control = RecvAncillaryBuffer::new(&mut space);
-            match recvmsg(
-                &manager.socket,
-                &mut [IoSliceMut::new(&mut bytes)],
-                &mut control,
-                RecvFlags::CMSG_CLOEXEC,
-            )?
-            .bytes
-            {
-                0 => return Err(ErrorKind::UnexpectedEof.into()),
-                length => manager.inbox.extend_from_slice(&bytes[..length]),
-            }
-            for message in control.drain() {
-                if let RecvAncillaryMessage::ScmRights(descriptors) = message {
-                    self.containers.passed.extend(descriptors);
-                }
-            }
-            while let Some(Request { command }) = take_frame(&mut manager.inbox)? {
-                command.into_iter().for_each(|command| self.containers.obey(command));
-            }
-        }
-        self.containers
-            .take_news()
-            .into_iter()
-            .for_each(|news| put_frame(&mut manager.outbox, &Notice { news: Some(news) }));
-        if !manager.outbox.is_empty() {
-            match manager.socket.write(&manager.outbox) {
-                Ok(length) => manager.outbox.advance(length),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                // It has gone, but its last commands must still be read. The end of those reports it.
-                Err(_) => manager.outbox.clear(),
-            }
-        }
+        self.manager = Some(Manager::greet(self.listener.accept()?.0, &mut self.containers)?);
         Ok(())
     }
 

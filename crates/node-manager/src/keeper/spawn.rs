@@ -43,6 +43,8 @@ const SEARCHED_FOLDERS: usize = 1024;
 const STACK_BYTES: usize = 64 * 1024;
 /// Lets the daemons stay responsive where no cgroup weighs containers against them.
 const NICENESS: i32 = 10;
+/// The code of a launch that had to be killed.
+pub const STUCK: i32 = 128 + libc::SIGKILL;
 
 pub struct Spawner {
     /// The child's stack until it execs. `u128` gives the alignment that every ABI wants.
@@ -190,7 +192,7 @@ impl Spawner {
                 let message = format!(
                     "it was stopped as it started, or its folder or program took over {PATIENCE:?} to open"
                 );
-                Exit::because(ExitReason::LaunchFailed, message)
+                Exit { code: Some(STUCK), ..Exit::because(ExitReason::LaunchFailed, message) }
             }
             None => return Ok(pid),
         };

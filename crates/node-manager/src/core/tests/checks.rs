@@ -87,6 +87,13 @@ fn a_task_is_stopped_at_its_deadline_with_the_last_failure() {
 }
 
 #[test]
+fn the_time_for_which_a_command_hangs_as_it_starts_counts() {
+    let mut node = Node::ready();
+    let checks = node.answer_for(5000, Some(Finding::Hung(Duration::from_secs(10), "stuck".into())));
+    assert_eq!((checks.len(), node.exit_reason()), (2, Some(ExitReason::Unhealthy)));
+}
+
+#[test]
 fn time_that_is_paused_or_frozen_does_not_count() {
     let pause = |node: &mut Node| drop(node.control(Some(Action::Pause(Plain {}))));
     let resume = |node: &mut Node| drop(node.control(Some(Action::Resume(Plain {}))));
