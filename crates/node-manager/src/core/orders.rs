@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, mem, time::Duration};
 
 use heddle_protocol::{
     ContainerId, JobId, Time,
+    paging::next_page,
     wire::{
         self, ContainerStatus, Exit, ExitReason, Launch, NodeOrders, NodeReport, PAGE, StartMaster, Welcome,
     },
@@ -104,7 +105,7 @@ impl Core {
         let mut statuses = changed.map(|container| container.record.status.clone()).chain(unused).peekable();
         let mut reports = Vec::new();
         while mem::take(&mut session.owed) || statuses.peek().is_some() {
-            let containers = statuses.by_ref().take(PAGE / 2).collect();
+            let containers = next_page(&mut statuses.by_ref().take(PAGE / 2));
             let more = !session.snapshot_sent && statuses.peek().is_some();
             reports.push(NodeReport {
                 clock: self.now.0,

@@ -6,7 +6,7 @@ use heddle_protocol::{
     wire::{JobKind, JobState, Role, TaskState},
 };
 
-use super::{Core, admission::task_of, homes::in_role, jobs::Job};
+use super::{Core, admission::task_of, asks::EXIT_LIMIT, homes::in_role, jobs::Job};
 use crate::scheduler::{Ask, Locality, NodeId, Obstacle, Purpose};
 
 /// How to run a task without the state that it cannot reach.
@@ -24,7 +24,8 @@ impl Core {
         if let Some(outcome) = &job.progress.outcome {
             return outcome.diagnostics.clone();
         }
-        self.unmet_ask(job)
+        unacknowledged_exits(job)
+            .or_else(|| self.unmet_ask(job))
             .or_else(|| self.queued_task(job))
             .or_else(|| self.unreported_nodes(job))
             .or_else(|| last_failure(job))
@@ -121,6 +122,12 @@ fn is_waiting_its_turn(job: &Job, role: u32) -> bool {
         true => !job.live.containers.is_empty(),
         false => spec.role(role).is_some_and(is_batch) && spec.roles.iter().any(is_working),
     }
+}
+
+fn unacknowledged_exits(job: &Job) -> Option<String> {
+    let exits = job.live.exits.len();
+    (exits >= EXIT_LIMIT)
+        .then(|| format!("it gets no containers until its master acknowledges {exits} exits"))
 }
 
 fn last_failure(job: &Job) -> Option<String> {

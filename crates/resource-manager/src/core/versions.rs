@@ -21,11 +21,13 @@ use super::{
     system_roles::as_submitted,
     users::name_of,
 };
-use crate::{records::RecordKey, refusal::Refusal};
+use crate::{
+    records::RecordKey,
+    refusal::{Refusal, ensure},
+};
 
 /// How many of a job's updates are recognised if they are asked for again.
 const UPDATE_KEYS_KEPT: usize = 32;
-pub use crate::refusal::ensure;
 const START_AFRESH: &str = "hint: kill the job, and submit it again";
 
 impl Core {

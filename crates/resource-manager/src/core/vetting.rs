@@ -9,9 +9,9 @@ use heddle_protocol::{
     },
 };
 
-use super::{Core, actions::describe, diagnostics::start_empty_hint, jobs::Job, versions::ensure};
+use super::{Core, actions::describe, diagnostics::start_empty_hint, jobs::Job};
 use crate::{
-    refusal::Refusal,
+    refusal::{Refusal, ensure},
     scheduler::{Claim, Group, Need, NodeId, Obstacle, Rules},
 };
 

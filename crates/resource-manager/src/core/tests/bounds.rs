@@ -81,6 +81,7 @@ fn a_master_that_acknowledges_no_exits_is_granted_nothing_until_it_does() {
     let exits = grants.iter().map(|&grant| ended(grant, None, Exit::because(ExitReason::Unused, "")));
     world.report(world.links["n1"], exits.collect());
     assert_eq!(world.ask(master, ask_on("n1")), []);
+    world.assert_diagnosis("10000 exits");
     for (acknowledged, granted) in [(grants.split_off(5001), 0), (vec![grants[0]], 1)] {
         world.request(master, MasterRequest { acknowledged, ..Default::default() });
         assert_eq!(world.grants(master).len(), granted);

@@ -102,6 +102,8 @@ fn a_task_that_is_scaled_away_loses_its_record_and_keeps_its_container_and_logs(
     world.scale(3).unwrap();
     let counts = job_status::Counts { pending: 2, running: 1, ..Default::default() };
     assert_eq!((world.status().counts, world.status().exit_code), (Some(counts), None));
+    [1, 3].into_iter().for_each(|tasks| world.scale(tasks).unwrap());
+    assert_eq!(world.status().counts, Some(counts), "and with no restart in between");
 }
 
 #[test]
