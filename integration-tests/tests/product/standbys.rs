@@ -22,8 +22,10 @@ fn copies(status: &Value) -> Vec<&Value> {
 }
 
 fn until_all_are_up(cluster: &Cluster, job: &str, count: usize) -> Value {
+    // A job and its tasks are read one after the other, so either can be ahead.
     cluster.status_when(job, |status| {
-        copies(status).iter().filter(|copy| copy["ready"] == true).count() == count
+        status["metrics"]["running-containers"] == count
+            && copies(status).iter().filter(|copy| copy["ready"] == true).count() == count
     })
 }
 
@@ -46,10 +48,7 @@ fn standbys_keep_to_other_nodes_and_to_other_racks_while_there_are_any() {
         assert_eq!(log(index.to_string()), format!("epoch {}, copy 0", task.epoch));
         assert_eq!(log(format!("{index}~1")), format!("epoch {}, copy 1", standby.epoch));
     }
-    assert_eq!(
-        (&status["counts"]["running"], &status["metrics"]["running-containers"]),
-        (&json!(3), &json!(6))
-    );
+    assert_eq!(status["counts"]["running"], 3, "standbys are not counted as tasks");
     assert_eq!(cluster.heddle(["logs", "pairs"]).ok().lines().filter(|line| line.contains("~1")).count(), 3);
     let mut nodes = [0, 1, 2].map(|copy| cluster.stint("trio", 0, copy).node);
     nodes.sort();
