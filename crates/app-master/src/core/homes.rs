@@ -119,7 +119,8 @@ impl BuiltIn {
 
     /// Says that a task starts without the state that it had, if it had any.
     pub(super) fn note_state_left(&mut self, task: TaskId, why: &str) {
-        let Some(home) = self.home_of(task).filter(|home| home.used) else { return };
+        // A task's node can be lost before it has said that the home is in use.
+        let Some(home) = self.home_of(task).filter(|home| home.used || !task.is_standby()) else { return };
         let node = home.node.clone();
         let message = format!(
             "{} starts empty: its state on {node} could not follow it, since {why}",

@@ -45,6 +45,16 @@ fn with_an_affinity_wait_it_starts_empty_elsewhere_and_an_event_says_so() {
 }
 
 #[test]
+fn the_event_comes_even_if_the_node_was_lost_before_it_reported_the_first_process() {
+    let mut world = World::new(&[2, 1], [impatient(1)]);
+    world.replace_master();
+    world.step_until(|world| !world.homes.is_empty());
+    world.lose("n1");
+    world.pass(SECOND);
+    assert_eq!((world.place(0), world.events_of("state_left_behind").len()), ("n2", 1));
+}
+
+#[test]
 fn a_node_that_is_back_before_another_has_room_keeps_its_task_and_state() {
     let mut world = World::started(&[1], impatient(1));
     world.lose("n1");
