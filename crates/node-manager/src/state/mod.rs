@@ -260,15 +260,23 @@ impl StateFolders {
         Ok(measured.collect())
     }
 
-    /// Takes a folder out of sight for good, if it exists. Dropping the result frees its room.
+    /// Takes a folder out of sight, if it exists. Dropping the result frees its room.
     fn discard(&self, key: &StateKey, generation: u64) -> io::Result<Option<Scratch>> {
         let Some(folder) = self.locate(key, generation)? else { return Ok(None) };
         let (discarded, parent) = (self.scratch()?, key.parent(self.root()));
         let _alone = self.parents.write().unwrap_or_else(PoisonError::into_inner);
-        fs::rename(folder, &discarded.0).and_then(|()| sync(&parent))?;
+        fs::rename(folder, &discarded.0)?;
         // The job's folder and then the user's, if they are empty.
         let _ = parent.ancestors().take(2).try_for_each(fs::remove_dir);
         Ok(Some(discarded))
+    }
+
+    /// Makes the discards of a key's job name last. One sync for each folder would take minutes for a large job.
+    fn sync_discards(&self, key: &StateKey) -> io::Result<()> {
+        key.parent(self.root())
+            .ancestors()
+            .take(3)
+            .try_for_each(|folder| unless_absent(sync(folder)).map(drop))
     }
 }
 

@@ -57,7 +57,7 @@ impl state_folders_server::StateFolders for StateService {
     }
 
     async fn delete(&self, request: Request<Streaming<FoldersRequest>>) -> Reply<Pages> {
-        let (mut pages, service) = (request.into_inner(), self.clone());
+        let mut pages = request.into_inner();
         let mut request = pages.message().await?.unwrap_or_default();
         while let Some(page) = pages.message().await? {
             request.folders.extend(page.folders);
@@ -65,15 +65,7 @@ impl state_folders_server::StateFolders for StateService {
         let named = BTreeSet::from_iter(request.folders.iter().map(|it| (&it.role, it.index, it.generation)));
         let mut found = self.find(&request).await?;
         found.retain(|(_, it)| named.contains(&(&it.role, it.index, it.generation)));
-        // In the background, so that what is borrowed is returned even if the caller goes.
-        let deleting = tokio::spawn(async move {
-            let mut folders = Vec::new();
-            for (key, folder) in found {
-                folders.extend(service.delete_unless_in_use(key, folder.generation).await?.then_some(folder));
-            }
-            Ok(in_pages(folders))
-        });
-        deleting.await.map_err(failed)?
+        self.delete_unless_in_use(found).await.map(in_pages)
     }
 
     async fn read(&self, request: Request<ReadStateRequest>) -> Reply<Self::ReadStream> {
@@ -107,16 +99,30 @@ impl StateService {
         .await
     }
 
-    async fn delete_unless_in_use(&self, key: StateKey, generation: u64) -> Result<bool, Status> {
-        let (wanted, driver) = (key.clone(), self.driver.clone());
-        if !self.driver.ask(move |core, _| Ok(core.lend_state(wanted, generation).is_ok())).await? {
-            return Ok(false);
-        }
+    /// It goes on if the caller does not wait, so whatever is borrowed is returned.
+    async fn delete_unless_in_use(
+        &self,
+        found: Vec<(StateKey, StateFolder)>,
+    ) -> Result<Vec<StateFolder>, Status> {
+        let (driver, runtime) = (self.driver.clone(), runtime::Handle::current());
         self.blocking(move |states| {
-            let discarded = states.discard(&key, generation);
-            // No task need wait while its room is freed.
-            driver.blocking_send(Event::StateReturned(key.into()));
-            Ok(discarded?.is_some())
+            // Their room is freed last, when no task has to wait for that.
+            let (mut deleted, mut remains) = (Vec::new(), Vec::new());
+            for (key, folder) in &found {
+                let (wanted, generation) = (key.clone(), folder.generation);
+                let lent = driver.ask(move |core, _| Ok(core.lend_state(wanted, generation).is_ok()));
+                if !runtime.block_on(lent).map_err(io::Error::other)? {
+                    continue;
+                }
+                let discarded = states.discard(key, generation);
+                driver.blocking_send(Event::StateReturned(key.clone().into()));
+                if let Some(discarded) = discarded? {
+                    deleted.push(folder.clone());
+                    remains.push(discarded);
+                }
+            }
+            found.first().map_or(Ok(()), |(key, _)| states.sync_discards(key))?;
+            Ok(deleted)
         })
         .await
     }
