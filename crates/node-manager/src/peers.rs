@@ -40,8 +40,15 @@ pub fn path(work_dir: &Path, job: JobId) -> PathBuf {
     work_dir.join(format!("{job}{ENDING}"))
 }
 
-/// Replaces the file in one step. Nothing is synced, since no task outlives its machine. It blocks.
-pub fn write(path: &Path, peers: &[Arc<Peer>], account: Option<&Account>) -> io::Result<()> {
+/// Replaces the file in one step. It blocks.
+pub fn replace(path: &Path, peers: &[Arc<Peer>], account: Option<&Account>) -> io::Result<()> {
+    let next = path.with_added_extension("next");
+    create(&next, peers, account)?;
+    fs::rename(&next, path).inspect_err(|_| _ = fs::remove_file(&next))
+}
+
+/// Writes a file that no one is reading. Nothing is synced, since no task outlives its machine. It blocks.
+pub fn create(path: &Path, peers: &[Arc<Peer>], account: Option<&Account>) -> io::Result<()> {
     let mut tasks = BTreeMap::new();
     for peer in peers {
         let (id, role) = (TaskId(peer.task), &*peer.role);
@@ -54,12 +61,9 @@ pub fn write(path: &Path, peers: &[Arc<Peer>], account: Option<&Account>) -> io:
     let mut json = serde_json::to_vec(&Vec::from_iter(tasks.into_values()))?;
     json.push(b'\n');
 
-    let next = path.with_added_extension("next");
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&next)?;
-    let (uid, gid) = account.map(|account| (account.uid, account.gid)).unzip();
-    let written =
-        file.write_all(&json).and_then(|()| fchown(&file, uid, gid)).and_then(|()| fs::rename(&next, path));
-    written.inspect_err(|_| _ = fs::remove_file(&next))
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    let hand_over = |file| account.map_or(Ok(()), |it| fchown(file, Some(it.uid), Some(it.gid)));
+    file.write_all(&json).and_then(|()| hand_over(&file)).inspect_err(|_| _ = fs::remove_file(path))
 }
 
 /// Deletes the files of all jobs but those that need them. It blocks.
@@ -94,9 +98,8 @@ mod tests {
         ];
         let work = tempfile::tempdir().unwrap();
         let [kept, swept] = [1, 2].map(|job| path(work.path(), JobId(job)));
-        for (path, peers) in [(&kept, &[][..]), (&kept, &peers), (&swept, &peers)] {
-            write(path, peers, None).unwrap();
-        }
+        [&kept, &swept].into_iter().for_each(|path| create(path, &[], None).unwrap());
+        replace(&kept, &peers, None).unwrap();
         sweep(work.path(), |job| job == JobId(1));
 
         let on = |node| json!({"node": node, "host": "h", "ports": {"http": 80}, "ready": true});

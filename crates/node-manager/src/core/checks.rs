@@ -120,7 +120,7 @@ impl Core {
         let is_checked = self.is_checked(id);
         self.containers.entry(id).and_modify(|container| {
             container.checking = Checking::None;
-            container.detail(|details| details.unready = is_checked);
+            container.set_detail(|details| &mut details.unready, is_checked);
         });
     }
 
@@ -278,8 +278,8 @@ impl Core {
 
     /// The keeper is told too, so that the next node manager starts from the same answer.
     fn set_unready(&mut self, id: ContainerId, unready: bool) {
-        if self.detail(id, |details| details.unready = unready) {
-            self.relabel(id);
+        if self.set_detail(id, |details| &mut details.unready, unready) {
+            self.amend_label(id);
         }
     }
 

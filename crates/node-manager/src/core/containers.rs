@@ -24,7 +24,12 @@ use crate::{
 
 /// A batch job is often without a container here for a moment, and has not left.
 const JOB_LINGER: Duration = Duration::from_secs(1);
+/// Jobs leave in steps of this, so that many share a turn and the clearing up.
+const LEAVING_STEP: Duration = Duration::from_millis(100);
 const DIAGNOSTICS_LIMIT: usize = 10_000;
+
+/// Picks out one field.
+pub type Detail<T> = fn(&mut ContainerDetails) -> &mut T;
 
 pub struct Container {
     pub record: ContainerRecord,
@@ -88,14 +93,16 @@ impl Container {
         self.record.status.details.as_deref()
     }
 
-    /// Changes its details, which are absent when there are none. Says whether they are now different.
-    pub fn detail(&mut self, change: impl FnOnce(&mut ContainerDetails)) -> bool {
-        let mut details = self.details().cloned().unwrap_or_default();
-        change(&mut details);
-        let details = (details != ContainerDetails::default()).then(|| details.into());
-        let changed = mem::replace(&mut self.record.status.details, details) != self.record.status.details;
-        self.record.revision += u32::from(changed);
-        changed
+    /// Sets one of its details, which are absent when there are none. Says whether that was a change.
+    pub fn set_detail<T: Default + PartialEq>(&mut self, detail: Detail<T>, value: T) -> bool {
+        let details = &mut self.record.status.details;
+        if details.as_deref_mut().map_or_else(|| value == T::default(), |details| *detail(details) == value) {
+            return false;
+        }
+        *detail(details.get_or_insert_default()) = value;
+        details.take_if(|details| **details == ContainerDetails::default());
+        self.record.revision += 1;
+        true
     }
 
     /// Whether it has been given ports or GPUs.
@@ -167,8 +174,8 @@ impl Core {
         let (state, swapping) = (lifecycle.state(), lifecycle.swap.is_some());
         // The old process's end is being reported in this same turn.
         status.revision = lifecycle.current.revision;
-        if !swapping {
-            self.detail(id, |details| drop(details.upgrade.take_if(|upgrade| upgrade.failure.is_empty())));
+        if !swapping && container.upgrade().is_some_and(|upgrade| upgrade.failure.is_empty()) {
+            self.set_detail(id, |details| &mut details.upgrade, None);
         }
         self.follow_process(id);
         // A start or an end can be read off the keeper's own account. Nothing else can.
@@ -194,19 +201,23 @@ impl Core {
             record.paused_for += record.paused_at.map_or(0, |since| uptime.saturating_sub(since));
             record.paused_at = (paused || frozen).then_some(uptime);
         }
-        self.detail(id, |details| {
-            details.paused = paused;
-            if !is_queued {
-                details.waiting = if frozen { Need::Lease.to_string() } else { String::new() };
-            }
-        });
+        self.set_detail(id, |details| &mut details.paused, paused);
+        if !is_queued {
+            self.set_waiting(id, if frozen { Need::Lease.to_string() } else { String::new() });
+        }
         self.set_time_limit(id);
         self.tend_checks(id);
     }
 
-    /// Changes a container's details, and reports any difference.
-    pub(super) fn detail(&mut self, id: ContainerId, change: impl FnOnce(&mut ContainerDetails)) -> bool {
-        let changed = self.containers.get_mut(&id).is_some_and(|container| container.detail(change));
+    /// Sets one of a container's details, and reports any change.
+    pub(super) fn set_detail<T: Default + PartialEq>(
+        &mut self,
+        id: ContainerId,
+        detail: Detail<T>,
+        value: T,
+    ) -> bool {
+        let changed =
+            self.containers.get_mut(&id).is_some_and(|container| container.set_detail(detail, value));
         if changed {
             self.note_change(id);
         }
@@ -414,7 +425,7 @@ impl Core {
         let Some(container) = self.containers.get_mut(&id) else { return };
         (container.contexts, container.token, container.prepared, container.process) =
             (Vec::new(), None, None, Presence::Absent);
-        container.detail(|details| details.waiting.clear());
+        container.set_detail(|details| &mut details.waiting, String::new());
         let had_devices = container.has_devices();
         let ContainerRecord { status, lifecycle, last_pid, .. } = &mut container.record;
         // Its master takes no pid to mean that it never ran.
@@ -452,7 +463,10 @@ impl Core {
 
     fn watch_for_idleness(&mut self, job: JobId) {
         match self.jobs.get(&job) {
-            Some(Job { containers: 0, .. }) => self.timers.set(Timer::JobIdle(job), self.now + JOB_LINGER),
+            Some(Job { containers: 0, .. }) => {
+                let Time(due) = self.now + JOB_LINGER;
+                self.timers.set(Timer::JobIdle(job), Time(due - due % LEAVING_STEP.as_micros() as u64))
+            }
             _ => self.timers.cancel(Timer::JobIdle(job)),
         }
     }
@@ -472,6 +486,13 @@ impl Core {
     /// Gives the keeper a container's record as it is now, and the store soon.
     pub(super) fn relabel(&mut self, id: ContainerId) {
         self.effects.extend(self.label(id).map(|label| Effect::Keeper(Command::Relabel(label))));
+        self.save_later(id);
+    }
+
+    /// The same, when the container has the contexts that it had. Those may be large.
+    pub(super) fn amend_label(&mut self, id: ContainerId) {
+        let label = self.label(id).map(|label| Label { notes: Vec::new(), ..label });
+        self.effects.extend(label.map(|label| Effect::Keeper(Command::Amend(label))));
         self.save_later(id);
     }
 

@@ -15,7 +15,7 @@ impl Container {
 
 impl Core {
     pub(super) fn set_hold(&mut self, id: ContainerId, hold: Hold) {
-        self.detail(id, |details| details.set_hold(hold));
+        self.set_detail(id, |details| &mut details.hold, hold.into());
     }
 
     /// For a container whose resources are here: whether its master lets it start.

@@ -103,9 +103,9 @@ impl Core {
             Ok(ContainerDetails { ports, fixed_ports, gpus, .. }) => {
                 // They are reported with its pid.
                 self.containers.entry(id).and_modify(|container| {
-                    container.detail(|details| {
-                        (details.ports, details.fixed_ports, details.gpus) = (ports, fixed_ports, gpus)
-                    });
+                    container.set_detail(|details| &mut details.ports, ports);
+                    container.set_detail(|details| &mut details.fixed_ports, fixed_ports);
+                    container.set_detail(|details| &mut details.gpus, gpus);
                 });
                 self.try_launch(id);
             }
@@ -186,7 +186,7 @@ impl Core {
         self.waiting.remove(need).into_iter().flatten().for_each(|id| self.try_launch(id));
     }
 
-    fn set_waiting(&mut self, id: ContainerId, lack: String) {
-        self.detail(id, |details| details.waiting = lack);
+    pub(super) fn set_waiting(&mut self, id: ContainerId, lack: String) {
+        self.set_detail(id, |details| &mut details.waiting, lack);
     }
 }

@@ -49,7 +49,7 @@ impl Core {
 
     pub(super) fn put_under_lease(&mut self, id: ContainerId) {
         self.lease.containers.insert(id);
-        self.detail(id, |details| details.leased = true);
+        self.set_detail(id, |details| &mut details.leased, true);
         self.share_lease();
     }
 

@@ -53,7 +53,8 @@ impl Core {
     }
 
     pub(super) fn want_peers(&mut self, job: JobId) {
-        if !mem::replace(&mut self.rosters.entry(job).or_default().wanted, true) {
+        let roster = self.rosters.entry(job).or_default();
+        if !mem::replace(&mut roster.wanted, true) || roster.stale {
             self.timers.cancel(Timer::ForgetPeers(job));
             self.file_peers(job);
         }
@@ -108,7 +109,8 @@ impl Core {
         match (self.jobs.get(&job).filter(|_| roster.wanted), roster.file) {
             (_, File::Creating | File::Replacing | File::Removing) => {}
             (Some(_), _) if roster.partial => {}
-            (Some(_), File::Present) if !roster.stale => {}
+            // No one would read it, and a short job then leaves without another write.
+            (Some(present), File::Present) if !roster.stale || present.containers == 0 => {}
             (Some(_), File::Present) if self.now < roster.next_write => {
                 self.timers.set(Timer::WritePeers(job), roster.next_write)
             }

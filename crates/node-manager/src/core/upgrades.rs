@@ -10,6 +10,7 @@ use heddle_protocol::{
 
 use super::{
     Core, Denial, Effect,
+    containers::Container,
     lifecycle::{Event, Version},
 };
 use crate::plan::{Context, Plan};
@@ -17,13 +18,18 @@ use crate::plan::{Context, Plan};
 /// Each upgrade, and each addition of resources, takes one.
 const FOLDER_LIMIT: u32 = 10_000;
 
+impl Container {
+    pub fn upgrade(&self) -> Option<&Upgrade> {
+        self.details()?.upgrade.as_ref()
+    }
+}
+
 impl Core {
     pub(super) fn upgrade(&mut self, id: ContainerId, order: Reinitialize) -> Result<(), Denial> {
         let (container, Reinitialize { revision, token, auto_commit, .. }) = (&self.containers[&id], &order);
         let (revision, token, auto_commit) = (*revision, *token, *auto_commit);
-        let latest = container.details().and_then(|details| details.upgrade.as_ref());
-        let is_repeat =
-            container.record.status.revision == revision || latest.is_some_and(|it| it.token == token);
+        let is_repeat = container.record.status.revision == revision
+            || container.upgrade().is_some_and(|it| it.token == token);
         if revision.is_some() && is_repeat {
             return Ok(());
         } else if container.state() != State::Running {
@@ -33,7 +39,7 @@ impl Core {
         let version = self.next_version(id, order);
         let mut failure = version.as_ref().err().map(Denial::to_string).unwrap_or_default();
         clip(&mut failure);
-        self.detail(id, |details| details.upgrade = Some(Upgrade { token, failure }));
+        self.set_detail(id, |details| &mut details.upgrade, Some(Upgrade { token, failure }));
         self.require(id, Event::Upgrade { to: Version { revision, ..version? }, auto_commit })
     }
 
@@ -41,9 +47,9 @@ impl Core {
     pub(super) fn fail_upgrade(&mut self, id: ContainerId, exit: &Exit) {
         let cause =
             if exit.message.is_empty() { "its resources could not be fetched" } else { &exit.message };
-        self.detail(id, |details| {
-            details.upgrade.iter_mut().for_each(|upgrade| upgrade.failure = cause.into())
-        });
+        let failed =
+            self.containers[&id].upgrade().map(|it| Upgrade { token: it.token, failure: cause.into() });
+        self.set_detail(id, |details| &mut details.upgrade, failed);
     }
 
     fn next_version(&mut self, id: ContainerId, order: Reinitialize) -> Result<Version, Denial> {

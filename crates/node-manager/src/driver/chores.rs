@@ -1,10 +1,10 @@
 //! Has the localizer work in the background, in batches where it can.
 
-use std::{collections::HashMap, fs, mem, sync::Arc, time::Duration};
+use std::{collections::HashMap, fs, io, mem, path::Path, sync::Arc, time::Duration};
 
 use heddle_protocol::{
     ContainerId, JobId,
-    wire::{ContainerStatus, Exit, User, peers::Peer},
+    wire::{Account, ContainerStatus, Exit, User, peers::Peer},
 };
 use tokio::{
     sync::watch,
@@ -24,14 +24,16 @@ use crate::{
 /// How long a daemon that is stopping waits for folders to be deleted. The next one deletes the rest.
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
 
-/// Work that blocks, and tells the driver what came of it.
-type Chore = Box<dyn FnOnce(&Localizer, &Handle) + Send>;
+/// What a job's peers file is to hold.
+type PeersFile = (JobId, User, Vec<Arc<Peer>>);
 
 pub struct Chores {
     localizer: Arc<Localizer>,
     driver: Handle,
     /// What this turn has asked for.
-    quick: Vec<Chore>,
+    to_furnish: Vec<Plan>,
+    new_peers: Vec<PeersFile>,
+    old_peers: Vec<JobId>,
     to_free: Vec<(ContainerStatus, u32)>,
     /// Dropping a container's sender cancels what is being fetched for it.
     fetching: HashMap<ContainerId, watch::Sender<()>>,
@@ -43,7 +45,9 @@ impl Chores {
         Self {
             localizer,
             driver,
-            quick: Vec::new(),
+            to_furnish: Vec::new(),
+            new_peers: Vec::new(),
+            old_peers: Vec::new(),
             to_free: Vec::new(),
             fetching: HashMap::new(),
             deleting: JoinSet::new(),
@@ -52,11 +56,11 @@ impl Chores {
 
     pub fn localize(&mut self, plan: Box<Plan>) {
         if self.localizer.needs_fetch(&plan) {
-            self.after_fetch(plan, furnish)
+            self.after_fetch(plan, |localizer, driver, plan, fetched| {
+                furnish(localizer, driver, plan, fetched, Vec::new())
+            })
         } else {
-            self.quick.push(Box::new(move |localizer, driver| {
-                furnish(localizer, driver, &plan, Ok(Fetched::default()))
-            }))
+            self.to_furnish.push(*plan)
         }
     }
 
@@ -89,22 +93,16 @@ impl Chores {
 
     /// A job's first file is written along with its first tasks' folders, and a later one delays no task.
     pub fn write_peers(&mut self, job: JobId, user: User, peers: Vec<Arc<Peer>>, is_first: bool) {
-        let write = move |localizer: &Localizer, driver: &Handle| {
-            let path = peers::path(&localizer.folders.work, job);
-            let write = |account: Option<_>| {
-                peers::write(&path, &peers, account.as_ref()).map_err(cannot_make(&path))
-            };
-            driver.blocking_send(Event::PeersFiled(job, localizer.accounts.resolve(&user).and_then(write)))
-        };
-        if is_first { self.quick.push(Box::new(write)) } else { self.spawn(write) }
+        let file = (job, user, peers);
+        if is_first {
+            self.new_peers.push(file)
+        } else {
+            self.spawn(|localizer, driver| driver.blocking_send(file_peers(localizer, file, peers::replace)))
+        }
     }
 
-    pub fn remove_peers(&self, job: JobId) {
-        self.spawn(move |localizer, driver| {
-            // If this fails, the next node manager tries.
-            let _ = fs::remove_file(peers::path(&localizer.folders.work, job));
-            driver.blocking_send(Event::PeersFiled(job, Ok(())))
-        });
+    pub fn remove_peers(&mut self, job: JobId) {
+        self.old_peers.push(job);
     }
 
     pub fn free(&mut self, status: ContainerStatus, last_folder: u32) {
@@ -131,13 +129,28 @@ impl Chores {
 
     /// Sets going what this turn has asked for.
     pub fn flush(&mut self) {
-        if !self.quick.is_empty() {
-            let batch = mem::take(&mut self.quick);
-            self.spawn(|localizer, driver| batch.into_iter().for_each(|chore| chore(localizer, driver)));
+        if !(self.new_peers.is_empty() && self.to_furnish.is_empty()) {
+            let (files, plans) = (mem::take(&mut self.new_peers), mem::take(&mut self.to_furnish));
+            self.spawn(|localizer, driver| {
+                // The news of these goes with that of the first folder, so that the driver is woken once.
+                let mut filed =
+                    Vec::from_iter(files.into_iter().map(|it| file_peers(localizer, it, peers::create)));
+                for plan in plans {
+                    furnish(localizer, driver, &plan, Ok(Fetched::default()), mem::take(&mut filed));
+                }
+                driver.blocking_send_all(filed, None);
+            });
         }
-        if !self.to_free.is_empty() {
-            let (localizer, ended) = (self.localizer.clone(), mem::take(&mut self.to_free));
+        if !(self.old_peers.is_empty() && self.to_free.is_empty()) {
+            let (left, ended) = (mem::take(&mut self.old_peers), mem::take(&mut self.to_free));
+            let (localizer, driver) = (self.localizer.clone(), self.driver.clone());
             self.deleting.spawn_blocking(move || {
+                let removed = left.into_iter().map(|job| {
+                    // If this fails, the next node manager tries.
+                    let _ = fs::remove_file(peers::path(&localizer.folders.work, job));
+                    Event::PeersFiled(job, Ok(()))
+                });
+                driver.blocking_send_all(removed.collect(), None);
                 ended.iter().for_each(|(status, last_folder)| localizer.free(status, *last_folder))
             });
         }
@@ -171,7 +184,14 @@ impl Chores {
     }
 }
 
-fn furnish(localizer: &Localizer, driver: &Handle, plan: &Plan, fetched: Result<Fetched, Exit>) {
+/// Tells the driver any other `news` too.
+fn furnish(
+    localizer: &Localizer,
+    driver: &Handle,
+    plan: &Plan,
+    fetched: Result<Fetched, Exit>,
+    mut news: Vec<Event>,
+) {
     let mut streams = None;
     let prepared = fetched.and_then(|fetched| localizer.furnish(plan, fetched)).and_then(|prepared| {
         if let (Prepared::Task(site), Some(_)) = (&prepared, &plan.token) {
@@ -179,9 +199,16 @@ fn furnish(localizer: &Localizer, driver: &Handle, plan: &Plan, fetched: Result<
         }
         Ok(Box::new(prepared))
     });
-    let event = Event::Localized(plan.container(), plan.folder, prepared);
-    match streams {
-        Some(streams) => driver.blocking_send_with(event, plan.container(), streams),
-        None => driver.blocking_send(event),
-    }
+    news.push(Event::Localized(plan.container(), plan.folder, prepared));
+    driver.blocking_send_all(news, streams.map(|streams| (plan.container(), streams)))
+}
+
+fn file_peers(
+    localizer: &Localizer,
+    (job, user, peers): PeersFile,
+    write: impl Fn(&Path, &[Arc<Peer>], Option<&Account>) -> io::Result<()>,
+) -> Event {
+    let path = peers::path(&localizer.folders.work, job);
+    let write = |account: Option<_>| write(&path, &peers, account.as_ref()).map_err(cannot_make(&path));
+    Event::PeersFiled(job, localizer.accounts.resolve(&user).and_then(write))
 }

@@ -40,12 +40,14 @@ impl Handle {
         let _ = self.0.blocking_send(Box::new(|driver| driver.handle(event)));
     }
 
-    /// The same, for an event that may lead to a launch with these streams.
-    pub fn blocking_send_with(&self, event: Event, id: ContainerId, streams: [OwnedFd; 3]) {
-        let _ = self.0.blocking_send(Box::new(move |driver| {
-            driver.streams.insert(id, streams);
-            driver.handle(event);
-        }));
+    /// Sends events that share a turn, with the streams of any launch that they may lead to.
+    pub fn blocking_send_all(&self, events: Vec<Event>, streams: Option<(ContainerId, [OwnedFd; 3])>) {
+        if !events.is_empty() {
+            let _ = self.0.blocking_send(Box::new(move |driver| {
+                driver.streams.extend(streams);
+                events.into_iter().for_each(|event| driver.handle(event));
+            }));
+        }
     }
 
     /// There is a new stream to the resource manager, and this is where its reports go.

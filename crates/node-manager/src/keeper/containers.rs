@@ -35,6 +35,8 @@ use super::{
 const RECHECK: Duration = Duration::from_millis(5);
 /// How often memory is watched without cgroups, unless that would take over a hundredth of a CPU.
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
+/// Looking for strays lists all our children, so the ends of sessions cause at most one look in this time.
+const SWEEP_SPACING: Duration = Duration::from_millis(100);
 /// v1 raises its alarm before it kills, and raises it too when only an outer group is short.
 const OOM_RECHECKS: u32 = 100;
 
@@ -54,6 +56,9 @@ pub struct Containers {
     draining: Vec<(u64, Exit, HashSet<Pid>)>,
     awaited: Vec<(u64, Awaited)>,
     next_recheck: Instant,
+    next_sweep: Instant,
+    /// Something has ended since the last look for strays.
+    sweep_owed: bool,
     next_watch: Option<Instant>,
     /// Becomes readable when an adopted container ends, a cgroup runs out of memory, or the lease does.
     alarms: OwnedFd,
@@ -101,6 +106,8 @@ impl Containers {
             draining: Vec::new(),
             awaited: Vec::new(),
             next_recheck: Instant::now(),
+            next_sweep: Instant::now(),
+            sweep_owed: false,
             next_watch: None,
             alarms,
             passed: VecDeque::new(),
@@ -118,6 +125,10 @@ impl Containers {
             Command::Launch(launch) => self.launch(launch),
             Command::KeepSpare(spare) => self.spare.keep(&spare, &mut self.spawner),
             Command::Relabel(label) => self.relabel(label),
+            Command::Amend(Label { container, record, .. }) => {
+                self.held.entry(container).and_modify(|container| container.entry.held.record = record);
+                self.save(container);
+            }
             Command::Terminate(id) => self.stop(id, Container::terminate),
             Command::Kill(id) => self.stop(id, Container::kill),
             Command::Release(id) => self.release(id),
@@ -142,11 +153,12 @@ impl Containers {
 
     /// Collects the processes that have ended, and kills any that they left behind.
     pub fn reap(&mut self) {
-        let (mut ended, mut any) = (Vec::new(), false);
+        let (mut ended, mut any_stray) = (Vec::new(), false);
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
-            any = true;
+            self.sweep_owed = true;
             self.spare.on_reaped(pid);
             if self.strays.remove(&pid) {
+                any_stray = true;
                 ended.extend(self.draining.extract_if(.., |(_, _, strays)| strays.contains(&pid)));
             }
             match self.children.remove(&pid) {
@@ -161,10 +173,11 @@ impl Containers {
                 None => {}
             }
         }
-        if !any {
+        if ended.is_empty() && !any_stray && !self.is_sweep_due() {
             return;
         }
-        // A process's children become ours as it dies, so these belong to what has just ended.
+        (self.sweep_owed, self.next_sweep) = (false, Instant::now() + SWEEP_SPACING);
+        // A process's children become ours as it dies, so these belong to what has lately ended.
         let mut found = procfs::own_children();
         found.retain(|pid| !self.children.contains_key(pid) && self.spare.pid() != Some(*pid));
         found.retain(|&pid| process::kill_process(pid, Signal::KILL).is_ok() && self.strays.insert(pid));
@@ -177,6 +190,10 @@ impl Containers {
                 self.draining.push((id, exit, strays))
             }
         }
+    }
+
+    fn is_sweep_due(&self) -> bool {
+        self.sweep_owed && self.next_sweep <= Instant::now()
     }
 
     pub fn alarms(&self) -> BorrowedFd<'_> {
@@ -202,7 +219,8 @@ impl Containers {
     /// When [`Self::tick`] next has something to do.
     pub fn next_deadline(&self) -> Option<Instant> {
         let recheck = (!self.awaited.is_empty()).then_some(self.next_recheck);
-        [recheck, self.next_watch, self.cgroups.as_ref().and_then(Cgroups::next_deadline)]
+        let sweep = self.sweep_owed.then_some(self.next_sweep);
+        [recheck, sweep, self.next_watch, self.cgroups.as_ref().and_then(Cgroups::next_deadline)]
             .into_iter()
             .flatten()
             .min()
@@ -210,6 +228,9 @@ impl Containers {
 
     pub fn tick(&mut self) {
         self.watch_lease();
+        if self.is_sweep_due() {
+            self.reap();
+        }
         let now = Instant::now();
         if self.next_recheck <= now {
             self.next_recheck = now + RECHECK;

@@ -10,7 +10,7 @@ pub const VERSION: u32 = 1;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Request {
-    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
+    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
     pub command: Option<Command>,
 }
 
@@ -50,6 +50,9 @@ pub enum Command {
     /// Leased containers may run until so many microseconds after boot, and are frozen from then on.
     #[prost(uint64, tag = "13")]
     Lease(u64),
+    /// Replaces only a container's record.
+    #[prost(message, tag = "14")]
+    Amend(Label),
 }
 
 /// What the keeper holds for the next node manager. It reads neither the record nor the notes.

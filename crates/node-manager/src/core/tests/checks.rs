@@ -74,6 +74,13 @@ fn checks_start_at_once_and_back_off_to_the_interval() {
 }
 
 #[test]
+fn a_change_of_readiness_reaches_the_keeper_without_the_context() {
+    let mut node = Node::running(checked("a"));
+    node.answer_for(10, Some(Finding::Passed));
+    assert!(matches!(node.to_keeper.make_contiguous(), [Command::Amend(label)] if label.notes.is_empty()));
+}
+
+#[test]
 fn a_task_is_stopped_at_its_deadline_with_the_last_failure() {
     for (mut node, finding, failure) in
         [(Node::running(checked("a")), refused(), "refused"), (Node::ready(), None, "no answer within 300ms")]

@@ -208,6 +208,9 @@ impl Node {
                     (held.record, *notes) = (label.record, label.notes.into_iter().map(Vec::from).collect())
                 });
             }
+            Some(Command::Amend(label)) => {
+                self.kept.entry(label.container).and_modify(|(held, _)| held.record = label.record);
+            }
             Some(Command::Lease(until)) => self.keeper_lease = until,
             Some(Command::Release(id)) => drop(self.kept.remove(&id)),
             _ => {}

@@ -60,6 +60,20 @@ fn changes_share_a_write_and_half_of_one_is_never_written() {
 }
 
 #[test]
+fn the_file_is_not_rewritten_while_no_task_is_here_to_read_it() {
+    let mut node = Node::connected();
+    node.start_with_peers(1);
+    node.written();
+    node.tell_peers(&[4], Peers::default());
+    node.stop(1);
+    node.settle();
+    node.pass(500);
+    assert_eq!(node.written(), None);
+    node.start_with_peers(2);
+    assert_eq!(node.written(), Some(vec![4]));
+}
+
+#[test]
 fn the_file_outlives_a_restart_and_goes_with_its_job() {
     let mut node = Node::connected();
     node.tell_peers(&[4], Peers::default());
