@@ -12,8 +12,8 @@ use heddle_protocol::{ContainerId, files::create_private_dir};
 use nix::unistd::Uid;
 use rustix::fs::OFlags;
 
-/// Holds work folders when the data folder is out of other accounts' reach.
-const PUBLIC_PARENT: &str = "/var/lib/heddle-work";
+/// With `work` or `state` after it, holds those when the data folder is out of other accounts' reach.
+const PUBLIC_PREFIX: &str = "/var/lib/heddle-";
 /// Anyone may pass through, and no one else may look.
 pub const PASSAGE: u32 = 0o711;
 /// Opens a folder, and not a link to one.
@@ -39,13 +39,7 @@ impl Folders {
         own: &str,
     ) -> anyhow::Result<Self> {
         // Our own subfolder, since what is unknown in it gets deleted and its mode is ours to set.
-        let public = Path::new(PUBLIC_PARENT).join(own);
-        let work = match work {
-            Some(parent) => parent.join(own),
-            // If it is still there, the last node manager may have left containers in it.
-            None if is_out_of_reach(data_dir) || require_ours(&public).is_ok() => public,
-            None => data_dir.join(WORK),
-        };
+        let work = work.map_or_else(|| default_place(data_dir, WORK, own), |parent| parent.join(own));
         let logs = logs.map_or_else(|| data_dir.join("logs"), |parent| parent.join(own));
         let folders = Self {
             data: data_dir.to_owned(),
@@ -101,6 +95,13 @@ impl Folders {
     pub fn remove_work_if_empty(&self) {
         let _ = fs::remove_dir(&self.work);
     }
+}
+
+/// Where the node keeps `name`, which tasks must get to, unless the operator says.
+pub fn default_place(data_dir: &Path, name: &str, own: &str) -> PathBuf {
+    let public = Path::new(&format!("{PUBLIC_PREFIX}{name}")).join(own);
+    // If it is still there, the last node manager may have left something in it.
+    if is_out_of_reach(data_dir) || require_ours(&public).is_ok() { public } else { data_dir.join(name) }
 }
 
 /// Whether tasks may run as accounts that cannot get to what is in a folder.

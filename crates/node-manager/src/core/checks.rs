@@ -13,7 +13,7 @@ use heddle_protocol::{
 
 use super::{
     Core, Effect, Timer,
-    containers::{Container, Presence},
+    container::{Container, Presence},
     lifecycle::Event,
 };
 use crate::plan::{Check, Plan, Prepared, Site, Surroundings};

@@ -1,24 +1,22 @@
 //! Carries out what a container's lifecycle asks for, and tells it what came of that.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{mem, time::Duration};
 
 use heddle_protocol::{
     ContainerId, JobId, Time,
-    units::format_duration,
-    wire::{ContainerDetails, ContainerState as State, ContainerStatus, Exit, ExitReason},
+    wire::{ContainerState as State, Exit, ExitReason},
 };
-use prost::Message;
 
 use super::{
     Core, Effect, Job, Timer,
     checks::Checking,
+    container::{Container, Detail, Presence},
     health::FAULT_MEMORY,
     launching::Need,
-    lifecycle::{self, Event, Ignored, Version},
+    lifecycle::{self, Event, Ignored},
 };
 use crate::{
-    keeper::protocol::{Command, Held, Label, Limits},
-    plan::{Attachment, Context, Plan, Prepared},
+    keeper::protocol::{Command, Limits},
     records::ContainerRecord,
 };
 
@@ -27,111 +25,6 @@ const JOB_LINGER: Duration = Duration::from_secs(1);
 /// Jobs leave in steps of this, so that many share a turn and the clearing up.
 const LEAVING_STEP: Duration = Duration::from_millis(100);
 const DIAGNOSTICS_LIMIT: usize = 10_000;
-
-/// Picks out one field.
-pub type Detail<T> = fn(&mut ContainerDetails) -> &mut T;
-
-pub struct Container {
-    pub record: ContainerRecord,
-    /// Holds the contexts of its versions.
-    pub contexts: Vec<Arc<Context>>,
-    /// A master's credential, until it has started.
-    pub token: Option<String>,
-    /// The folder that the localizer last reported on, until the launch takes it.
-    pub prepared: Option<(u32, Box<Prepared>)>,
-    /// The container whose room it takes.
-    pub replaces: Option<ContainerId>,
-    /// What it is listed as waiting for.
-    pub need: Option<Need>,
-    /// Its state folder is in place.
-    pub has_state: bool,
-    pub checking: Checking,
-    pub attachment: Option<Box<Attachment>>,
-    pub process: Presence,
-    /// Resources are being added to it.
-    pub linking: bool,
-    pub stored: bool,
-}
-
-/// Whether a container has a process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Presence {
-    Absent,
-    /// It is to have one, and waits for the localizer.
-    Preparing,
-    /// It is to have one, and waits for its master's word, its client, or something that it needs.
-    Queued,
-    /// It is to have one, and its state folder, or its ports and GPUs, are being got.
-    Reserving,
-    /// The keeper has been told to start one, and has not said that it has ended.
-    Launched,
-}
-
-impl Container {
-    pub fn new(record: ContainerRecord) -> Box<Self> {
-        Box::new(Self {
-            record,
-            contexts: Vec::new(),
-            token: None,
-            prepared: None,
-            replaces: None,
-            need: None,
-            has_state: false,
-            checking: Checking::Unknown,
-            attachment: None,
-            process: Presence::Absent,
-            linking: false,
-            stored: false,
-        })
-    }
-
-    pub fn state(&self) -> State {
-        self.record.lifecycle.state()
-    }
-
-    pub fn details(&self) -> Option<&ContainerDetails> {
-        self.record.status.details.as_deref()
-    }
-
-    /// Sets one of its details, which are absent when there are none. Says whether that was a change.
-    pub fn set_detail<T: Default + PartialEq>(&mut self, detail: Detail<T>, value: T) -> bool {
-        let details = &mut self.record.status.details;
-        if details.as_deref_mut().map_or_else(|| value == T::default(), |details| *detail(details) == value) {
-            return false;
-        }
-        *detail(details.get_or_insert_default()) = value;
-        details.take_if(|details| **details == ContainerDetails::default());
-        self.record.revision += 1;
-        true
-    }
-
-    /// Whether it has been given ports or GPUs.
-    pub fn has_devices(&self) -> bool {
-        self.details().is_some_and(|details| !details.ports.is_empty() || !details.gpus.is_empty())
-    }
-
-    pub fn lacks_devices(&self, context: &Context) -> bool {
-        let gpus = self.record.status.size.unwrap_or_default().gpus;
-        !self.has_devices() && (gpus > 0 || !context.launch.ports.is_empty())
-    }
-
-    pub fn is_leased(&self) -> bool {
-        self.record.state.as_ref().is_some_and(|state| state.claim.leased)
-    }
-
-    fn set_pid(&mut self, pid: u32) {
-        let ContainerRecord { status, last_pid, .. } = &mut self.record;
-        if status.pid != 0 {
-            *last_pid = status.pid;
-        }
-        status.pid = pid;
-    }
-
-    fn audit(&self, context: Option<&Arc<Context>>) -> Effect {
-        let role = context.map(|context| context.role.clone()).unwrap_or_default();
-        Effect::Audit { status: self.record.status.clone(), user: self.record.user.name.clone(), role }
-    }
-}
 
 impl Core {
     /// Takes a container in. It may be one that ended before a restart.
@@ -190,25 +83,6 @@ impl Core {
         }
     }
 
-    /// Keeps in step what follows from whether a container's process is running, paused or frozen.
-    pub(super) fn follow_process(&mut self, id: ContainerId) {
-        let (frozen, uptime) = (self.is_frozen(id), self.now.since(self.booted).as_micros() as u64);
-        let Some(container) = self.containers.get_mut(&id) else { return };
-        let paused = matches!(container.state(), State::Paused | State::Resuming);
-        let is_queued = !matches!(container.process, Presence::Launched | Presence::Absent);
-        let record = &mut container.record;
-        if (paused || frozen) != record.paused_at.is_some() {
-            record.paused_for += record.paused_at.map_or(0, |since| uptime.saturating_sub(since));
-            record.paused_at = (paused || frozen).then_some(uptime);
-        }
-        self.set_detail(id, |details| &mut details.paused, paused);
-        if !is_queued {
-            self.set_waiting(id, if frozen { Need::Lease.to_string() } else { String::new() });
-        }
-        self.set_time_limit(id);
-        self.tend_checks(id);
-    }
-
     /// Sets one of a container's details, and reports any change.
     pub(super) fn set_detail<T: Default + PartialEq>(
         &mut self,
@@ -224,7 +98,7 @@ impl Core {
         changed
     }
 
-    fn carry_out(&mut self, id: ContainerId, effect: lifecycle::Effect) {
+    pub(super) fn carry_out(&mut self, id: ContainerId, effect: lifecycle::Effect) {
         let frozen = self.is_frozen(id);
         let Some(container) = self.containers.get_mut(&id) else { return };
         match effect {
@@ -267,158 +141,6 @@ impl Core {
             }
             lifecycle::Effect::Finish => self.finish(id),
         }
-    }
-
-    /// What the localizer needs for a version. Its context is missing only if both daemons died just after its launch.
-    pub(super) fn plan(&self, id: ContainerId, version: &Version, is_new: bool) -> Option<Box<Plan>> {
-        let Container { record, token, .. } = &**self.containers.get(&id)?;
-        let context = self.contexts.get(version).cloned();
-        let is_built_in_master = version.context.is_empty() && token.is_some();
-        (context.is_some() || is_built_in_master).then(|| {
-            Box::new(Plan {
-                status: record.status.clone(),
-                user: record.user.clone(),
-                input: record.input.clone(),
-                state: record.state.as_ref().map(|state| state.key.clone()),
-                token: token.clone(),
-                folder: version.folder,
-                is_new,
-                context,
-            })
-        })
-    }
-
-    pub(super) fn localize(&mut self, id: ContainerId, version: &Version, is_new: bool) {
-        match self.plan(id, version, is_new) {
-            Some(plan) => self.effects.push(Effect::Localize(plan)),
-            None => self.on_localized(
-                id,
-                version.folder,
-                Err(Exit::because(ExitReason::NodeLost, "its command was lost in a crash")),
-            ),
-        }
-    }
-
-    pub(super) fn on_localized(
-        &mut self,
-        id: ContainerId,
-        folder: u32,
-        prepared: Result<Box<Prepared>, Exit>,
-    ) {
-        let live = self.containers.get_mut(&id).filter(|container| container.state() != State::Done);
-        let Some(container) = live else {
-            // It ended while the localizer worked, and so before there was anything to free.
-            let status = ContainerStatus { container: id.0, ..Default::default() };
-            return self.effects.push(Effect::Free(status, folder));
-        };
-        let lifecycle = &container.record.lifecycle;
-        let awaited = lifecycle.folder_awaited() == Some(folder);
-        let for_launch = container.process == Presence::Preparing && lifecycle.current.folder == folder;
-        let for_checks =
-            matches!(container.checking, Checking::Preparing) && lifecycle.current.folder == folder;
-        if lifecycle.versions().all(|version| version.folder != folder) {
-            return self.effects.push(Effect::FreeFolder(id, folder));
-        }
-        match prepared {
-            Ok(prepared) if awaited || for_launch => {
-                container.prepared = Some((folder, prepared));
-                if awaited {
-                    self.tell(id, Event::Localized)
-                } else {
-                    self.carry_out(id, lifecycle::Effect::Launch)
-                }
-            }
-            Err(exit) if awaited => {
-                self.fail_upgrade(id, &exit);
-                self.tell(id, Event::LocalizationFailed(exit));
-            }
-            Err(exit) if for_launch => self.tell(id, Event::Failed(exit)),
-            prepared if for_checks => self.on_checks_prepared(id, prepared),
-            Ok(_) | Err(_) => {}
-        }
-    }
-
-    pub(super) fn on_linked(&mut self, id: ContainerId, folder: u32, result: Result<(), Exit>) {
-        if !self.is_live(id) {
-            return self.effects.push(Effect::FreeFolder(id, folder));
-        }
-        self.containers.entry(id).and_modify(|container| container.linking = false);
-        self.note(
-            id,
-            &result.map_or_else(
-                |exit| format!("cannot add resources: {}", exit.message),
-                |()| "resources were added".into(),
-            ),
-        );
-    }
-
-    pub(super) fn on_keeper_report(&mut self, held: Held) {
-        let id = ContainerId(held.container);
-        let Some(container) = self.containers.get_mut(&id) else {
-            return self.effects.extend(held.exit.map(|_| Effect::Keeper(Command::Release(id.0))));
-        };
-        if container.process != Presence::Launched {
-            return;
-        }
-        if container.record.born != held.born {
-            container.set_pid(held.pid);
-            (container.record.born, container.record.paused_for, container.token) = (held.born, 0, None);
-            if held.pid != 0 {
-                let context = self.contexts.get(&container.record.lifecycle.current);
-                self.effects.push(container.audit(context));
-                // The built-in master needs no folder, so its start says little about the node.
-                if context.is_some() {
-                    self.health.forget_faults();
-                }
-            }
-            self.note_change(id);
-        }
-        if held.pid != 0 {
-            self.tell(id, Event::Launched);
-        }
-        match held.exit {
-            Some(exit) => self.on_exit(id, exit),
-            None => self.tell(id, if held.paused { Event::Paused } else { Event::Resumed }),
-        }
-    }
-
-    pub(super) fn on_exit(&mut self, id: ContainerId, exit: Exit) {
-        let Some(container) = self.containers.get_mut(&id) else { return };
-        container.set_pid(0);
-        container.process = Presence::Absent;
-        self.timers.cancel(Timer::Grace(id));
-        self.note_change(id);
-        self.tell(id, Event::ended(exit));
-    }
-
-    /// The clock runs only while the process does.
-    pub(super) fn set_time_limit(&mut self, id: ContainerId) {
-        let Some(Container { record, process, .. }) = self.containers.get(&id).map(|container| &**container)
-        else {
-            return;
-        };
-        let limit = Duration::from_millis(record.lifecycle.current.time_limit_ms);
-        if limit.is_zero()
-            || *process != Presence::Launched
-            || record.status.pid == 0
-            || record.paused_at.is_some()
-            || record.lifecycle.exit.is_some()
-        {
-            return self.timers.cancel(Timer::TimeLimit(id));
-        }
-        self.timers.set(Timer::TimeLimit(id), Time(self.booted.0 + record.born + record.paused_for) + limit);
-    }
-
-    pub(super) fn on_time_limit(&mut self, id: ContainerId) {
-        let Some(container) = self.containers.get(&id) else { return };
-        let limit = format_duration(Duration::from_millis(container.record.lifecycle.current.time_limit_ms));
-        self.tell(
-            id,
-            Event::Kill(Exit::because(
-                ExitReason::TimeLimit,
-                format!("it reached its time limit of {limit}"),
-            )),
-        );
     }
 
     fn finish(&mut self, id: ContainerId) {
@@ -481,30 +203,6 @@ impl Core {
             .drain(..diagnostics.ceil_char_boundary(diagnostics.len().saturating_sub(DIAGNOSTICS_LIMIT)));
         container.record.revision += 1;
         self.save_later(id);
-    }
-
-    /// Gives the keeper a container's record as it is now, and the store soon.
-    pub(super) fn relabel(&mut self, id: ContainerId) {
-        self.effects.extend(self.label(id).map(|label| Effect::Keeper(Command::Relabel(label))));
-        self.save_later(id);
-    }
-
-    /// The same, when the container has the contexts that it had. Those may be large.
-    pub(super) fn amend_label(&mut self, id: ContainerId) {
-        let label = self.label(id).map(|label| Label { notes: Vec::new(), ..label });
-        self.effects.extend(label.map(|label| Effect::Keeper(Command::Amend(label))));
-        self.save_later(id);
-    }
-
-    pub(super) fn label(&self, id: ContainerId) -> Option<Label> {
-        let container = self.containers.get(&id)?;
-        let versions = container.record.lifecycle.versions();
-        Some(Label {
-            container: id.0,
-            record: container.record.encode_to_vec(),
-            notes: versions.filter_map(|version| self.contexts.encoded(version)).collect(),
-            leased: container.is_leased(),
-        })
     }
 }
 

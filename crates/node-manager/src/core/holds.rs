@@ -5,7 +5,7 @@ use heddle_protocol::{
     wire::{ContainerDetails, Exit, Hold, StateClaim, control_request::CopyState},
 };
 
-use super::{Core, Denial, Effect, StateCopy, containers::Container, lifecycle::Event};
+use super::{Core, Denial, Effect, StateCopy, container::Container, lifecycle::Event};
 
 impl Container {
     pub fn hold(&self) -> Hold {

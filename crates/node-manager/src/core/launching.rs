@@ -11,7 +11,8 @@ use heddle_protocol::{
 
 use super::{
     Core, Effect, Timer,
-    containers::{Presence, limits},
+    container::Presence,
+    containers::limits,
     lifecycle::{Event, Version},
 };
 use crate::{

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, mem, time::Duration};
 
 use heddle_protocol::{ContainerId, Time, wire::ContainerState as State};
 
-use super::{Core, Effect, Timer, containers::Presence, launching::Need};
+use super::{Core, Effect, Timer, container::Presence, launching::Need};
 use crate::keeper::{
     protocol::Command,
     stand_in::{Intervention, MARGIN},
@@ -110,12 +110,7 @@ impl Core {
         self.effects.extend(doomed.iter().map(|id| Effect::Keeper(Command::Kill(id.0))));
         if self.lease_holds() {
             if mem::take(&mut self.lease.stood_in) {
-                let paused = |state| matches!(state, State::Pausing | State::Paused);
-                self.stand_in(Intervention::Kill, doomed);
-                self.stand_in(
-                    Intervention::Thaw,
-                    self.leased_processes(|state| !is_stopping(state) && !paused(state)),
-                );
+                self.stand_in(Intervention::Thaw);
             }
             let resuming = self.leased_processes(|state| state == State::Resuming);
             self.effects.extend(resuming.iter().map(|id| Effect::Keeper(Command::Resume(id.0))));
@@ -126,12 +121,21 @@ impl Core {
 
     pub(super) fn freeze_for_keeper(&mut self) {
         self.lease.stood_in = true;
-        self.stand_in(Intervention::Freeze, self.leased_processes(|state| !is_stopping(state)));
-        self.stand_in(Intervention::Kill, self.leased_processes(is_stopping));
+        self.stand_in(Intervention::Freeze);
     }
 
-    fn stand_in(&mut self, intervention: Intervention, containers: Vec<ContainerId>) {
-        self.effects.extend((!containers.is_empty()).then_some(Effect::StandIn(intervention, containers)));
+    /// Those that are stopping are killed instead, since the keeper may not have heard that they are.
+    fn stand_in(&mut self, intervention: Intervention) {
+        let stays_still =
+            |state| intervention == Intervention::Thaw && matches!(state, State::Pausing | State::Paused);
+        let others = |state| !is_stopping(state) && !stays_still(state);
+        let chosen = [
+            (Intervention::Kill, self.leased_processes(is_stopping)),
+            (intervention, self.leased_processes(others)),
+        ];
+        let chosen = chosen.into_iter().filter(|(_, containers)| !containers.is_empty());
+        self.effects
+            .extend(chosen.map(|(intervention, containers)| Effect::StandIn(intervention, containers)));
     }
 
     fn leased_processes(&self, chosen: impl Fn(State) -> bool) -> Vec<ContainerId> {

@@ -1,11 +1,13 @@
 //! The node manager's state and rules, with no I/O.
 //!
 //! `lifecycle` says what each event means for a container, and `containers` carries that out.
-//! `orders` deals with the resource manager, `requests` with masters and clients, and `recovery`
-//! with the store and with new keepers. `launching` starts a process once it has what it needs, of
-//! which `holds`, `state_locks`, `peers` and `lease` each provide one part. `checks` watches its health.
+//! `orders` deals with the resource manager, `requests` with masters and clients, `localizing` with the
+//! localizer, `processes` with the keeper, and `recovery` with the store and with new keepers. `launching`
+//! starts a process once it has what it needs, of which `holds`, `state_locks`, `peers` and `lease` each
+//! provide one part. `checks` watches its health.
 
 mod checks;
+mod container;
 mod containers;
 mod contexts;
 mod fence;
@@ -16,8 +18,10 @@ mod lease;
 mod lifecycle;
 #[cfg(test)]
 mod lifecycle_tests;
+mod localizing;
 mod orders;
 mod peers;
+mod processes;
 mod recovery;
 mod requests;
 mod state_locks;
@@ -47,7 +51,7 @@ pub use self::{
     requests::{Denial, NewTask},
 };
 use self::{
-    containers::Container, contexts::Contexts, fence::Fence, health::Health, launching::Need, lease::Lease,
+    container::Container, contexts::Contexts, fence::Fence, health::Health, launching::Need, lease::Lease,
     orders::Session, peers::Roster, state_locks::StateLock,
 };
 use crate::{

@@ -14,11 +14,11 @@ use prost::Message;
 
 use super::{
     Core, Effect, Timer,
-    containers::{Container, Presence},
+    container::{Container, Presence},
     lifecycle::Event,
 };
 use crate::{
-    keeper::protocol::{Command, Greeting, Held},
+    keeper::protocol::{Command, Greeting, Held, Label},
     plan::Surroundings,
     records::{ContainerRecord, StateRecord, Stored, container_key},
 };
@@ -162,6 +162,30 @@ impl Core {
                 self.tell(id, Event::Recovered);
             }
         }
+    }
+
+    /// Gives the keeper a container's record as it is now, and the store soon.
+    pub(super) fn relabel(&mut self, id: ContainerId) {
+        self.effects.extend(self.label(id).map(|label| Effect::Keeper(Command::Relabel(label))));
+        self.save_later(id);
+    }
+
+    /// The same, when the container has the contexts that it had. Those may be large.
+    pub(super) fn amend_label(&mut self, id: ContainerId) {
+        let label = self.label(id).map(|label| Label { notes: Vec::new(), ..label });
+        self.effects.extend(label.map(|label| Effect::Keeper(Command::Amend(label))));
+        self.save_later(id);
+    }
+
+    pub(super) fn label(&self, id: ContainerId) -> Option<Label> {
+        let container = self.containers.get(&id)?;
+        let versions = container.record.lifecycle.versions();
+        Some(Label {
+            container: id.0,
+            record: container.record.encode_to_vec(),
+            notes: versions.filter_map(|version| self.contexts.encoded(version)).collect(),
+            leased: container.is_leased(),
+        })
     }
 
     pub(super) fn save_later(&mut self, id: ContainerId) {

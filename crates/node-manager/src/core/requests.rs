@@ -13,7 +13,7 @@ use heddle_protocol::{
 
 use super::{
     Core, Stale,
-    containers::{Container, Presence},
+    container::{Container, Presence},
     lifecycle::{Event, Lifecycle, Version},
 };
 use crate::{

@@ -8,7 +8,7 @@ use heddle_protocol::{
     wire::{Exit, StateClaim},
 };
 
-use super::{Core, Denial, Effect, containers::Presence, launching::Need, lifecycle::Event};
+use super::{Core, Denial, Effect, container::Presence, launching::Need, lifecycle::Event};
 use crate::{records::StateRecord, state::StateKey};
 
 #[derive(Default, PartialEq, Eq)]

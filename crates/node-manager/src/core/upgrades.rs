@@ -10,7 +10,7 @@ use heddle_protocol::{
 
 use super::{
     Core, Denial, Effect,
-    containers::Container,
+    container::Container,
     lifecycle::{Event, Version},
 };
 use crate::plan::{Context, Plan};

@@ -12,7 +12,7 @@ use heddle_protocol::{
 use rustix::process::{self, Pid, Signal, WaitStatus};
 
 use super::{
-    cgroups::{Cgroups, Group, Lease},
+    cgroups::{Cgroups, Group, Tenancy},
     ledger::{Entry, Slot},
     procfs,
     protocol::Limits,
@@ -30,7 +30,7 @@ pub struct Container {
     pub pidfd: Option<OwnedFd>,
     /// The first processes of what `exec` has started in it.
     pub sessions: Vec<Pid>,
-    pub lease: Option<Lease>,
+    pub tenancy: Option<Tenancy>,
     /// What it was using when we killed it for using too much.
     pub overuse: Option<u64>,
 }
@@ -44,13 +44,13 @@ impl Container {
             leader: None,
             pidfd: None,
             sessions: Vec::new(),
-            lease: None,
+            tenancy: None,
             overuse: None,
         }
     }
 
     pub fn group<'a>(&self, cgroups: &'a Option<Cgroups>) -> Option<Group<'a>> {
-        Some(cgroups.as_ref()?.group(self.lease.as_ref()?.name))
+        Some(cgroups.as_ref()?.group(self.tenancy.as_ref()?.name))
     }
 
     /// Signals its first process's group, as a shell would, and lets it run to hear the signal.
@@ -132,7 +132,7 @@ impl Container {
 
     /// Whether only our watching holds it to its memory limit.
     pub fn needs_watching(&self) -> bool {
-        self.leader.is_some() && self.lease.is_none() && self.memory_limit().is_some()
+        self.leader.is_some() && self.tenancy.is_none() && self.memory_limit().is_some()
     }
 
     /// Kills it if its processes hold more memory than its limit.

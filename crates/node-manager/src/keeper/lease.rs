@@ -15,7 +15,7 @@ use super::procfs;
 /// Alarms are named by their containers, and no container has this number.
 const ALARM: u64 = 0;
 
-pub struct NodeLease {
+pub struct Lease {
     /// Microseconds after boot.
     until: u64,
     is_out: bool,
@@ -23,7 +23,7 @@ pub struct NodeLease {
     timer: OwnedFd,
 }
 
-impl NodeLease {
+impl Lease {
     /// The epoll `alarms` becomes readable whenever the lease runs out.
     pub fn new(until: u64, alarms: &OwnedFd) -> io::Result<Self> {
         let timer = timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)?;

@@ -70,7 +70,7 @@ fn try_to_intervene(
             Intervention::Kill => container.kill(group),
             Intervention::Thaw => drop(container.hold_still(false, group)),
             Intervention::Freeze => {
-                container.hold_still(true, group);
+                container.set_frozen(true, group);
                 group
                     .filter(|_| container.find_leader().is_none())
                     .map(|group| group.set_frozen(false))

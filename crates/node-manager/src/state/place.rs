@@ -10,11 +10,9 @@ use anyhow::{Context, ensure};
 use heddle_protocol::files::write_private;
 
 use super::{SCRATCH, sync, unless_absent};
-use crate::folders::{STATE, create_passage, is_out_of_reach, require_ours};
+use crate::folders::{STATE, create_passage, default_place, is_out_of_reach, require_ours};
 
 const RECORD: &str = "state-dir";
-/// Holds state when the data folder is out of other accounts' reach.
-const PUBLIC_PARENT: &str = "/var/lib/heddle-state";
 
 pub struct Place {
     pub root: PathBuf,
@@ -36,8 +34,7 @@ impl Place {
             }
             (Some(parent), _) => std::path::absolute(parent.join(own))?,
             (None, Some(recorded)) => recorded.clone(),
-            (None, None) if is_out_of_reach(data_dir) => Path::new(PUBLIC_PARENT).join(own),
-            (None, None) => inside.clone(),
+            (None, None) => default_place(data_dir, STATE, own),
         };
         let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
         if let Some(old) = recorded.as_ref().filter(|old| real(old) != real(&root)) {

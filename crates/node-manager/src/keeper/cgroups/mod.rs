@@ -44,7 +44,7 @@ pub enum Layout {
 }
 
 /// A group that is in use, or waits to be.
-pub struct Lease {
+pub struct Tenancy {
     pub name: u64,
     pub alarm: Option<OwnedFd>,
 }
@@ -52,7 +52,7 @@ pub struct Lease {
 pub struct Cgroups {
     tree: Layout,
     /// Oldest first. A group with no limits is one that is only waiting to be removed.
-    pool: VecDeque<(Instant, Option<Limits>, Lease)>,
+    pool: VecDeque<(Instant, Option<Limits>, Tenancy)>,
     last_name: u64,
 }
 
@@ -135,7 +135,7 @@ impl Cgroups {
         cgroups.last_name = found.iter().chain(in_use).copied().max().unwrap_or(0);
         for name in found.into_iter().filter(|name| !in_use.contains(name)) {
             cgroups.group(name).kill();
-            cgroups.discard(Lease { name, alarm: None });
+            cgroups.discard(Tenancy { name, alarm: None });
         }
         Ok(cgroups)
     }
@@ -152,31 +152,31 @@ impl Cgroups {
     }
 
     /// An empty group with these limits, and the CPU time that it has already counted.
-    pub fn take(&mut self, limits: &Limits) -> io::Result<(Lease, u64)> {
+    pub fn take(&mut self, limits: &Limits) -> io::Result<(Tenancy, u64)> {
         let pooled = self.pool.iter().rposition(|(_, pooled, _)| pooled.as_ref() == Some(limits));
-        if let Some((_, _, lease)) = pooled.and_then(|at| self.pool.remove(at)) {
-            let group = self.group(lease.name);
+        if let Some((_, _, tenancy)) = pooled.and_then(|at| self.pool.remove(at)) {
+            let group = self.group(tenancy.name);
             if group.charged()
                 <= limits.memory_bytes.map_or(LEFTOVER_BYTES, |limit| LEFTOVER_BYTES.min(limit / 8))
             {
-                return Ok((lease, group.cpu_micros()));
+                return Ok((tenancy, group.cpu_micros()));
             }
-            self.discard(lease);
+            self.discard(tenancy);
         }
         self.last_name += 1;
         let group = self.group(self.last_name);
         let alarm = group.create().and_then(|()| group.limit(limits)).and_then(|()| group.oom_alarm());
-        alarm.map(|alarm| (Lease { name: group.name, alarm }, 0)).inspect_err(|_| _ = group.remove())
+        alarm.map(|alarm| (Tenancy { name: group.name, alarm }, 0)).inspect_err(|_| _ = group.remove())
     }
 
     /// Takes back an empty group, for another container with the same limits.
-    pub fn give_back(&mut self, lease: Lease, limits: Limits) {
-        self.pool.push_back((Instant::now(), Some(limits), lease));
+    pub fn give_back(&mut self, tenancy: Tenancy, limits: Limits) {
+        self.pool.push_back((Instant::now(), Some(limits), tenancy));
     }
 
     /// Takes back a group that must not be used again.
-    pub fn discard(&mut self, lease: Lease) {
-        self.pool.push_back((Instant::now(), None, lease));
+    pub fn discard(&mut self, tenancy: Tenancy) {
+        self.pool.push_back((Instant::now(), None, tenancy));
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
@@ -188,10 +188,10 @@ impl Cgroups {
     pub fn trim(&mut self) {
         for _ in 0..REMOVALS_AT_ONCE {
             let due = self.next_deadline().is_some_and(|deadline| deadline <= Instant::now());
-            let Some((_, _, lease)) = self.pool.pop_front_if(|_| due) else { return };
-            if self.group(lease.name).remove().is_err() {
-                self.group(lease.name).kill();
-                self.discard(lease);
+            let Some((_, _, tenancy)) = self.pool.pop_front_if(|_| due) else { return };
+            if self.group(tenancy.name).remove().is_err() {
+                self.group(tenancy.name).kill();
+                self.discard(tenancy);
             }
         }
     }
@@ -199,7 +199,7 @@ impl Cgroups {
 
 impl Drop for Cgroups {
     fn drop(&mut self) {
-        self.pool.iter().for_each(|(_, _, lease)| _ = self.group(lease.name).remove());
+        self.pool.iter().for_each(|(_, _, tenancy)| _ = self.group(tenancy.name).remove());
         self.tree.folders().for_each(|folder| _ = fs::remove_dir(folder));
     }
 }
