@@ -8,7 +8,7 @@ use std::{
 use integration_tests::{Cluster, Run, eventually, is_alive, signal, until};
 use nix::sys::signal::Signal;
 
-use crate::{piped, screen::Screen};
+use crate::{AWAIT_GO, piped, screen::Screen};
 
 /// The two ways to start a session, in a cluster from `with_host`.
 const COMMANDS: [&[&str]; 2] = [&["exec", "host"], &["run", "--name", "session"]];
@@ -179,6 +179,20 @@ fn a_client_that_is_killed_leaves_no_process() {
     }
     cluster.status_when("session", |job| !job["finished_at"].is_null());
     assert_eq!(cluster.status("host")["tasks"][0]["state"], "running");
+}
+
+#[test]
+fn a_session_that_ends_just_after_another_leaves_no_process_either() {
+    let cluster = with_host();
+    let leave_orphan = |until: &str| {
+        let run =
+            cluster.background(shell(COMMANDS[0], "-i", &format!("setsid sleep 999 & echo $!; {until}")));
+        (family_of(&run)[0], run)
+    };
+    let (first, _run) = leave_orphan(AWAIT_GO);
+    let (second, _run) = leave_orphan(&format!("while kill -0 {first}; do sleep 0.01; done"));
+    cluster.write("go", "");
+    until("both orphans to go", || !is_alive(first) && !is_alive(second));
 }
 
 #[test]
