@@ -15,8 +15,10 @@ fn they_are_all_listed_and_deleted() {
     let first = Path::new(list()[0]["path"].as_str().unwrap()).parent().unwrap().to_owned();
     for index in 1..FOLDERS {
         let folder = first.with_extension(index.to_string());
-        fs::create_dir_all(folder.join("data")).unwrap();
-        fs::copy(first.join("generation"), folder.join("generation")).unwrap();
+        // With as few blocks as will do, since some disks take milliseconds to free each.
+        fs::create_dir(&folder).unwrap();
+        fs::write(folder.join("data"), "").unwrap();
+        fs::hard_link(first.join("generation"), folder.join("generation")).unwrap();
     }
     let listed = list();
     assert_eq!(crate::applying::column(&listed, "index"), Vec::from_iter(0..FOLDERS));
