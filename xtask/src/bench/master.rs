@@ -1,6 +1,10 @@
 //! What a master costs: its memory, its recovery, and its work for each event.
 
-use std::{process::Command, time::SystemTime};
+use std::{
+    process::Command,
+    thread,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, Result};
 use integration_tests::signal;
@@ -68,13 +72,17 @@ fn process_cost(tools: &Tools, tasks: usize) -> Result<f64> {
     let rig = tools.rig(RUNNING as u32 / 2)?;
     rig.start_service_with(tasks, "stateful = true")?;
     let (victims, master) = (rig.stamps(RUNNING)?, [master_pid(&rig)?]);
-    // Until nothing is left of the start.
-    std::thread::sleep(std::time::Duration::from_secs(7));
+    // Until the timers that the start set have fired.
+    thread::sleep(Duration::from_secs(7));
     let before = cpu_time(&master)?;
-    for (started, victim) in (RUNNING + 1..).zip(victims) {
+    // At a fixed pace, since events that arrive together share their costs.
+    for victim in victims {
         signal(victim.pid, Signal::SIGKILL);
-        rig.stamps(started)?;
+        thread::sleep(Duration::from_millis(15));
     }
+    rig.stamps(2 * RUNNING)?;
+    // Each restart sets a timer too.
+    thread::sleep(Duration::from_millis(1200));
     Ok((cpu_time(&master)? - before).as_secs_f64() * 1e6 / RUNNING as f64)
 }
 

@@ -221,7 +221,8 @@ impl BuiltIn {
     fn end_if_over(&mut self) {
         let outcome = self.outcome();
         let writes = |request: &MasterRequest| !request.checkpoint.is_empty() || !request.events.is_empty();
-        if outcome.is_some() || self.effects.requests.iter().any(writes) {
+        let recovered = self.counters_sent.unhealthy && !self.counters.unhealthy;
+        if outcome.is_some() || recovered || self.effects.requests.iter().any(writes) {
             self.send_counters();
         } else if self.counters != self.counters_sent && !self.timers.is_set(Timer::Counters) {
             self.timers.set(Timer::Counters, self.now + COUNTERS_DELAY);

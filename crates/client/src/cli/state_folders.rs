@@ -28,6 +28,13 @@ pub async fn state(client: &Client, command: State) -> anyhow::Result<()> {
             &format!("deleted {} folder{}", folders.len(), if folders.len() == 1 { "" } else { "s" }),
         );
     }
+    if deletes
+        && !set_aside
+        && unreachable.is_empty()
+        && !client.state_folders(job, which).await?.folders.is_empty()
+    {
+        tell("warning", "the folders of the job's present tasks were kept, since it is active");
+    }
     let silent = unreachable.join(", ");
     anyhow::ensure!(
         silent.is_empty() || !deletes,

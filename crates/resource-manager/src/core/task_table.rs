@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, ops::Range};
 use heddle_protocol::{
     ContainerId, JobId, TaskId, clip,
     spec::NAME_LIMIT,
-    wire::{ContainerStatus, FinishedTasks, Role, TaskRecord, TaskState, job_status::Counts},
+    wire::{ContainerStatus, ExitReason, FinishedTasks, Role, TaskRecord, TaskState, job_status::Counts},
 };
 use rangemap::{RangeMap, RangeSet};
 
@@ -80,7 +80,7 @@ impl TaskTable {
         for run in record.last.iter_mut().chain(&mut record.previous) {
             run.node.truncate(run.node.floor_char_boundary(NAME_LIMIT));
         }
-        if state != TaskState::Succeeded && record.exit.is_some() {
+        if is_failure(&record) {
             self.last_failure = Some(task);
         }
         if before != after {
@@ -140,7 +140,7 @@ impl TaskTable {
     }
 
     pub fn last_failure(&self) -> Option<&TaskRecord> {
-        self.details(self.last_failure?)
+        self.details(self.last_failure?).filter(|record| is_failure(record))
     }
 
     /// How a task finished, if it has.
@@ -209,6 +209,12 @@ fn count_of(counts: &mut [Counts; 2], task: u32, finished: Option<TaskState>) ->
         Some(TaskState::Failed) => &mut counts.failed,
         Some(_) => &mut counts.killed,
     }
+}
+
+/// A stop that was asked for is none.
+fn is_failure(record: &TaskRecord) -> bool {
+    record.state() != TaskState::Succeeded
+        && record.exit.as_ref().is_some_and(|exit| exit.reason() != ExitReason::Killed)
 }
 
 fn finished_tasks(range: &Range<u32>, state: TaskState) -> FinishedTasks {
