@@ -14,7 +14,8 @@ use heddle_protocol::{
 use crate::{Error, Job, PreparedJob, job_keys::role_and_key, samza};
 
 impl Job {
-    /// Reads a job file: Samza's if its name ends in `.properties`, and otherwise TOML.
+    /// Reads a job file: Samza's if its name ends in `.properties`, and otherwise TOML. A Samza job's
+    /// keys are in its one role, `main`, so change them there.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         Ok(JobFile::read(path.as_ref())?.runnable()?.job)
     }

@@ -151,6 +151,13 @@ impl Aim {
             Self::NewVersion(ours) if job.rollout.state == RolloutState::RolledBack => {
                 Some(Err(format!("rolled back from version {ours}: {failure}")))
             }
+            // A job stays `running` while its tasks are down. One that was given up is not worth waiting for.
+            Self::SameVersion(_)
+                if job.counts.failed == 0
+                    && job.roles.iter().any(|role| role.kind != Kind::Batch && role.ready < role.tasks) =>
+            {
+                None
+            }
             Self::NewVersion(_) | Self::SameVersion(_) => {
                 (job.state == JobState::Running && !job.rollout.state.is_under_way()).then_some(Ok(()))
             }

@@ -36,7 +36,21 @@ fn java_options(written: &str, heap_mb: Option<u32>) -> String {
     Vec::from_iter(others.chain([&*heap])).join(" ")
 }
 
-/// Leaves only `$` with a meaning to the shell.
+/// Leaves only `$NAME` and `${NAME}` with a meaning to the shell.
 fn quote(value: &str) -> String {
-    format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('`', "\\`"))
+    let escape = |(at, character): (usize, char)| {
+        let special =
+            "\\\"`".contains(character) || (character == '$' && !starts_with_variable(&value[at + 1..]));
+        special.then_some('\\').into_iter().chain([character])
+    };
+    format!("\"{}\"", String::from_iter(value.char_indices().flat_map(escape)))
+}
+
+/// For what follows a `$`.
+fn starts_with_variable(text: &str) -> bool {
+    let starts_a_name =
+        |text: &str| text.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_');
+    let Some(inside) = text.strip_prefix('{') else { return starts_a_name(text) };
+    starts_a_name(inside)
+        && inside.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_').starts_with('}')
 }

@@ -138,6 +138,11 @@ fn a_task_gets_samzas_environment_and_its_properties() {
         ("", "0", "SAMZA_COORDINATOR_URL=file://HERE/__config.properties"),
         ("", "0", "ADDITIONAL_CLASSPATH_DIR="),
         ("task.java.home=/opt/j 8", "0", "JAVA_HOME=/opt/j 8"),
+        (
+            "task.opts=$(echo a) ${b.c} ${SAMZA_LOG_DIR} $$ ${D",
+            "0",
+            "JAVA_OPTS=$(echo a) ${b.c} HERE/logs $$ ${D",
+        ),
         (r#"task.opts=-Da="`b`" \\ 'c' $SAMZA_LOG_DIR"#, "0", r#"JAVA_OPTS=-Da="`b`" \ 'c' HERE/logs"#),
         (heap, "0", "JAVA_OPTS=-ea -Xmx64m"),
     ] {
