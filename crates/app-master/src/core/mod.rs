@@ -220,7 +220,9 @@ impl BuiltIn {
 
     fn end_if_over(&mut self) {
         let outcome = self.outcome();
-        let writes = |request: &MasterRequest| !request.checkpoint.is_empty() || !request.events.is_empty();
+        let writes = |request: &MasterRequest| {
+            !request.checkpoint.is_empty() || !request.events.is_empty() || !request.actions.is_empty()
+        };
         let recovered = self.counters_sent.unhealthy && !self.counters.unhealthy;
         if outcome.is_some() || recovered || self.effects.requests.iter().any(writes) {
             self.send_counters();

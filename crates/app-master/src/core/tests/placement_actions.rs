@@ -285,3 +285,13 @@ fn a_task_that_was_lost_under_no_lease_goes_to_its_standby_only_by_force() {
     world.settle();
     assert!(world.action(id).1.ends_with("may still be running on its lost node"), "{:?}", world.action(id));
 }
+
+#[test]
+fn a_failed_action_is_counted_by_the_time_that_it_is_seen_to_have_failed() {
+    let mut world = pair();
+    let id = world.act(move_to(0, "n3"));
+    world.step_until(|world| world.any_in(Hold::Fetching));
+    world.lose("n3");
+    world.step_until(|world| world.action(id).0 == State::Failed);
+    assert_eq!(world.counters.failed_placement_actions, 1);
+}
