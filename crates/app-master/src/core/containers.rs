@@ -160,7 +160,7 @@ impl BuiltIn {
             return exit.into_iter().for_each(|exit| self.on_strangers_exit(id, &exit));
         };
         let (task, new_process) = (container.task, pid != container.pid);
-        (container.pid, container.details, container.direct) = (pid, details, !container.adopted);
+        (container.pid, container.details, container.reported) = (pid, details, true);
         container.revision = revision.or(container.revision);
         if container.has_obeyed() {
             container.call = None;
@@ -212,7 +212,8 @@ impl BuiltIn {
             return;
         };
         (container.stopping, container.call) = (true, None);
-        let (task, direct) = (container.task, container.direct);
+        // A call could overtake a start that its node has yet to report.
+        let (task, direct) = (container.task, container.reported && !container.adopted);
         self.touch(task);
         if direct { self.call(id, Action::Stop(Plain {})) } else { self.effects.release(id) }
     }

@@ -48,9 +48,10 @@ pub struct Container {
     /// The rollout that started or upgraded it.
     pub rollout: Option<u32>,
 
-    /// We started it, and its node has reported it. Any other is stopped through the resource manager.
-    pub direct: bool,
+    /// An earlier master started it.
     pub adopted: bool,
+    /// Its node has given a status for it.
+    pub reported: bool,
     pub pid: u32,
     pub details: Option<Box<ContainerDetails>>,
     /// Its process has been up, and has passed its check, for the role's `min_uptime`.
