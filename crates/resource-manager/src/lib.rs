@@ -13,13 +13,14 @@ mod records;
 mod refusal;
 pub mod scheduler;
 mod services;
+mod sweeper;
 mod tally;
 
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context, bail};
 use heddle_protocol::{
-    ADMIN, Clock, Time,
+    ADMIN, Clock,
     credentials::Credentials,
     files::{DAEMON_LOCK, PidLock, write_private},
     transport::{Listener, split_address},
@@ -31,23 +32,20 @@ use prost::Message;
 pub use crate::options::Options;
 use crate::{
     authority::Authority,
-    core::{Core, Settings},
+    core::Core,
     driver::{Driver, Handle},
     log_archive::LogArchive,
     package_store::PackageStore,
     records::{ClusterRecord, RecordKey, Stored},
 };
 
-/// How long after its job a package is kept, for `heddle rerun`.
-const PACKAGE_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
-const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 /// How long a stop waits for its last commit, and then for the leases that it extends to be sent.
 const LAST_COMMIT: Duration = Duration::from_secs(5);
 const LAST_MESSAGES: Duration = Duration::from_millis(200);
 
 /// Runs the resource manager until `stop` completes.
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let (folder, clock) = (&options.data_dir, Clock::start());
+    let (folder, settings, clock) = (&options.data_dir, options.settings(), Clock::start());
     let _lock = PidLock::acquire(folder, DAEMON_LOCK)?;
     let (store, contents) =
         Store::open_upgrading(&folder.join("store"), records::FORMAT, records::EARLIER_FORMATS)?;
@@ -73,11 +71,6 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
     write_credentials(folder, &authority, &address, options.admin_account)?;
     tracing::info!(address, epoch = cluster.epoch, jobs = stored.jobs.len(), "resource manager is ready");
 
-    let settings = Settings {
-        node_timeout: options.node_timeout,
-        restart_grace: options.restart_grace,
-        keep_jobs: options.keep_jobs as usize,
-    };
     let key = authority.key.clone();
     let (core, driver) = Driver::start(
         Core::recover(stored, key.clone(), cluster.epoch, settings, clock.now()),
@@ -85,7 +78,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
         packages.clone(),
         clock,
     );
-    tokio::spawn(sweep_packages(core.clone(), packages.clone(), clock));
+    tokio::spawn(sweeper::keep_sweeping(core.clone(), packages.clone()));
     tokio::select! {
         error = driver => return Err(error.into()),
         result = listener.serve(services::routes(core.clone(), authority, packages, archive), identity, key) => result?,
@@ -149,16 +142,4 @@ fn write_credentials(
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(())
-}
-
-async fn sweep_packages(core: Handle, packages: PackageStore, clock: Clock) {
-    loop {
-        tokio::time::sleep(SWEEP_INTERVAL).await;
-        let cutoff = Time(clock.now().0.saturating_sub(PACKAGE_LIFE.as_micros() as u64));
-        let Ok(in_use) = core.read(move |core| Ok(core.packages_in_use(cutoff))).await else { return };
-        let packages = packages.clone();
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || packages.sweep(&in_use)).await {
-            tracing::warn!(%error, "cannot delete old packages");
-        }
-    }
 }

@@ -7,6 +7,8 @@ use heddle_protocol::{
     units::{Size, parse_duration},
 };
 
+use crate::core::Settings;
+
 /// Heddle's resource manager: keeps the cluster's jobs, and shares its nodes among them.
 ///
 /// On its first start it makes the cluster's keys, and writes DIR/admin.toml for clients and
@@ -45,6 +47,16 @@ pub struct Options {
     /// How much is kept of the logs of drained nodes, all together
     #[arg(long, value_name = "SIZE", default_value = "4GiB")]
     pub log_archive_limit: Size,
+}
+
+impl Options {
+    pub(crate) fn settings(&self) -> Settings {
+        Settings {
+            node_timeout: self.node_timeout,
+            restart_grace: self.restart_grace,
+            keep_jobs: self.keep_jobs as usize,
+        }
+    }
 }
 
 fn node_timeout(text: &str) -> anyhow::Result<Duration> {
