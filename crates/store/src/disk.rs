@@ -8,7 +8,7 @@
 use std::{
     collections::HashMap,
     fs::{self, DirBuilder, File},
-    io,
+    io, mem,
     os::unix::fs::DirBuilderExt,
     path::Path,
     thread,
@@ -19,7 +19,7 @@ use crate::Contents;
 
 /// A node of sled's tree, with 16 or so values of this size, stays under its 128 KiB blob threshold.
 const CHUNK_BYTES: usize = 4000;
-/// Nothing is read after opening, so the cache only has to hold the nodes being written.
+/// Only snapshots read after opening, so the cache only has to hold the nodes being written.
 const CACHE_BYTES: u64 = 4 << 20;
 
 pub struct Disk {
@@ -45,16 +45,16 @@ impl Disk {
             File::open(folder.join(name))?.sync_all()?;
         }
 
-        let (mut contents, mut chunk_counts) = (Contents::new(), HashMap::new());
-        for record in db.iter() {
-            let (key, chunk) = record?;
-            let (key, index) = key.split_last_chunk().ok_or_else(|| io::Error::other("a key is damaged"))?;
-            contents.entry(key.to_vec()).or_default().extend_from_slice(&chunk);
-            if let index @ 1.. = u32::from_be_bytes(*index) {
-                chunk_counts.insert(key.to_vec(), index as usize + 1);
-            }
-        }
+        let contents = Scan::of(&db).read(usize::MAX)?.unwrap_or_default();
+        let long_records = contents.iter().filter(|(_, value)| value.len() > CHUNK_BYTES);
+        let chunk_counts =
+            long_records.map(|(key, value)| (key.clone(), value.len().div_ceil(CHUNK_BYTES))).collect();
         Ok((Self { db, log: File::open(folder.join("db"))?, chunk_counts }, contents))
+    }
+
+    /// Begins to read every record. One that is written meanwhile may come out as any mix of old and new.
+    pub fn scan(&self) -> Scan {
+        Scan::of(&self.db)
     }
 
     /// Applies the writes as one, and returns when a power cut can no longer undo them.
@@ -77,6 +77,31 @@ impl Disk {
         self.db.apply_batch(batch)?;
         self.db.flush()?;
         self.log.sync_data()
+    }
+}
+
+/// Puts records together from their chunks.
+pub struct Scan {
+    chunks: sled::Iter,
+    contents: Contents,
+}
+
+impl Scan {
+    fn of(db: &sled::Db) -> Self {
+        Self { chunks: db.iter(), contents: Contents::new() }
+    }
+
+    /// Reads up to `count` chunks. If there were no more, it gives the records.
+    pub fn read(&mut self, count: usize) -> io::Result<Option<Contents>> {
+        for _ in 0..count {
+            let Some((key, chunk)) = self.chunks.next().transpose()? else {
+                return Ok(Some(mem::take(&mut self.contents)));
+            };
+            let (key, _index) =
+                key.split_last_chunk::<4>().ok_or_else(|| io::Error::other("a key is damaged"))?;
+            self.contents.entry(key.to_vec()).or_default().extend_from_slice(&chunk);
+        }
+        Ok(None)
     }
 }
 

@@ -5,6 +5,7 @@
 //! and announces the number of the last batch that is safe.
 
 mod disk;
+mod snapshot;
 
 use std::{
     collections::BTreeMap,
@@ -14,9 +15,13 @@ use std::{
     thread,
 };
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{
+    mpsc::{self, error::TryRecvError},
+    watch,
+};
 
-use crate::disk::Disk;
+pub use crate::snapshot::Snapshots;
+use crate::{disk::Disk, snapshot::Copying};
 
 /// Batches that may wait for the disk before their writer is made to wait too.
 const QUEUE: usize = 4096;
@@ -30,7 +35,7 @@ const RESERVE_BYTES: u64 = 64 << 20;
 pub type Contents = BTreeMap<Vec<u8>, Vec<u8>>;
 
 /// Writes that reach the disk together or not at all.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Batch {
     writes: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
     bytes: usize,
@@ -90,14 +95,23 @@ pub enum Error {
     Format { folder: PathBuf, found: String, expected: &'static str },
     #[error("cannot write to the store: {0}\nhint: check the disk, then start the daemon again")]
     Write(Arc<io::Error>),
+    #[error("cannot read the store: {0}")]
+    Read(Arc<io::Error>),
     #[error("the store is closed")]
     Closed,
+}
+
+/// What the store's thread is asked to do.
+#[derive(Debug)]
+enum Request {
+    Write(u64, Batch),
+    Snapshot(snapshot::Reply),
 }
 
 /// The writing end of a store.
 #[derive(Debug)]
 pub struct Store {
-    queue: mpsc::Sender<(u64, Batch)>,
+    queue: mpsc::Sender<Request>,
     durable: Durable,
 }
 
@@ -143,12 +157,17 @@ impl Store {
     /// Queues a batch. Its `number` must be larger than the last one's. Batches become durable in order.
     pub async fn write(&self, number: u64, batch: Batch) {
         // The writer stops only after an error, which `Durable` reports.
-        let _ = self.queue.send((number, batch)).await;
+        let _ = self.queue.send(Request::Write(number, batch)).await;
     }
 
     /// A way to wait for batches.
     pub fn durable(&self) -> Durable {
         self.durable.clone()
+    }
+
+    /// A way to copy the store while it is written to.
+    pub fn snapshots(&self) -> Snapshots {
+        Snapshots(self.queue.downgrade())
     }
 
     /// Finishes the queued writes and lets go of the folder.
@@ -187,24 +206,43 @@ pub fn has_room(folder: &Path) -> bool {
 fn commit_groups(
     mut disk: Disk,
     mut upgrade: Batch,
-    mut batches: mpsc::Receiver<(u64, Batch)>,
+    mut requests: mpsc::Receiver<Request>,
     announce: &watch::Sender<Result<u64, Error>>,
 ) {
-    while let Some((mut last, mut group)) = batches.blocking_recv() {
-        group.absorb(mem::take(&mut upgrade));
-        while !group.is_full()
-            && let Ok((number, batch)) = batches.try_recv()
-        {
-            group.absorb(batch);
-            last = number;
+    let mut copies = Vec::<Copying>::new();
+    loop {
+        // Snapshots go on while there is nothing to write.
+        let mut next = match requests.try_recv() {
+            Err(TryRecvError::Empty) if !copies.is_empty() => None,
+            received => match received.ok().or_else(|| requests.blocking_recv()) {
+                None => return,
+                request => request,
+            },
+        };
+        let (mut last, mut group) = (None, Batch::default());
+        while let Some(request) = next {
+            match request {
+                Request::Write(number, batch) => {
+                    group.absorb(batch);
+                    last = Some(number);
+                }
+                Request::Snapshot(reply) => copies.push(Copying::new(disk.scan(), reply)),
+            }
+            next = (!group.is_full()).then(|| requests.try_recv().ok()).flatten();
         }
-        let result = disk.commit(group.writes).map(|()| last).map_err(|cause| Error::Write(Arc::new(cause)));
-        // A failed sync may have dropped pages, and a second try would wrongly succeed.
-        let failed = result.is_err();
-        announce.send_replace(result).ok();
-        if failed {
-            return;
+        if let Some(last) = last {
+            group.absorb(mem::take(&mut upgrade));
+            copies.iter_mut().for_each(|copy| copy.note(&group));
+            let result =
+                disk.commit(group.writes).map(|()| last).map_err(|cause| Error::Write(Arc::new(cause)));
+            // A failed sync may have dropped pages, and a second try would wrongly succeed.
+            let failed = result.is_err();
+            announce.send_replace(result).ok();
+            if failed {
+                return;
+            }
         }
+        copies = copies.into_iter().filter_map(Copying::advance).collect();
     }
 }
 

@@ -1,0 +1,106 @@
+//! A copy of a store that is being written to.
+//!
+//! sled has no snapshots, and reading a large store in one go would keep commits waiting. So it is
+//! read a slice at a time, between commits. What those commits wrote is noted, and put over what
+//! was read. The result is the store exactly as the last of them left it.
+
+use std::{io, sync::Arc};
+
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{Batch, Contents, Error, Request, disk::Scan};
+
+/// How many of sled's values are read before the next commit gets its turn.
+const SLICE: usize = 256;
+
+pub type Reply = oneshot::Sender<io::Result<Contents>>;
+
+/// Takes snapshots of a store. It does not keep the store open.
+#[derive(Clone, Debug)]
+pub struct Snapshots(pub(crate) mpsc::WeakSender<Request>);
+
+impl Snapshots {
+    /// Every record, as of one commit, which is no earlier than the last batch that has been queued.
+    pub async fn take(&self) -> Result<Contents, Error> {
+        let (reply, answer) = oneshot::channel();
+        let queue = self.0.upgrade().ok_or(Error::Closed)?;
+        queue.send(Request::Snapshot(reply)).await.map_err(|_| Error::Closed)?;
+        drop(queue);
+        answer.await.map_err(|_| Error::Closed)?.map_err(|cause| Error::Read(Arc::new(cause)))
+    }
+}
+
+/// A snapshot that the store's thread is working on.
+pub struct Copying {
+    scan: Scan,
+    written_since: Batch,
+    reply: Reply,
+}
+
+impl Copying {
+    pub fn new(scan: Scan, reply: Reply) -> Self {
+        Self { scan, written_since: Batch::default(), reply }
+    }
+
+    /// Must be told of every commit.
+    pub fn note(&mut self, group: &Batch) {
+        self.written_since.absorb(group.clone());
+    }
+
+    /// Reads one slice. Gives itself back if there is more to read, and someone to read it for.
+    pub fn advance(mut self) -> Option<Self> {
+        let result = match self.scan.read(SLICE) {
+            Ok(None) => return Some(self).filter(|copying| !copying.reply.is_closed()),
+            Ok(Some(mut contents)) => {
+                self.written_since.apply_to(&mut contents);
+                contents.remove(&Vec::new());
+                Ok(contents)
+            }
+            Err(error) => Err(error),
+        };
+        self.reply.send(result).ok();
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Store;
+
+    /// Batch `number` deletes one record, and fills some others with its number.
+    fn batch(number: u64) -> Batch {
+        let (mut rng, mut batch) = (fastrand::Rng::with_seed(number), Batch::default());
+        batch.delete(rng.u16(..2000).to_be_bytes().into());
+        for _ in 0..if number == 1 { 3000 } else { 8 } {
+            let length = if rng.u8(..20) == 0 { 9000 } else { 10 };
+            batch.put(rng.u16(..2000).to_be_bytes().into(), vec![number as u8; length]);
+        }
+        batch.put(b"last".into(), number.to_be_bytes().into());
+        batch
+    }
+
+    #[tokio::test]
+    async fn a_snapshot_taken_among_commits_is_what_one_of_them_left() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, _) = Store::open(folder.path(), "test 1").unwrap();
+        store.write(1, batch(1)).await;
+        let snapshots = store.snapshots();
+        let writing = async {
+            for number in 2..=40 {
+                store.write(number, batch(number)).await;
+                store.durable().reached(number).await.unwrap();
+            }
+        };
+        let (snapshot, ()) = tokio::join!(biased; snapshots.take(), writing);
+        let snapshot = snapshot.unwrap();
+
+        let last = u64::from_be_bytes(snapshot[&b"last"[..]][..].try_into().unwrap());
+        let mut expected = Contents::new();
+        (1..=last).for_each(|number| batch(number).apply_to(&mut expected));
+        assert!(snapshot == expected);
+
+        store.close().await;
+        assert!(matches!(snapshots.take().await, Err(Error::Closed)));
+    }
+}
