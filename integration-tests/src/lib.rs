@@ -86,3 +86,9 @@ pub fn host_has(needs: &str, has: bool) -> bool {
 pub fn as_root() -> bool {
     host_has("root", nix::unistd::Uid::effective().is_root())
 }
+
+/// The library that fakes a process's wall clock, where Debian puts it.
+pub fn libfaketime() -> Option<PathBuf> {
+    let path = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", env::consts::ARCH);
+    Some(PathBuf::from(path)).filter(|path| path.exists())
+}

@@ -1,7 +1,8 @@
-//! The project's chores: `cargo xtask demo`, `test`, `vm`, `bench` and `replay`.
+//! The project's chores: `cargo xtask demo`, `test`, `vm`, `chaos`, `bench` and `replay`.
 
 mod apt;
 mod bench;
+mod chaos;
 mod demo;
 mod python;
 mod test;
@@ -36,6 +37,22 @@ enum Chore {
         /// Only the tests whose names hold this
         filter: Option<String>,
     },
+    /// Kill and stop a real cluster's processes at random, and check that every promise is kept
+    Chaos {
+        /// How many faults. Each takes about 0.4 s
+        #[arg(long, default_value_t = 200)]
+        faults: u32,
+        /// Draw the faults of an earlier run
+        #[arg(long)]
+        seed: Option<u64>,
+        /// Use the programs in this folder, instead of making a release build
+        #[arg(long, value_name = "DIR")]
+        programs: Option<PathBuf>,
+    },
+    #[command(hide = true)]
+    ChaosTrial(chaos::Plan),
+    #[command(hide = true)]
+    ChaosTask(chaos::witness::Part),
     /// Measure speed and memory with a release build, and check them against the targets
     Bench {
         /// Only the workloads whose names hold this
@@ -61,6 +78,11 @@ fn run(chore: Chore) -> anyhow::Result<()> {
         Chore::Test { quick: false, filter: None } => test::everything(),
         Chore::Test { filter, .. } => test::tests(filter.as_deref()),
         Chore::Vm { filter } => vm::run(filter.as_deref()),
+        Chore::Chaos { faults, seed, programs } => {
+            chaos::run(&programs.map_or_else(build_release, Ok)?, faults, seed)
+        }
+        Chore::ChaosTrial(plan) => chaos::run_trial(&plan),
+        Chore::ChaosTask(part) => chaos::witness::run(&part),
         Chore::Bench { filter } => bench::run(build_release()?, filter.as_deref().unwrap_or_default()),
         Chore::Replay { arguments } => succeed(rehearse()?.arg("replay").args(arguments)),
     }

@@ -2,25 +2,34 @@
 
 use std::process::Command;
 
-use integration_tests::programs;
+use integration_tests::{libfaketime, programs};
 
-use crate::{apt, cargo, demo, or_skip, python, succeed, vm};
+use crate::{apt, cargo, chaos, demo, or_skip, python, succeed, vm};
+
+/// About half a minute's worth.
+const CHAOS_FAULTS: u32 = 60;
 
 pub fn everything() -> anyhow::Result<()> {
     succeed(&mut cargo("fmt --all --check"))?;
     succeed(&mut cargo("clippy --workspace --all-targets --locked -- -D warnings"))?;
     succeed(cargo("doc --workspace --no-deps --lib --locked").env("RUSTDOCFLAGS", "-D warnings"))?;
     or_skip("the test of Redis", provide_redis())?;
+    or_skip("the tests of clock jumps", provide_faketime())?;
     if let Some(python) = or_skip("Python's lints, and the test of Dask", python::Environment::provide())? {
         python.lint()?;
     }
     tests(None)?;
+    chaos::run(&programs("debug"), CHAOS_FAULTS, Some(1))?;
     vm::run(None)?;
     demo::run(&programs("debug"))
 }
 
 pub fn tests(filter: Option<&str>) -> anyhow::Result<()> {
     succeed(cargo("test --workspace --locked --no-fail-fast").args(filter))
+}
+
+fn provide_faketime() -> anyhow::Result<()> {
+    if libfaketime().is_some() { Ok(()) } else { apt::install(&["libfaketime"]) }
 }
 
 fn provide_redis() -> anyhow::Result<()> {
