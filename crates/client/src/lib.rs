@@ -46,6 +46,7 @@ mod logs;
 mod metrics;
 mod node_status;
 mod prepared;
+mod purges;
 mod queue_file;
 mod queues;
 mod resources;
@@ -80,6 +81,7 @@ pub use crate::{
     metrics::Metrics,
     node_status::{Amounts, Enforcement, NodeState, NodeStatus},
     prepared::PreparedJob,
+    purges::Whose,
     queue_file::QueueFile,
     queues::{Portion, QueueStatus, Queues},
     roles::RoleStatus,

@@ -44,6 +44,22 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
     pub keep_jobs: u32,
 
+    /// About how much memory finished jobs may take. Past it, the oldest are forgotten [default: no limit]
+    #[arg(long, value_name = "SIZE")]
+    pub keep_jobs_size: Option<Size>,
+
+    /// How long a finished job is remembered at most [default: no limit]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub keep_jobs_for: Option<Duration>,
+
+    /// How long after a job has finished a repeat of its submit is recognised, even if the job is forgotten
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = parse_duration)]
+    pub keep_keys: Duration,
+
+    /// How long after a job has finished its files are kept, for `heddle rerun`
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = parse_duration)]
+    pub keep_packages: Duration,
+
     /// How much is kept of the logs of drained nodes, all together
     #[arg(long, value_name = "SIZE", default_value = "4GiB")]
     pub log_archive_limit: Size,
@@ -55,6 +71,10 @@ impl Options {
             node_timeout: self.node_timeout,
             restart_grace: self.restart_grace,
             keep_jobs: self.keep_jobs as usize,
+            keep_size: self.keep_jobs_size,
+            keep_for: self.keep_jobs_for,
+            keep_keys: self.keep_keys,
+            keep_packages: self.keep_packages,
         }
     }
 }

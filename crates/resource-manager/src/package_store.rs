@@ -4,7 +4,8 @@
 use std::{
     collections::BTreeSet,
     fs, io,
-    path::{Path, PathBuf},
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, SystemTime},
 };
 
@@ -15,14 +16,14 @@ use heddle_protocol::{
 use tempfile::TempPath;
 use tokio::{fs::File, io::AsyncWriteExt};
 
-/// A package that was uploaded or asked about this recently may be about to be named by a job.
-const UNCLAIMED_LIFE: Duration = Duration::from_secs(24 * 3600);
 /// No user's name starts with a dot.
 const UPLOADS: &str = ".uploads";
 
 #[derive(Clone)]
 pub struct PackageStore {
     folder: PathBuf,
+    /// Held to add, touch or delete a package, so that none is deleted for an age that it no longer has.
+    turn: Arc<Mutex<()>>,
 }
 
 /// A package on its way in. Dropping it leaves nothing behind.
@@ -39,7 +40,7 @@ impl PackageStore {
             fs::remove_file(unfinished?.path())?;
         }
         fs::File::open(folder.join(".."))?.sync_all()?;
-        Ok(Self { folder })
+        Ok(Self { folder, turn: Arc::default() })
     }
 
     pub fn has_room(&self) -> bool {
@@ -51,10 +52,9 @@ impl PackageStore {
         if digests.is_empty() {
             return Ok(digests);
         }
-        let folder = self.folder.join(user);
-        let touch = move |digest: &str| fs::File::open(folder.join(digest))?.set_modified(SystemTime::now());
+        let (store, user) = (self.clone(), user.to_owned());
         let missing = tokio::task::spawn_blocking(move || {
-            digests.retain(|digest| !is_digest(digest) || touch(digest).is_err());
+            digests.retain(|digest| !is_digest(digest) || store.touch(&user, digest).is_err());
             digests
         });
         Ok(missing.await?)
@@ -76,33 +76,63 @@ impl PackageStore {
     pub async fn keep(&self, user: &str, mut upload: Upload) -> io::Result<String> {
         upload.file.flush().await?;
         upload.file.sync_data().await?;
-        let (root, folder, digest) = (self.folder.clone(), self.folder.join(user), upload.hasher.finish());
+        let (store, folder, digest) = (self.clone(), self.folder.join(user), upload.hasher.finish());
         tokio::task::spawn_blocking(move || {
             create_private_dir(&folder)?;
+            let turn = store.take_turn();
             upload.path.persist(folder.join(&digest))?;
-            [folder, root].iter().try_for_each(|folder| fs::File::open(folder)?.sync_all())?;
+            drop(turn);
+            [folder, store.folder].iter().try_for_each(|folder| fs::File::open(folder)?.sync_all())?;
             Ok(digest)
         })
         .await?
     }
 
-    /// Deletes the packages that are neither in use nor new. It blocks.
-    pub fn sweep(&self, in_use: &BTreeSet<(String, String)>) -> io::Result<()> {
-        let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    /// Every package, by user and digest. It blocks.
+    pub fn list(&self) -> io::Result<BTreeSet<(String, String)>> {
+        let name = |entry: &fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
+        let mut packages = BTreeSet::new();
         for user in fs::read_dir(&self.folder)? {
-            let user = user?.path();
-            for package in fs::read_dir(&user)? {
-                let package = package?.path();
-                let age =
-                    package.metadata().and_then(|file| file.modified()).ok().and_then(|at| at.elapsed().ok());
-                if age.is_some_and(|age| age > UNCLAIMED_LIFE)
-                    && !in_use.contains(&(name(&user), name(&package)))
-                {
-                    fs::remove_file(package)?;
-                }
-            }
+            let user = user?;
+            // Whatever else is here, such as lost+found, is not ours to delete.
+            let files = fs::read_dir(user.path()).into_iter().flatten().flatten();
+            packages.extend(files.map(|file| (name(&user), name(&file))).filter(|(_, it)| is_digest(it)));
         }
-        Ok(())
+        Ok(packages)
+    }
+
+    /// Deletes those of the packages that have not been uploaded or asked about for `time`. It blocks.
+    pub fn delete_untouched<'a>(
+        &self,
+        packages: impl Iterator<Item = &'a (String, String)>,
+        time: Duration,
+    ) -> io::Result<()> {
+        let delete = |(user, digest): &(String, String)| {
+            let (path, _turn) = (self.folder.join(user).join(digest), self.take_turn());
+            let is_old = |file: &fs::File| {
+                file.metadata()
+                    .and_then(|it| it.modified())
+                    .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > time))
+            };
+            // Held open, so that the slow part, freeing its blocks, comes after our turn.
+            fs::File::open(&path)
+                .ok()
+                .filter(is_old)
+                .map(|file| fs::remove_file(&path).map(|()| file))
+                .transpose()
+        };
+        // One that cannot be deleted must not keep the rest.
+        let failure = packages.filter_map(|package| delete(package).err()).last();
+        failure.map_or(Ok(()), Err)
+    }
+
+    fn touch(&self, user: &str, digest: &str) -> io::Result<()> {
+        let _turn = self.take_turn();
+        fs::File::open(self.folder.join(user).join(digest))?.set_modified(SystemTime::now())
+    }
+
+    fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.turn.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -117,6 +147,8 @@ impl Upload {
 mod tests {
     use super::*;
 
+    const DAY: Duration = Duration::from_hours(24);
+
     #[tokio::test]
     async fn a_sweep_keeps_what_is_in_use_or_was_just_asked_about() {
         let folder = tempfile::tempdir().unwrap();
@@ -127,12 +159,14 @@ mod tests {
             upload.write(content.as_bytes()).await.unwrap();
             let digest = store.keep("ada", upload).await.unwrap();
             let file = store.read("ada", &digest).await.unwrap().into_std().await;
-            file.set_modified(SystemTime::now() - 2 * UNCLAIMED_LIFE).unwrap();
+            file.set_modified(SystemTime::now() - 2 * DAY).unwrap();
             digests.push(digest);
         }
         assert_eq!(store.find_missing("bob", digests.clone()).await.unwrap(), digests);
         assert!(store.find_missing("ada", vec![digests[1].clone()]).await.unwrap().is_empty());
-        store.sweep(&[("ada".to_owned(), digests[0].clone())].into()).unwrap();
+        fs::write(folder.path().join("packages/notes"), "no user's folder").unwrap();
+        let in_use = [("ada".to_owned(), digests[0].clone())].into();
+        store.delete_untouched(store.list().unwrap().difference(&in_use), DAY).unwrap();
         assert_eq!(store.find_missing("ada", digests.clone()).await.unwrap(), digests[2..]);
     }
 }

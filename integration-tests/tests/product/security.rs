@@ -82,14 +82,15 @@ async fn every_method_admits_only_its_own_kind_of_caller() {
         [
             ": Masters.Manage Containers.Start Containers.Control Containers.Measure Containers.OpenSession \
          Containers.ReadLogs Containers.CollectLogs StateFolders.List StateFolders.Delete StateFolders.Read",
-            "admin: Cluster.Drain Cluster.Undrain Cluster.SetHosts Cluster.GetHosts Cluster.SetQueues Cluster.CreateToken",
+            "admin: Cluster.Drain Cluster.Undrain Cluster.SetHosts Cluster.GetHosts Cluster.SetQueues \
+         Cluster.ForgetNodes Cluster.CreateToken",
             "joiner: Nodes.Join",
             "node: Packages.Download Nodes.Attach Nodes.FetchSecrets",
             "user admin: Cluster.Submit Cluster.Rerun Cluster.GetJob Cluster.WatchJob Cluster.KillJob Cluster.PauseJob \
          Cluster.Apply Cluster.Rollback Cluster.Scale Cluster.Act Cluster.WatchAction Cluster.ReadEvents \
          Cluster.ListState Cluster.DeleteState \
          Cluster.ListJobs Cluster.ListTasks Cluster.ReadLogs Cluster.OpenSession Cluster.PutSecret Cluster.ListSecrets \
-         Cluster.ListNodes Cluster.WatchDrain Cluster.ListQueues Cluster.Explain Cluster.Promote \
+         Cluster.ListNodes Cluster.WatchDrain Cluster.ListQueues Cluster.Explain Cluster.Promote Cluster.Purge \
          Packages.FindMissing Packages.Upload",
         ]
     );

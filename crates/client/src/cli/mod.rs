@@ -15,6 +15,7 @@ mod local_cluster;
 mod log_printer;
 mod logs;
 mod progress;
+mod purges;
 mod queues;
 mod rollouts;
 mod run;
@@ -118,6 +119,7 @@ async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<Ex
             let job = client.promote(client.find(&job).await?.id).await?;
             jobs::report(&job, "is promoted as room allows", format)?;
         }
+        Command::Purge(purge) => purges::purge(&connect().await?, purge).await?,
         Command::Secret(command) => return secrets::secret(&connect().await?, command).await,
         Command::Logs(logs) => return logs::logs(&connect().await?, logs).await,
         Command::Nodes { format } => {
@@ -126,6 +128,7 @@ async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<Ex
         }
         Command::Drain { nodes, flags } => return drains::drain(&connect().await?, &nodes, flags).await,
         Command::Undrain { nodes, format } => drains::undrain(&connect().await?, &nodes, format).await?,
+        Command::Forget { nodes, format } => purges::forget(&connect().await?, &nodes, format).await?,
         Command::Hosts { command: Some(Hosts::Apply(apply)), .. } => {
             return hosts::apply(apply, connect()).await;
         }

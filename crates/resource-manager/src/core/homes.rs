@@ -63,6 +63,24 @@ impl Homes {
         self.per_node.of(&node) as usize
     }
 
+    /// Those that have a home on a node.
+    pub fn lineages_on(&self, node: NodeId) -> impl Iterator<Item = &Lineage> {
+        let is_there =
+            move |estate: &Estate| estate.roles.values().any(|homes| homes.slots_on(node).next().is_some());
+        self.estates.iter().filter(move |(_, estate)| is_there(estate)).map(|(lineage, _)| lineage)
+    }
+
+    /// Stops looking for folders on nodes that have no homes, and says whose may have been where.
+    pub fn forget_folders_on(&mut self, nodes: &BTreeSet<NodeId>) -> Vec<(Lineage, NodeId)> {
+        let mut dropped = Vec::new();
+        for (lineage, estate) in &mut self.estates {
+            let gone = estate.nodes.extract_if(.., |node| nodes.contains(node));
+            dropped.extend(gone.map(|node| (lineage.clone(), node)));
+        }
+        dropped.iter().for_each(|(lineage, _)| self.drop_if_empty(lineage));
+        dropped
+    }
+
     pub fn estate_mut(&mut self, lineage: &Lineage) -> &mut Estate {
         self.estates.entry(lineage.clone()).or_default()
     }

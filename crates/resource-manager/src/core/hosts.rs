@@ -124,7 +124,7 @@ impl Core {
 
     /// The wrong file, or names of another kind, would otherwise empty the whole cluster.
     fn check_includes_some(&self, lists: &HostLists) -> Result<(), Refusal> {
-        let known = || self.nodes.iter().flat_map(|node| aliases(&node.record.info));
+        let known = || self.node_names.values().flat_map(|node| aliases(&self.nodes[node.0].record.info));
         let Some(example) = known().next().filter(|_| !lists.include.is_empty()) else { return Ok(()) };
         if known().any(|alias| lists.include.contains(&alias)) {
             return Ok(());

@@ -1,4 +1,4 @@
-//! A job's life: running, ending, finished and at last forgotten.
+//! A job's life: running, ending and finished.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -13,7 +13,7 @@ use super::{
     task_table::TaskTable, users::name_of,
 };
 use crate::{
-    records::{JobDefinition, JobProgress, Lineage, RecordKey},
+    records::{JobDefinition, JobProgress, Lineage, RecordKey, keys_of},
     refusal::Refusal,
     scheduler::NodeId,
     tally::Tally,
@@ -182,8 +182,7 @@ impl Job {
 
     /// The keys of the requests that made or updated it.
     fn keys(&self) -> impl Iterator<Item = (String, String)> {
-        let keys = self.definition.update_keys.iter().chain([&self.definition.key]);
-        keys.filter(|key| !key.is_empty()).map(|key| (self.user().to_owned(), key.clone()))
+        keys_of(self.user(), &self.definition.key, &self.definition.update_keys).into_iter()
     }
 }
 
@@ -322,29 +321,6 @@ impl Core {
         self.scheduler.retire(id);
         self.leave_drains(id);
         self.settle_dependants(id);
-        self.finished.push_back(id);
-        self.count_if_run(id);
-        // Two at a time, so that a lowered limit is reached without one huge commit.
-        for _ in 0..self.finished.len().saturating_sub(self.settings.keep_jobs).min(2) {
-            self.forget_a_job();
-        }
-    }
-
-    /// Nothing waits for this, and after a crash it is simply done again.
-    fn forget_a_job(&mut self) {
-        let old_run = self.old_runs.pop_front();
-        let place = old_run.and_then(|run| self.finished.iter().position(|&id| id == run)).unwrap_or(0);
-        let Some(job) = self.finished.remove(place).and_then(|id| self.jobs.remove(&id)) else { return };
-        self.job_names.remove(&(job.user().to_owned(), job.spec().name.clone(), job.id));
-        job.keys().for_each(|key| _ = self.job_keys.remove(&key));
-        self.journal.delete_lazily(RecordKey::Definition(job.id));
-        self.journal.delete_lazily(RecordKey::Progress(job.id));
-        for node in &job.ran_on {
-            self.journal.delete_lazily(RecordKey::RanOn(job.id, self.nodes[node.0].name()));
-        }
-        self.changed.insert(job.id);
-        self.events.delete(job.id, &mut self.journal);
-        job.actions.delete(job.id, &mut self.journal);
-        job.tasks.delete(&mut self.journal);
+        self.add_to_history(id);
     }
 }

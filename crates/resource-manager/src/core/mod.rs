@@ -14,6 +14,8 @@ mod diagnostics;
 mod drains;
 mod events;
 mod explanation;
+mod forgotten_nodes;
+mod history;
 mod homes;
 mod hosts;
 mod jobs;
@@ -28,6 +30,7 @@ mod peers;
 mod preemption;
 mod promotion;
 mod queues;
+mod receipts;
 mod recovery;
 mod roster;
 mod schedules;
@@ -48,7 +51,7 @@ mod vetting;
 mod views;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     mem,
     time::Duration,
 };
@@ -56,6 +59,7 @@ use std::{
 use heddle_protocol::{
     ContainerId, JobId, Time, Timers,
     token::Key,
+    units::Size,
     wire::{self, MasterRequest, NodeReport},
 };
 use heddle_store::Batch;
@@ -64,6 +68,7 @@ pub use self::{
     access::for_outsiders,
     drains::LogOrder,
     events::{CLUSTER, EventPage},
+    history::PackageSet,
     outbox::{Connection, Outbox},
     state_folders::Survey,
     views::{JobView, LogPlan, count},
@@ -72,12 +77,14 @@ use self::{
     containers::Container,
     drains::Drains,
     events::EventLog,
+    history::History,
     homes::Homes,
     hosts::HostLists,
     jobs::Job,
     journal::{AfterCommit, Journal},
     nodes::Node,
     preemption::Notices,
+    receipts::Receipts,
     silence::Silence,
     tenants::Tenants,
 };
@@ -94,8 +101,13 @@ pub struct Settings {
     pub node_timeout: Duration,
     /// How long a daemon that is stopped on purpose may stay away.
     pub restart_grace: Duration,
-    /// How many finished jobs are remembered.
+    /// How many finished jobs are remembered, in how much memory, and for how long.
     pub keep_jobs: usize,
+    pub keep_size: Option<Size>,
+    pub keep_for: Option<Duration>,
+    /// How long after a job has finished its keys are known at least, and its packages are kept at most.
+    pub keep_keys: Duration,
+    pub keep_packages: Duration,
 }
 
 /// Something that happened. Requests that want an answer are methods instead.
@@ -171,6 +183,8 @@ pub struct Core {
     secrets: BTreeMap<String, BTreeMap<String, Vec<u8>>>,
     nodes: Vec<Node>,
     node_names: BTreeMap<String, NodeId>,
+    /// Those that have left `node_names`.
+    forgotten_nodes: BTreeMap<String, NodeId>,
     /// Nodes that may run containers from before this epoch, and have not yet said which.
     unreported: BTreeSet<NodeId>,
     /// Such nodes that are excused, each with the only jobs that it can have containers of.
@@ -182,13 +196,11 @@ pub struct Core {
     jobs: BTreeMap<JobId, Box<Job>>,
     last_job: JobId,
     active: BTreeSet<JobId>,
-    /// Oldest first.
-    finished: VecDeque<JobId>,
-    /// Those of them that are not among the latest runs of their schedule, and so are forgotten first.
-    old_runs: VecDeque<JobId>,
+    history: History,
+    receipts: Receipts,
     /// Every job by user and name, so the latest of a name is last.
     job_names: BTreeSet<(String, String, JobId)>,
-    /// By user and submit key.
+    /// By user and submit key. A job that is not in `jobs` has a receipt.
     job_keys: BTreeMap<(String, String), JobId>,
     /// The active jobs that have a system role.
     system_jobs: BTreeSet<JobId>,
@@ -271,6 +283,7 @@ impl Core {
         // After placement, so that a master which can move is not stopped by a deadline.
         self.review_drains();
         self.send_greetings();
+        self.trim_history();
         let batch = self.journal.seal();
         if self.journal.is_empty() {
             self.timers.cancel(Timer::LazyWrites);
@@ -288,8 +301,12 @@ impl Core {
 
     /// When the next turn is due, if no event comes first.
     pub fn next_deadline(&self) -> Option<Time> {
-        let timers = self.timers.next().into_iter().chain(self.next_review());
+        let timers = self.timers.next().into_iter().chain(self.next_review()).chain(self.next_trim());
         if self.scheduler.has_work() { Some(self.now) } else { timers.min() }
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.settings
     }
 
     /// Whether the turn has written as much as one commit should hold.

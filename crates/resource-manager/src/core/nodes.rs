@@ -82,17 +82,19 @@ impl Core {
     pub fn join(&mut self, info: NodeInfo, now: Time) -> Result<(), Refusal> {
         self.now = now;
         check_info(&info)?;
-        let Some(&id) = self.node_names.get(&info.name) else {
+        let Some(id) = self.node_once_named(&info.name) else {
             self.hosts.admit(&info)?;
             let (name, address) = (info.name.clone(), info.address.clone());
-            let id = self.add_node(NodeRecord { info, ..NodeRecord::default() });
+            // It may have been in the cluster before, and have been forgotten.
+            let void_before = self.next_container.0;
+            let id = self.add_node(NodeRecord { info, void_before, ..NodeRecord::default() });
             self.note_of_node(id, "node_joined", &format!("joined from {address}"));
             self.make_member(id);
             self.renew_asks_naming(&name);
             return Ok(());
         };
         let known = &self.nodes[id.0].record;
-        match (known.info.identity == info.identity, known.lost) {
+        match (known.info.identity == info.identity && !known.forgotten, known.lost) {
             (true, _) => {}
             (false, true) => self.hosts.admit(&info)?,
             (false, false) => return Err(Refusal::NodeNameInUse(info.name)),
@@ -113,10 +115,18 @@ impl Core {
     /// Opens a node's stream, in place of any that it had.
     pub fn attach_node(&mut self, claims: &claims::Node, now: Time) -> Result<Connection, Refusal> {
         self.now = now;
-        let id = self.node_names.get(&claims.name).copied();
-        let id = id.filter(|id| self.nodes[id.0].record.info.identity == claims.identity);
-        let id = id.ok_or_else(|| Refusal::NodeNameInUse(claims.name.clone()))?;
-        check_protocol(&self.nodes[id.0].record.info)?;
+        let id = self.node_once_named(&claims.name).ok_or_else(|| Refusal::Cannot {
+            what: format!("take `{}` back", claims.name),
+            why: "the cluster no longer knows it\nhint: start its node manager again, and it joins afresh"
+                .into(),
+        })?;
+        let known = &self.nodes[id.0].record;
+        if known.info.identity != claims.identity {
+            return Err(Refusal::NodeNameInUse(claims.name.clone()));
+        } else if known.forgotten {
+            self.hosts.admit(&known.info)?;
+        }
+        check_protocol(&known.info)?;
         self.disconnect_node(id);
         self.take_back_if_lost(id);
         let connection = self.open_connection(Remote::Node(id));
@@ -242,6 +252,7 @@ impl Core {
     }
 
     fn take_back_if_lost(&mut self, id: NodeId) {
+        self.recall_if_forgotten(id);
         if mem::take(&mut self.nodes[id.0].record.lost) {
             let after = if self.drains.is_decommissioned(id) {
                 "and stays decommissioned"

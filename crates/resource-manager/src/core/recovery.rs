@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use heddle_protocol::{ContainerId, JobId, Time, token::Key};
 
 use super::{
-    Connection, Core, Settings, actions::Actions, containers::Container, events::EventLog, hosts::HostLists,
-    jobs::Job,
+    Connection, Core, Settings, actions::Actions, containers::Container, events::EventLog, forgotten_nodes,
+    hosts::HostLists, jobs::Job, journal::Journal,
 };
 use crate::{
     records::{Stored, StoredJob},
@@ -19,6 +19,8 @@ use crate::{
 impl Core {
     /// `epoch` must already be on disk, and larger than any before.
     pub fn recover(mut stored: Stored, key: Key, epoch: u32, settings: Settings, now: Time) -> Self {
+        let mut journal = Journal::default();
+        forgotten_nodes::drop_unused(&mut stored, &mut journal);
         let mut core = Self {
             settings,
             key,
@@ -30,6 +32,7 @@ impl Core {
             secrets: stored.secrets,
             nodes: Vec::new(),
             node_names: Default::default(),
+            forgotten_nodes: BTreeMap::new(),
             unreported: BTreeSet::new(),
             unreported_excused: BTreeMap::new(),
             silence: Default::default(),
@@ -38,8 +41,8 @@ impl Core {
             jobs: Default::default(),
             last_job: JobId(stored.last_job),
             active: BTreeSet::new(),
-            finished: Default::default(),
-            old_runs: Default::default(),
+            history: Default::default(),
+            receipts: Default::default(),
             job_names: BTreeSet::new(),
             job_keys: Default::default(),
             system_jobs: BTreeSet::new(),
@@ -54,7 +57,7 @@ impl Core {
             connections: Default::default(),
             last_connection: Connection(ContainerId::first_of(epoch).0),
             timers: Default::default(),
-            journal: Default::default(),
+            journal,
             outbox: Default::default(),
             changed: BTreeSet::new(),
             to_describe: BTreeSet::new(),
@@ -66,6 +69,7 @@ impl Core {
             let drain = stored.drains.remove(&record.info.name);
             let node = core.add_node(record);
             drain.into_iter().for_each(|order| core.take_up_drain(node, order));
+            core.hide_if_forgotten(node);
             match (lost, excused) {
                 (true, _) => continue,
                 _ if core.drains.is_decommissioned(node) => {}
@@ -89,15 +93,18 @@ impl Core {
         core.find_users_of(&core.drains.nodes.keys().copied().collect());
         // The last change may not have been followed yet.
         core.note_cluster_change();
-        core.finished.make_contiguous().sort_by_key(|id| core.jobs[id].progress.finished_at);
-        core.finished.clone().into_iter().for_each(|id| core.count_if_run(id));
+        let finished = core.jobs.values().filter(|job| job.announced);
+        for (_, id) in BTreeSet::from_iter(finished.map(|job| (job.progress.finished_at, job.id))) {
+            core.add_to_history(id);
+        }
+        stored.receipts.iter().for_each(|(id, receipt)| core.keep_receipt(*id, receipt));
         core
     }
 
     fn recover_job(&mut self, id: JobId, stored: StoredJob) {
         let mut job = Job::new(id, stored.definition);
         job.tasks.restore(stored.finished, stored.tasks);
-        job.ran_on = stored.ran_on.iter().filter_map(|name| self.node_names.get(name).copied()).collect();
+        job.ran_on = stored.ran_on.iter().filter_map(|name| self.node_once_named(name)).collect();
         (job.progress, job.previous_spec) = (stored.progress, stored.previous_spec);
         job.actions = Actions::restore(stored.actions);
         job.announced = job.progress.finished_at.is_some();
@@ -116,7 +123,7 @@ impl Core {
         });
         self.add_job(job);
         match master {
-            _ if finished => self.finished.push_back(id),
+            _ if finished => {}
             // If it is gone, its node's snapshot will say so.
             Some((container, node)) => {
                 let share = Share {

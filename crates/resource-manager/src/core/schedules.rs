@@ -175,8 +175,7 @@ impl Core {
         let recent = &mut schedule.live.recent_runs;
         recent.push_back(finished);
         if recent.len() > RECENT_RUNS {
-            let oldest = recent.pop_front();
-            self.old_runs.extend(oldest.filter(|run| self.jobs.contains_key(run)));
+            recent.pop_front().into_iter().for_each(|oldest| self.history.note_old_run(oldest));
         }
     }
 

@@ -10,6 +10,7 @@ use heddle_protocol::{
     spec::NAME_LIMIT,
     wire::{ContainerStatus, ExitReason, FinishedTasks, Role, TaskRecord, TaskState, job_status::Counts},
 };
+use prost::Message;
 use rangemap::{RangeMap, RangeSet};
 
 use super::journal::Journal;
@@ -94,6 +95,12 @@ impl TaskTable {
         } else if self.records.remove(&task).is_some() {
             journal.delete(RecordKey::Task(self.job, task));
         }
+    }
+
+    /// How long each of its records in the store is.
+    pub fn record_lengths(&self) -> impl Iterator<Item = usize> {
+        let ranges = self.finished().map(|tasks| tasks.encoded_len());
+        self.records.values().map(|record| record.encoded_len()).chain(ranges)
     }
 
     /// Removes every trace from the store.

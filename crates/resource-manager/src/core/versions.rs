@@ -44,10 +44,13 @@ impl Core {
         let (user, mut spec) = (name_of(caller), spec.unwrap_or_default());
         check_key(&key)?;
         if let Some(id) = self.job_with_key(caller, &key) {
-            let job = &self.jobs[&id];
-            return match job.definition.key == key {
+            let (first_key, previous) = match self.jobs.get(&id) {
+                Some(job) => (Some(job.definition.key.clone()), job.previous_spec.as_deref()),
+                None => (self.receipts.get(id).map(|receipt| receipt.key), None),
+            };
+            return match first_key == Some(key) {
                 true => self.applied(caller, Effect::Created, id, None),
-                false => self.applied(caller, Effect::Updated, id, job.previous_spec.as_deref().cloned()),
+                false => self.applied(caller, Effect::Updated, id, previous.cloned()),
             };
         }
         let Some(id) = self.active_job_named(user, &spec.name) else {

@@ -6,9 +6,9 @@ use heddle_protocol::{
     ContainerId, JobId, TaskId, Time,
     paging::next_page,
     wire::{
-        JobPage, JobSpec, JobStatus, ListJobsRequest, ListTasksRequest, LogRequest, NodeAccess,
-        NodeLogRequest, NodePage, NodeState, NodeStatus, PAGE, Run, TaskPage, TaskState, TaskStatus, claims,
-        job_status, log_request, node_log_request, session_input::Open,
+        JobPage, JobStatus, ListJobsRequest, ListTasksRequest, LogRequest, NodeAccess, NodeLogRequest,
+        NodePage, NodeState, NodeStatus, PAGE, Run, TaskPage, TaskState, TaskStatus, claims, job_status,
+        log_request, node_log_request, session_input::Open,
     },
 };
 use prost::Message;
@@ -27,7 +27,7 @@ const SCAN_LIMIT: usize = 20 * PAGE;
 const ACTIONS_SHOWN: usize = 20;
 
 /// What a job's watchers share.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct JobView {
     /// With diagnostics, which not every watcher may see.
     pub status: JobStatus,
@@ -57,8 +57,11 @@ impl Core {
         job.map(|job| job.id).ok_or_else(|| Refusal::NoSuchJob(reference.to_owned()))
     }
 
+    /// This and [`Self::job_view`] also answer for a job of which only a receipt is left.
     pub fn job_status(&self, caller: &claims::Client, id: JobId) -> Result<JobStatus, Refusal> {
-        Ok(self.status_for(caller, self.job(id)?))
+        self.job(id)
+            .map(|job| self.status_for(caller, job))
+            .or_else(|unknown| self.receipts.status(id).ok_or(unknown))
     }
 
     /// A status with its metrics and actions too.
@@ -70,6 +73,9 @@ impl Core {
     }
 
     pub fn job_view(&self, id: JobId) -> Result<JobView, Refusal> {
+        if let Some(status) = self.receipts.status(id) {
+            return Ok(JobView { status, ..JobView::default() });
+        }
         self.job(id).map(|job| JobView {
             status: self.status(job),
             nodes: job.ran_on.len(),
@@ -196,15 +202,6 @@ impl Core {
             None if attaching => Ok(None),
             None => Err(Refusal::NotRunning { job: job.id, task: job.spec().name_of(TaskId(task)) }),
         }
-    }
-
-    /// The packages, by user, of every job that is active or finished after `cutoff`.
-    pub fn packages_in_use(&self, cutoff: Time) -> BTreeSet<(String, String)> {
-        let jobs =
-            self.jobs.values().filter(|job| job.progress.finished_at.is_none_or(|at| Time(at) > cutoff));
-        let packages = jobs
-            .flat_map(|job| job.kept_specs().flat_map(JobSpec::packages).map(|digest| (job.user(), digest)));
-        packages.map(|(user, digest)| (user.to_owned(), digest.to_owned())).collect()
     }
 
     fn status_for(&self, caller: &claims::Client, job: &Job) -> JobStatus {

@@ -4,6 +4,7 @@
 
 mod drain;
 mod format_1;
+mod receipt;
 
 use std::collections::BTreeMap;
 
@@ -17,12 +18,15 @@ use heddle_protocol::{
 use heddle_store::Contents;
 use prost::Message;
 
-pub use self::drain::DrainRecord;
+pub use self::{
+    drain::DrainRecord,
+    receipt::{Receipt, keys_of},
+};
 
 /// Raise the number when an earlier release would misread new records, and migrate if we would misread old ones.
-pub const FORMAT: &str = "heddle-rm 3";
+pub const FORMAT: &str = "heddle-rm 4";
 /// The formats that [`Stored::decode`] also reads.
-pub const EARLIER_FORMATS: &[&str] = &["heddle-rm 1", "heddle-rm 2"];
+pub const EARLIER_FORMATS: &[&str] = &["heddle-rm 1", "heddle-rm 2", "heddle-rm 3"];
 
 /// The cluster's identity. It holds secrets.
 #[derive(Clone, PartialEq, Message)]
@@ -59,6 +63,9 @@ pub struct NodeRecord {
     /// The length of the lease that covers a planned stop, until the node's next snapshot. Zero for none.
     #[prost(uint64, tag = "4")]
     pub excused_ms: u64,
+    /// An admin has said that it is gone for good. It is lost too.
+    #[prost(bool, tag = "5")]
+    pub forgotten: bool,
 }
 
 /// What a job is to be. Field 3 was the spec of format 1.
@@ -227,6 +234,8 @@ pub enum RecordKey<'a> {
     Task(JobId, u32),
     /// The `FinishedTasks` that start at this task.
     Finished(JobId, u32),
+    /// The [`Receipt`] of a job that has no other records.
+    Receipt(JobId),
 }
 
 impl<'a> RecordKey<'a> {
@@ -246,6 +255,7 @@ impl<'a> RecordKey<'a> {
             Self::Drain(name) => [b"d", name.as_bytes()].concat(),
             Self::Sharing => b"q".into(),
             Self::Hosts(part) => vec![b'H', part],
+            Self::Receipt(job) => [b"r", &job.0.to_be_bytes()[..]].concat(),
             Self::Definition(job) => of_job(job, b"d", b""),
             Self::PreviousSpec(job) => of_job(job, b"v", b""),
             Self::Action(job, action) => of_job(job, b"a", &action.to_be_bytes()),
@@ -280,6 +290,7 @@ impl<'a> RecordKey<'a> {
             [b'd', name @ ..] => Self::Drain(text(name)?),
             b"q" => Self::Sharing,
             [b'H', part] => Self::Hosts(*part),
+            [b'r', job @ ..] => Self::Receipt(JobId(long(job)?)),
             [b'j', rest @ ..] => {
                 let (job, part) = rest.split_first_chunk()?;
                 let job = JobId(u64::from_be_bytes(*job));
@@ -319,6 +330,7 @@ pub struct Stored {
     pub hosts: Vec<Hosts>,
     pub sharing: Option<Sharing>,
     pub jobs: BTreeMap<JobId, StoredJob>,
+    pub receipts: Vec<(JobId, Receipt)>,
 }
 
 #[derive(Default)]
@@ -367,6 +379,7 @@ impl Stored {
             RecordKey::Drain(node) => drop(self.drains.insert(node.to_owned(), Message::decode(value)?)),
             RecordKey::Sharing => self.sharing = Some(Message::decode(value)?),
             RecordKey::Hosts(_) => self.hosts.push(Message::decode(value)?),
+            RecordKey::Receipt(job) => self.receipts.push((job, Message::decode(value)?)),
             RecordKey::Definition(job) => self.job(job).definition = format_1::decode_definition(value)?,
             RecordKey::PreviousSpec(job) => self.job(job).previous_spec = Some(Message::decode(value)?),
             RecordKey::Action(job, _) => self.job(job).actions.push(Message::decode(value)?),

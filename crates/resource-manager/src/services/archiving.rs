@@ -52,10 +52,11 @@ pub struct Archivist {
 
 impl Archivist {
     /// It works until the core stops.
-    pub fn start(core: Handle, nodes: Arc<NodeCalls>, archive: Arc<LogArchive>) {
+    pub fn start(core: Handle, nodes: Arc<NodeCalls>, archive: Arc<LogArchive>) -> Arc<Self> {
         let archivist = Arc::new(Self { core, nodes, archive, turns: Semaphore::new(NODES_AT_ONCE) });
         tokio::spawn(archivist.clone().take_orders());
-        tokio::spawn(archivist.sweep());
+        tokio::spawn(archivist.clone().keep_sweeping());
+        archivist
     }
 
     async fn take_orders(self: Arc<Self>) -> Option<Infallible> {
@@ -129,19 +130,25 @@ impl Archivist {
         fetch.pack.finish().await.map(|()| fetch.left)
     }
 
-    async fn sweep(self: Arc<Self>) -> Option<Infallible> {
+    /// Deletes the logs that are too old, and those of forgotten jobs.
+    pub async fn sweep(&self) -> Result<(), Status> {
+        let jobs = self.archive.jobs();
+        if !jobs.is_empty() {
+            let forgotten = self.core.write(|core, now| Ok((core.forgotten_among(jobs), now)));
+            let ((forgotten, now), archive) = (forgotten.await?, self.archive.clone());
+            if let Ok(Err(error)) =
+                spawn_blocking(move || archive.sweep(&BTreeSet::from_iter(forgotten), now)).await
+            {
+                tracing::warn!(%error, "cannot delete archived logs");
+            }
+        }
+        Ok(())
+    }
+
+    async fn keep_sweeping(self: Arc<Self>) -> Option<Infallible> {
         let mut events = self.core.news();
         loop {
-            let jobs = self.archive.jobs();
-            if !jobs.is_empty() {
-                let forgotten = self.core.write(|core, now| Ok((core.forgotten_among(jobs), now)));
-                let ((forgotten, now), archive) = (forgotten.await.ok()?, self.archive.clone());
-                if let Ok(Err(error)) =
-                    spawn_blocking(move || archive.sweep(&BTreeSet::from_iter(forgotten), now)).await
-                {
-                    tracing::warn!(%error, "cannot delete archived logs");
-                }
-            }
+            self.sweep().await.ok()?;
             timeout(SWEEP_INTERVAL, events.changed()).await.unwrap_or(Ok(())).ok()?;
             sleep(SWEEP_PAUSE).await;
         }

@@ -9,7 +9,7 @@ use heddle_protocol::{
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Replies, Reply, Services, drains, following, packages::disk_error, state::in_pages};
-use crate::{core::for_outsiders, driver::stopping, refusal::Refusal};
+use crate::{core::for_outsiders, driver::stopping, refusal::Refusal, sweeper};
 
 #[tonic::async_trait]
 impl Cluster for Services {
@@ -29,6 +29,14 @@ impl Cluster for Services {
 
     async fn rerun(&self, request: Request<RerunRequest>) -> Reply<JobStatus> {
         let (client, request): (Client, _) = (caller(&request)?, request.into_inner());
+        let (owner, key) = (client.clone(), request.key.clone());
+        // The job to run again may have been forgotten since this was first asked.
+        let made = self.core.write(move |core, _| {
+            core.job_with_key(&owner, &key).map(|job| core.job_status(&owner, job)).transpose()
+        });
+        if let Some(status) = made.await? {
+            return Ok(Response::new(status));
+        }
         let owner = client.clone();
         let spec =
             self.core.read(move |core| core.spec_to_rerun(&owner, JobId(request.job), request.failed_only));
@@ -45,7 +53,7 @@ impl Cluster for Services {
 
     async fn watch_job(&self, request: Request<JobRequest>) -> Reply<Self::WatchJobStream> {
         let (client, job) = (caller(&request)?, JobId(request.get_ref().job));
-        let inside = self.core.read(move |core| core.may_see_inside(&client, job)).await?;
+        let inside = self.core.read(move |core| Ok(core.may_see_inside(&client, job))).await?;
         let statuses = following::statuses(self.core.watch(job).await?).map(move |status| match inside {
             true => status,
             false => status.map(for_outsiders),
@@ -215,6 +223,20 @@ impl Cluster for Services {
     async fn get_hosts(&self, request: Request<GetHostsRequest>) -> Reply<HostsReply> {
         let client = caller(&request)?;
         self.core.read(move |core| core.get_hosts(&client)).await.map(Response::new)
+    }
+
+    async fn purge(&self, request: Request<PurgeRequest>) -> Reply<PurgeReply> {
+        let (client, request) = (caller(&request)?, request.into_inner());
+        let (reply, packages) = self.core.write(move |core, now| core.purge(&client, request, now)).await?;
+        sweeper::release(&self.core, &self.packages, packages).await?;
+        self.archivist.sweep().await?;
+        Ok(Response::new(reply))
+    }
+
+    async fn forget_nodes(&self, request: Request<NodeNames>) -> Reply<ForgetNodesReply> {
+        let (client, names) = (caller(&request)?, request.into_inner().nodes);
+        self.core.write(move |core, now| core.forget_nodes(&client, &names, now)).await?;
+        Ok(Response::new(ForgetNodesReply {}))
     }
 
     async fn create_token(&self, request: Request<CreateTokenRequest>) -> Reply<CreateTokenReply> {

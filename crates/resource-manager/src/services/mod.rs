@@ -31,14 +31,15 @@ struct Services {
     packages: PackageStore,
     nodes: Arc<NodeCalls>,
     logs: Arc<LogRelay>,
+    archivist: Arc<Archivist>,
 }
 
 pub fn routes(core: Handle, authority: Authority, packages: PackageStore, archive: LogArchive) -> Routes {
     let nodes = Arc::new(NodeCalls::new(core.clone(), authority.certificate.clone()));
     let archive = Arc::new(archive);
-    Archivist::start(core.clone(), nodes.clone(), archive.clone());
+    let archivist = Archivist::start(core.clone(), nodes.clone(), archive.clone());
     let logs = Arc::new(LogRelay::new(core.clone(), nodes.clone(), archive));
-    let services = Arc::new(Services { core, authority, packages, nodes, logs });
+    let services = Arc::new(Services { core, authority, packages, nodes, logs, archivist });
     Routes::new(ClusterServer::from_arc(services.clone()))
         .add_service(PackagesServer::from_arc(services.clone()))
         .add_service(MastersServer::from_arc(services.clone()))

@@ -1,8 +1,29 @@
-//! The commands for what users have besides jobs: state folders, secrets and credentials.
+//! The commands for what users have besides active jobs: finished ones, state folders, secrets and credentials.
 
-use clap::{Args, Subcommand};
+use std::time::Duration;
 
-use super::Format;
+use clap::{ArgGroup, Args, Subcommand};
+use heddle_protocol::units::parse_duration;
+
+use super::{Format, JOB_HELP};
+
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("which").required(true))]
+pub struct Purge {
+    #[arg(value_name = "JOB", help = JOB_HELP, group = "which")]
+    pub jobs: Vec<String>,
+    /// All your finished jobs
+    #[arg(long, group = "which")]
+    pub all: bool,
+    /// Those of your jobs that finished at least this long ago
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, group = "which")]
+    pub older_than: Option<Duration>,
+    /// Everyone's, and not only yours. Only for admins
+    #[arg(long, conflicts_with = "jobs")]
+    pub all_users: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
 
 #[derive(Debug, Subcommand)]
 pub enum State {

@@ -240,6 +240,15 @@ Examples:
         #[arg(long)]
         wait: bool,
     },
+    /// Forget finished jobs, with their events and the files that only they needed
+    ///
+    /// State folders stay. Logs stay on their nodes until they grow old, but can no longer be read.
+    #[command(after_help = "\
+Examples:
+  heddle purge j7 j8
+  heddle purge --older-than 30d
+  heddle purge --all --all-users")]
+    Purge(Purge),
     /// List the nodes
     Nodes {
         #[command(flatten)]
@@ -261,6 +270,16 @@ Examples:
     },
     /// Put nodes that are draining or decommissioned back in service
     Undrain {
+        /// Their names
+        #[arg(required = true, value_name = "NODE")]
+        nodes: Vec<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Remove nodes that are lost, or are decommissioned and switched off
+    ///
+    /// A node that has a task's state is refused. One that comes back joins afresh, and is given work.
+    Forget {
         /// Their names
         #[arg(required = true, value_name = "NODE")]
         nodes: Vec<String>,
@@ -317,6 +336,11 @@ mod tests {
             ("drain a b --timeout never --in-place --wait --json", true),
             ("drain a --timeout 30", false),
             ("undrain", false),
+            ("purge", false),
+            ("purge a --all", false),
+            ("purge a --all-users", false),
+            ("purge --all-users", false),
+            ("purge --older-than 1d --all-users --json", true),
             ("hosts --json", true),
             ("hosts apply --exclude a --config c --json", true),
             ("hosts apply --dry-run --wait", false),

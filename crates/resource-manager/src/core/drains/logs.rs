@@ -61,7 +61,7 @@ impl Core {
 
     /// Whether a node has been emptied for good, and has had no container numbered from `first` on.
     pub fn has_no_logs_from(&self, name: &str, first: u64) -> bool {
-        let order = self.node_names.get(name).and_then(|&node| self.drains.order_for(node));
+        let order = self.node_once_named(name).and_then(|node| self.drains.order_for(node));
         order.is_some_and(|order| (1..=first).contains(&order.logs_before))
     }
 

@@ -8,8 +8,10 @@ mod drains;
 mod drains_end;
 mod durability;
 mod events;
+mod forgotten_nodes;
 mod format_1;
 mod format_2;
+mod history;
 mod homes;
 mod hosts;
 mod kept_room;
@@ -37,7 +39,15 @@ use crate::{records::Stored, refusal::Refusal};
 
 const TIMEOUT: Duration = Duration::from_secs(8);
 const GRACE: Duration = Duration::from_secs(300);
-const SETTINGS: Settings = Settings { node_timeout: TIMEOUT, restart_grace: GRACE, keep_jobs: 10 };
+const SETTINGS: Settings = Settings {
+    node_timeout: TIMEOUT,
+    restart_grace: GRACE,
+    keep_jobs: 10,
+    keep_size: None,
+    keep_for: None,
+    keep_keys: Duration::from_mins(15),
+    keep_packages: Duration::from_hours(1),
+};
 const CPU: Resources = cpus(1);
 const JOB: JobId = JobId(1);
 
@@ -391,6 +401,8 @@ impl World {
             self.connect(info, vec![]);
         }
         self.commit();
+        // No job is forgotten in the turn that announces its end.
+        self.turn();
     }
 
     fn apply(&mut self, spec: JobSpec) -> Result<apply_reply::Effect, Refusal> {

@@ -248,7 +248,7 @@ fn a_schedules_old_runs_are_forgotten_before_any_other_job() {
     }
     let latest = world.core.last_job.0;
     let expected = [other].into_iter().chain((latest - 118..=latest).map(JobId));
-    assert_eq!(world.core.finished, Vec::from_iter(expected));
+    assert_eq!(Vec::from_iter(world.core.history.jobs()), Vec::from_iter(expected));
     assert_eq!(world.runs().len(), 119);
 }
 
