@@ -34,6 +34,7 @@ mod preemption;
 mod queues;
 mod real_programs;
 mod recovery;
+mod retention;
 mod roles;
 mod run;
 mod samza;
@@ -45,6 +46,7 @@ mod state;
 mod teams;
 mod triggers;
 mod updates;
+mod volume;
 mod why;
 
 use std::{fs, io::Write, process::Stdio, thread};

@@ -1,11 +1,13 @@
 //! `cargo xtask bench`. Every cluster has the default settings: TLS, logs and synced commits are on.
 
+mod history;
 mod logs;
 mod master;
 mod node;
 mod packages;
 mod rig;
 mod scheduler;
+mod silence;
 mod workloads;
 
 use std::{fmt, path::PathBuf};

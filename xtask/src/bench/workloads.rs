@@ -30,6 +30,9 @@ pub const ALL: &[(&str, Workload)] = &[
     ("node", super::node::thousand_tasks),
     ("logs", super::logs::logs),
     ("packages", super::packages::cached_package),
+    ("recovery", super::history::recovery),
+    ("silence", super::silence::silent_node),
+    ("rounds", super::history::rounds),
 ];
 
 pub fn figure(
