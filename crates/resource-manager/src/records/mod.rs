@@ -5,6 +5,7 @@
 mod drain;
 mod format_1;
 mod receipt;
+pub mod restore;
 
 use std::collections::BTreeMap;
 
@@ -18,6 +19,7 @@ use heddle_protocol::{
 use heddle_store::Contents;
 use prost::Message;
 
+use self::restore::RestoreRecord;
 pub use self::{
     drain::DrainRecord,
     receipt::{Receipt, keys_of},
@@ -63,6 +65,15 @@ pub struct NodeRecord {
     /// The length of the lease that covers a planned stop, until the node's next snapshot. Zero for none.
     #[prost(uint64, tag = "4")]
     pub excused_ms: u64,
+    /// It has not joined since a restore, so `info` may be out of date.
+    #[prost(bool, tag = "10")]
+    pub must_rejoin: bool,
+    /// It has not said since a restore which state folders and containers it has.
+    #[prost(bool, tag = "11")]
+    pub unheard: bool,
+    /// It is unheard, and the restored records had it as a member.
+    #[prost(bool, tag = "12")]
+    pub awaited: bool,
     /// An admin has said that it is gone for good. It is lost too.
     #[prost(bool, tag = "5")]
     pub forgotten: bool,
@@ -198,6 +209,8 @@ pub struct Lineage {
 pub enum RecordKey<'a> {
     /// A [`ClusterRecord`].
     Cluster,
+    /// A [`RestoreRecord`], if the cluster has ever been restored.
+    Restore,
     /// The number of the latest job.
     LastJob,
     /// The longest ordinary lease that a node may hold, in milliseconds.
@@ -244,6 +257,7 @@ impl<'a> RecordKey<'a> {
             |job: JobId, part: &[u8], rest: &[u8]| [b"j", &job.0.to_be_bytes()[..], part, rest].concat();
         match self {
             Self::Cluster => b"c".into(),
+            Self::Restore => b"R".into(),
             Self::LastJob => b"l".into(),
             Self::LongestLease => b"L".into(),
             Self::Event(sequence) => [b"e", &sequence.to_be_bytes()[..]].concat(),
@@ -273,6 +287,7 @@ impl<'a> RecordKey<'a> {
         let parts = |bytes| Some(Vec::from_iter(text(bytes)?.split('/')));
         Some(match key {
             b"c" => Self::Cluster,
+            b"R" => Self::Restore,
             b"l" => Self::LastJob,
             b"L" => Self::LongestLease,
             [b'e', sequence @ ..] => Self::Event(long(sequence)?),
@@ -314,6 +329,7 @@ impl<'a> RecordKey<'a> {
 #[derive(Default)]
 pub struct Stored {
     pub cluster: Option<ClusterRecord>,
+    pub restore: Option<RestoreRecord>,
     pub last_job: u64,
     pub longest_lease_ms: u64,
     /// Oldest first.
@@ -354,6 +370,10 @@ impl Stored {
         for (key, value) in contents {
             RecordKey::decode(&key).and_then(|key| stored.add(key, &value).ok()).ok_or(Damaged(key))?;
         }
+        // The floor is also an epoch that may have been in use.
+        if let (Some(cluster), Some(restore)) = (&mut stored.cluster, &stored.restore) {
+            cluster.epoch = cluster.epoch.max(restore.floor);
+        }
         Ok(stored)
     }
 
@@ -367,6 +387,7 @@ impl Stored {
             }
             RecordKey::StateOn(user, name, node) => self.state_nodes.push((lineage(user, name), node.into())),
             RecordKey::Cluster => self.cluster = Some(Message::decode(value)?),
+            RecordKey::Restore => self.restore = Some(Message::decode(value)?),
             RecordKey::LastJob => self.last_job = Message::decode(value)?,
             RecordKey::User(name) => drop(self.users.insert(name.to_owned(), Message::decode(value)?)),
             RecordKey::Secret(user, name) => drop(

@@ -1,0 +1,97 @@
+#!/bin/bash
+# Usage: make.sh PROGRAMS NAME
+# Gives a cluster of the programs in that folder a short history, and packs what it stored as NAME.tar.gz here.
+set -euo pipefail
+
+# A boot id of its own, so that no later run takes the sample's pids for those of living processes.
+if [ -z "${SAMPLE_BOOT:-}" ]; then
+    exec unshare --mount env -i SAMPLE_BOOT=1 PATH=/usr/bin:/bin bash "$0" "$@"
+fi
+sample=$(dirname "$(realpath "$0")")/$2.tar.gz
+folder=/tmp/heddle-sample
+mkdir -m 1777 $folder
+mkdir $folder/bin
+cp "$1"/heddle{,-rm,-nm,-am} $folder/bin
+cd $folder
+echo 00000000-0000-4000-8000-000000000000 > boot_id
+mount --bind boot_id /proc/sys/kernel/random/boot_id
+export PATH=$folder/bin:$PATH HOME=$folder HEDDLE_CONFIG=$folder/rm/admin.toml
+
+# With a keeper, SIGTERM ends its containers too.
+stop() { for file; do [ ! -s "$file" ] || kill -TERM "$(cat "$file")" 2> /dev/null || true; done; }
+trap 'stop ./*/daemon.pid ./*/keeper.pid; sleep 2; rm -rf $folder' EXIT
+await() { for _ in $(seq 600); do "$@" &> /dev/null && return; sleep 0.1; done; echo "gave up: $*" >&2; exit 1; }
+says() { heddle "${@:2}" | grep -q "$1"; }
+node() {
+    heddle-nm --join rm/join.toml --data-dir "$1" --state-dir "$1" --name "$1" --listen 127.251.0.1:0 \
+        --cpus 4 --memory 8GiB --watch-limits "${@:2}" 2> "$1.log" &
+    await says "$1 .*running" nodes
+}
+job() { printf 'name = "%s"\n%s\n' "$1" "$2" > "$1.toml"; }
+
+heddle-rm --data-dir rm --listen 127.251.0.1:0 --node-timeout 60s 2> rm.log &
+await heddle nodes
+
+# A node that is drained, and leaves its logs in the archive.
+node n2
+job early 'command = "echo archived"'
+heddle submit early.toml --wait
+node n1 --rack r1 --label disk=ssd
+heddle drain n2 --wait
+stop n2/daemon.pid
+rm n2/*.pid
+
+echo retired > exclude
+heddle hosts apply --exclude exclude
+printf '[queue.default]\n[queue.research]\nweight = 2\n' > queues.toml
+heddle queues apply queues.toml
+printf hush | heddle secret set key
+heddle token create --user ada > ada.toml
+
+job sweep 'queue = "research"
+tasks = 3
+command = "echo out $HEDDLE_TASK; echo err $HEDDLE_TASK >&2; [ $HEDDLE_TASK != 2 ] || exit 3"'
+heddle --config ada.toml submit sweep.toml --key sweep-key
+await says failed list --all
+
+echo shipped > page
+web() {
+    job web "kind = 'service'
+files = ['page']
+secret_env.KEY = 'key'
+command = 'echo version $1 \$(cat page) \$KEY; exec sleep 1000'"
+    heddle apply web.toml --wait
+}
+web 1
+web 2
+
+job db "kind = 'service'
+stateful = true
+affinity_wait = '1h'
+command = 'cd \$HEDDLE_STATE_DIR; echo run >> runs; echo \$(wc -l < runs) runs; exec sleep 1000'"
+heddle apply db.toml --wait
+heddle restart db --wait
+
+job half "tasks = 2
+parallel = 1
+command = 'echo task \$HEDDLE_TASK; [ \$HEDDLE_TASK = 0 ] || exec sleep 1000'"
+heddle submit half.toml
+await says 'task 1' logs half
+job later 'after = ["half"]
+command = "true"'
+heddle submit later.toml
+job yearly 'schedule = "0 0 1 1 *"
+command = "true"'
+heddle submit yearly.toml
+heddle pause yearly
+
+if heddle backup --help &> /dev/null; then heddle backup backup; fi
+# The daemons are stopped on purpose, and the containers run on.
+for daemon in n1 rm; do
+    pid=$(cat $daemon/daemon.pid)
+    kill -TERM "$pid"
+    wait "$pid"
+    rm $daemon/daemon.pid
+done
+tar --create --sparse --numeric-owner --exclude '*.pid' --exclude '*.sock' --exclude 'n1/work/*' \
+    rm n1 ada.toml $(ls backup 2> /dev/null) | gzip -9n > "$sample"
