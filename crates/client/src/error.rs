@@ -56,6 +56,9 @@ pub enum Error {
          hint: upgrade the cluster, or use the client of its release"
     )]
     ClusterOutdated,
+    /// The resource manager took the request, and then its disk failed. It may yet take effect, or may not.
+    #[error("{0}")]
+    OutcomeUnknown(String),
     /// The cluster cannot do this as things stand.
     #[error("{0}")]
     Refused(String),
@@ -75,6 +78,7 @@ impl Error {
             Code::Unauthenticated | Code::PermissionDenied => Self::Denied(message),
             Code::NotFound => Self::NotFound(message),
             Code::AlreadyExists => Self::NameInUse(message),
+            Code::DeadlineExceeded => Self::OutcomeUnknown(message),
             Code::Unimplemented => Self::ClusterOutdated,
             _ => Self::Refused(message),
         }

@@ -7,7 +7,10 @@ use std::{
     process::ExitCode,
 };
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::{
+    resource::{Resource, getrlimit, setrlimit},
+    signal::Signal,
+};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use crate::options::options;
@@ -25,7 +28,11 @@ pub fn serve(
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard.clamp(soft, OPEN_FILES), hard);
     }
     exit_code(runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(daemon);
+        let result = runtime.block_on(async {
+            // With a handler, a limit on the size of files fails a write, and does not kill us.
+            drop(signal(SignalKind::from_raw(Signal::SIGXFSZ as i32))?);
+            daemon.await
+        });
         runtime.shutdown_background();
         result
     }))

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
     process,
 };
@@ -40,9 +40,15 @@ impl PidLock {
         let io = |cause| LockError::Io { folder: folder.to_owned(), cause };
         let path = folder.join(name);
         fs::create_dir_all(folder).map_err(io)?;
-        let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(&path).map_err(io)?;
+        let file = OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(&path)
+            .map_err(io)?;
         match file.try_lock() {
-            Ok(()) => file.set_len(0).and_then(|()| write!(file, "{}", process::id())).map_err(io)?,
+            Ok(()) => overwrite(&file, &process::id().to_string()).map_err(io)?,
             Err(TryLockError::Error(cause)) => return Err(io(cause)),
             Err(TryLockError::WouldBlock) => {
                 let holder = fs::read_to_string(&path).map_err(io)?;
@@ -58,6 +64,13 @@ impl PidLock {
         let Err(TryLockError::WouldBlock) = file.try_lock_shared() else { return None };
         io::read_to_string(file).ok()?.parse().ok().filter(|&pid| pid > 0).map(Pid::from_raw)
     }
+}
+
+/// Never empties the file, since a full disk might not give its block back. Spaces blank the rest of a
+/// longer pid, so that no reader sees a mix of the two.
+fn overwrite(file: &File, pid: &str) -> io::Result<()> {
+    file.write_all_at(format!("{pid:10}").as_bytes(), 0)?;
+    file.set_len(pid.len() as u64)
 }
 
 /// Makes a folder, and any missing parents, that only its owner can enter.

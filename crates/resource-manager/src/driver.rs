@@ -1,12 +1,12 @@
 //! The one task that owns the core: it feeds it events, and carries out its effects.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, convert::Infallible, time::Duration};
 
 use heddle_protocol::{
     Clock, JobId, Time,
     wire::{self, MasterUpdate, NodeOrders},
 };
-use heddle_store::{Durable, Store};
+use heddle_store::{Durable, Progress, Store};
 use tokio::sync::{mpsc, oneshot, watch};
 use tonic::Status;
 
@@ -49,13 +49,13 @@ pub struct Handle {
 }
 
 impl Driver {
-    /// A handle, and the future that serves it. That ends only if the store fails.
+    /// A handle, and the future that serves it.
     pub fn start(
         core: Core,
         store: &Store,
         packages: PackageStore,
         clock: Clock,
-    ) -> (Handle, impl Future<Output = heddle_store::Error>) {
+    ) -> (Handle, impl Future<Output = Infallible>) {
         let (sender, inbox) = mpsc::channel(INBOX);
         let (nodes, masters, watchers, news, drain_news) = Default::default();
         let driver = Self { core, nodes, masters, watchers, news, drain_news };
@@ -74,7 +74,7 @@ impl Driver {
         store: &Store,
         packages: PackageStore,
         clock: Clock,
-    ) -> heddle_store::Error {
+    ) -> Infallible {
         let (mut durable, mut disk_check_due) = (store.durable(), clock.now());
         loop {
             if clock.now() >= disk_check_due {
@@ -94,7 +94,7 @@ impl Driver {
                 self.masters.close(connection, status);
             }
             if let Some((number, batch)) = batch {
-                store.write(number, batch).await;
+                store.enqueue(number, batch);
             }
             changed.into_iter().for_each(|job| self.tell_watchers(job));
             if !events.is_empty() {
@@ -111,10 +111,10 @@ impl Driver {
 
             tokio::select! {
                 Some(work) = inbox.recv() => work(&mut self, clock.now()),
-                commit = durable.advanced() => match commit {
-                    Ok(number) => self.core.handle(Event::Committed(number), clock.now()),
-                    Err(error) => return error,
-                },
+                Progress { durable, trouble } = durable.changed() => {
+                    self.core.set_store_failing(trouble.is_some(), clock.now());
+                    self.core.handle(Event::Committed(durable), clock.now());
+                }
                 () = clock.sleep_until(self.core.next_deadline()) => {}
             }
             // Whatever else is already waiting shares the turn, and so its commit and its messages.
@@ -175,19 +175,39 @@ impl Handle {
         self.call(|driver, now| work(&mut driver.core, now)).await
     }
 
-    /// Changes the core's state, and returns once the change is on disk.
+    /// Changes the core's state, and returns once the change is on disk. While nothing can be stored, it
+    /// changes nothing.
     pub async fn write<T: Send + 'static>(
         &self,
         change: impl FnOnce(&mut Core, Time) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Status> {
-        let (value, barrier) =
-            self.call(|driver, now| Ok((change(&mut driver.core, now)?, driver.core.barrier()))).await?;
-        self.durable
-            .clone()
-            .reached(barrier)
-            .await
-            .map_err(|error| Status::unavailable(error.to_string()))?;
+        self.check_store()?;
+        self.write_unchecked(change).await
+    }
+
+    /// The same, for a caller that has heeded [`Self::check_store`] in its own way.
+    pub async fn write_unchecked<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Core, Time) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Status> {
+        let (value, barrier) = self.with_barrier(change).await?;
+        self.durable.clone().reached(barrier).await.map_err(Refusal::OutcomeUnknown)?;
         Ok(value)
+    }
+
+    /// Reads the core's state, and returns once all that was read is on disk, however long that takes.
+    pub async fn read_stored<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&mut Core, Time) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Status> {
+        let (value, barrier) = self.with_barrier(query).await?;
+        self.durable.clone().reached_at_last(barrier).await.map_err(Refusal::StoreFailing)?;
+        Ok(value)
+    }
+
+    /// Fails while nothing can be stored.
+    pub fn check_store(&self) -> Result<(), Refusal> {
+        self.durable.trouble().map(Refusal::StoreFailing).map_or(Ok(()), Err)
     }
 
     /// Follows a job. The last value is its final one, unless the daemon stops first.
@@ -228,6 +248,13 @@ impl Handle {
     ) -> Result<(Connection, Queue<MasterUpdate>), Status> {
         self.call(|driver, now| open(&mut driver.core, now).map(|connection| driver.masters.open(connection)))
             .await
+    }
+
+    async fn with_barrier<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Core, Time) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<(T, u64), Status> {
+        self.call(|driver, now| Ok((work(&mut driver.core, now)?, driver.core.barrier()))).await
     }
 
     async fn call<T: Send + 'static>(

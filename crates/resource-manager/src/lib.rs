@@ -16,7 +16,7 @@ mod services;
 mod sweeper;
 mod tally;
 
-use std::{path::Path, time::Duration};
+use std::{fs, path::Path, pin::pin, time::Duration};
 
 use anyhow::{Context, bail};
 use heddle_protocol::{
@@ -47,8 +47,11 @@ const LAST_MESSAGES: Duration = Duration::from_millis(200);
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let (folder, settings, clock) = (&options.data_dir, options.settings(), Clock::start());
     let _lock = PidLock::acquire(folder, DAEMON_LOCK)?;
-    let (store, contents) =
-        Store::open_upgrading(&folder.join("store"), records::FORMAT, records::EARLIER_FORMATS)?;
+    let (store_folder, mut stop) = (folder.join("store"), pin!(stop));
+    let (store, contents) = tokio::select! {
+        opened = Store::open_patiently(&store_folder, records::FORMAT, records::EARLIER_FORMATS) => opened?,
+        () = &mut stop => return Ok(()),
+    };
     let mut stored = Stored::decode(contents)?;
     let mut cluster = match stored.cluster.take() {
         Some(cluster) => cluster,
@@ -60,7 +63,10 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
         None => Authority::found(clock.now())?,
     };
     let listener = listen(&options.listen, cluster.port).await?;
-    begin_epoch(&store, &mut cluster, listener.address.port()).await?;
+    tokio::select! {
+        begun = begin_epoch(&store, &mut cluster, listener.address.port()) => begun?,
+        () = &mut stop => return Ok(()),
+    }
 
     let authority = Authority::new(&cluster)?;
     let address = options.advertise.clone().unwrap_or_else(|| listener.reachable_address().to_string());
@@ -80,7 +86,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
     );
     tokio::spawn(sweeper::keep_sweeping(core.clone(), packages.clone()));
     tokio::select! {
-        error = driver => return Err(error.into()),
+        never = driver => match never {},
         result = listener.serve(services::routes(core.clone(), authority, packages, archive), identity, key) => result?,
         () = hand_over(stop, &core) => {}
     }
@@ -118,8 +124,8 @@ async fn begin_epoch(
     cluster.port = port.into();
     let mut batch = Batch::default();
     batch.put(RecordKey::Cluster.encode(), cluster.encode_to_vec());
-    store.write(1, batch).await;
-    store.durable().reached(1).await
+    store.enqueue(1, batch);
+    store.durable().reached_at_last(1).await
 }
 
 fn write_credentials(
@@ -137,8 +143,12 @@ fn write_credentials(
             authority: authority.certificate.clone(),
             isolated: false,
         };
-        let path = folder.join(name);
-        write_private(&path, &credentials.to_toml())
+        let (path, text) = (folder.join(name), credentials.to_toml());
+        // On a full disk, the file from the last start will do if it says the same.
+        write_private(&path, &text)
+            .or_else(|error| {
+                fs::read_to_string(&path).is_ok_and(|old| old == text).then_some(()).ok_or(error)
+            })
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(())

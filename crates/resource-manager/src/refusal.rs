@@ -54,6 +54,16 @@ pub enum Refusal {
     )]
     DiskFull,
     #[error(
+        "the resource manager can store nothing just now, so this was refused ({0})\n\
+         hint: see to its disk, and try again; running tasks go on meanwhile"
+    )]
+    StoreFailing(heddle_store::Error),
+    #[error(
+        "the outcome is unknown: the resource manager took this, but has been unable to store it ({0})\n\
+         hint: it takes effect if the disk comes back before the resource manager stops, so look before you repeat it"
+    )]
+    OutcomeUnknown(heddle_store::Error),
+    #[error(
         "another machine is in the cluster as `{0}`\n\
          hint: choose another --name, or wait until `heddle nodes` shows that one as lost, \
          or it is decommissioned and has been off for the node timeout"
@@ -91,7 +101,8 @@ impl From<Refusal> for Status {
             | NotRunning { .. }
             | NothingFailed(_)
             | PackagesGone => Code::FailedPrecondition,
-            DiskFull | TooManyActions { .. } => Code::ResourceExhausted,
+            DiskFull | StoreFailing(_) | TooManyActions { .. } => Code::ResourceExhausted,
+            OutcomeUnknown(_) => Code::DeadlineExceeded,
             Reconnect => Code::Unavailable,
         };
         Self::new(code, refusal.to_string())

@@ -1,116 +1,188 @@
-//! sled, with what it takes to make it durable.
-//!
-//! sled 0.34 needs three kinds of help:
-//! - its `flush` calls `sync_file_range`, which a power cut defeats, so we sync its file ourselves;
-//! - it puts large records in files that it never syncs, so we cut values into small chunks;
-//! - a kill while it opens leaves half a snapshot, which it then refuses, so we delete that first.
+//! A store's folder: checking it, and committing to it. All of this blocks, and is for a guard's thread.
 
 use std::{
-    collections::HashMap,
-    fs::{self, DirBuilder, File},
-    io, mem,
+    fs::{self, DirBuilder},
+    io::{self, ErrorKind},
     os::unix::fs::DirBuilderExt,
-    path::Path,
-    thread,
-    time::Duration,
+    path::{Path, PathBuf},
+    sync::{Arc, Weak},
 };
 
-use crate::Contents;
+use crate::{
+    Batch, Contents, Error, Remains,
+    engine::{self, Engine},
+    layout::{Reading, Scan, Seal},
+    marker::{self, Found, Marker},
+    reserve::Reserve,
+};
 
-/// A node of sled's tree, with 16 or so values of this size, stays under its 128 KiB blob threshold.
-const CHUNK_BYTES: usize = 4000;
-/// Only snapshots read after opening, so the cache only has to hold the nodes being written.
-const CACHE_BYTES: u64 = 4 << 20;
+/// Where a store is, and what it may hold.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub folder: PathBuf,
+    pub format: &'static str,
+    pub earlier_formats: Vec<String>,
+}
 
 pub struct Disk {
-    db: sled::Db,
-    /// sled's own log file, opened again to sync it.
-    log: File,
-    /// How many chunks each record has, for those with more than one.
-    chunk_counts: HashMap<Vec<u8>, usize>,
+    site: Site,
+    engine: Arc<Engine>,
+    reserve: Reserve,
+    /// Absent until there is one in our format.
+    marker: Option<Marker>,
+    seal: Seal,
+    /// Whether sled's own record of the format is missing, or is of an earlier one.
+    lacks_format: bool,
+}
+
+impl Site {
+    pub fn log_bytes(&self) -> u64 {
+        self.folder.join(engine::LOG).metadata().map_or(0, |log| log.len())
+    }
+
+    fn check_format(&self, found: &str) -> Result<(), Error> {
+        if found == self.format || self.earlier_formats.iter().any(|earlier| found == earlier) {
+            return Ok(());
+        }
+        Err(Error::Format { folder: self.folder.clone(), found: found.to_owned(), expected: self.format })
+    }
+
+    fn failed(&self, error: impl Into<sled::Error>) -> Error {
+        match error.into() {
+            error if engine::is_damage(&error) => Error::damaged(&self.folder, "parts of it cannot be read"),
+            error => Error::opening(&self.folder, engine::cause(error)),
+        }
+    }
 }
 
 impl Disk {
-    pub fn open(folder: &Path) -> io::Result<(Self, Contents)> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        for entry in fs::read_dir(folder)? {
-            let path = entry?.path();
-            if path.extension().is_some_and(|extension| extension == "generating") {
-                fs::remove_file(path)?;
-            }
-        }
-        wait_for_last_owner(&folder.join("db"));
-        let db = sled::Config::new().path(folder).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?;
-        for name in ["conf", "db", ".", ".."] {
-            File::open(folder.join(name))?.sync_all()?;
+    /// Gives all that the store has ever acknowledged, or else fails.
+    pub fn open(site: Site) -> Result<(Self, Contents), Error> {
+        let (folder, failed) = (&site.folder, |cause| Error::opening(&site.folder, cause));
+        let mut found = Marker::read(folder).map_err(failed)?;
+        if let Found::Marker { format, .. } = &found {
+            site.check_format(format)?;
+        } else if is_unused(folder).map_err(failed)? {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(failed)?;
+            Marker::create(folder, site.format, 0).map_err(failed)?;
+            found = Found::Marker { format: site.format.into(), commit: Some(0) };
         }
 
-        let contents = Scan::of(&db).read(usize::MAX)?.unwrap_or_default();
-        let long_records = contents.iter().filter(|(_, value)| value.len() > CHUNK_BYTES);
-        let chunk_counts =
-            long_records.map(|(key, value)| (key.clone(), value.len().div_ceil(CHUNK_BYTES))).collect();
-        Ok((Self { db, log: File::open(folder.join("db"))?, chunk_counts }, contents))
+        let mut reserve = Reserve::open(folder).map_err(failed)?;
+        let engine = open_engine(&site, &found).inspect_err(|error| {
+            use ErrorKind::{QuotaExceeded, StorageFull};
+            if matches!(error, Error::Open { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded)) {
+                reserve.give_up_slice();
+            }
+        })?;
+        let mut scan = Scan::of(&engine.db);
+        let reading = match scan.read(usize::MAX) {
+            Ok(reading) => reading.unwrap_or_default(),
+            Err(error) => return Err(with_remains(site.failed(error), || scan.remains())),
+        };
+        reading.format.iter().try_for_each(|format| site.check_format(format))?;
+        if let Some(problem) = damage(&found, &reading) {
+            return Err(with_remains(Error::damaged(folder, problem), || reading.contents));
+        }
+
+        let is_marked = matches!(&found, Found::Marker { format, .. } if format == site.format);
+        let mut disk = Self {
+            marker: is_marked.then(|| Marker::open(folder, site.format)).transpose().map_err(failed)?,
+            seal: reading.seal.unwrap_or(Seal { commit: 0, sum: reading.sum }),
+            lacks_format: reading.format.as_deref() != Some(site.format),
+            engine: Arc::new(engine),
+            reserve,
+            site,
+        };
+        if reading.format.is_none() {
+            disk.commit(&Batch::default())?;
+        }
+        Ok((disk, reading.contents))
     }
 
-    /// Begins to read every record. One that is written meanwhile may come out as any mix of old and new.
+    /// Comes before a commit. If it fails nothing has been written, and it can be tried again.
+    pub fn make_room(&mut self, bytes: u64) -> Result<(), Error> {
+        self.reserve.cover(&self.engine.log, bytes).map_err(Error::writing)
+    }
+
+    /// Applies the writes as one, and returns when a power cut can no longer undo them. If it fails, the
+    /// store must be opened again: a failed sync may have dropped pages, and a second would wrongly succeed.
+    pub fn commit(&mut self, batch: &Batch) -> Result<(), Error> {
+        let Site { folder, format, .. } = &self.site;
+        let marker = match self.marker.take() {
+            Some(marker) => marker,
+            None => Marker::create(folder, format, self.seal.commit).map_err(Error::writing)?,
+        };
+        let failed = |error| Error::writing(engine::cause(error));
+        let new_format = self.lacks_format.then_some(*format);
+        let (commit, seal) = self.seal.after(&self.engine.db, batch, new_format).map_err(failed)?;
+        self.engine.commit(commit).map_err(failed)?;
+        marker.note(seal.commit).map_err(Error::writing)?;
+        (self.marker, self.seal, self.lacks_format) = (Some(marker), seal, false);
+        Ok(())
+    }
+
+    /// The number of the last commit.
+    pub fn commits(&self) -> u64 {
+        self.seal.commit
+    }
+
     pub fn scan(&self) -> Scan {
-        Scan::of(&self.db)
+        Scan::of(&self.engine.db)
     }
 
-    /// Applies the writes as one, and returns when a power cut can no longer undo them.
-    pub fn commit(&mut self, writes: impl IntoIterator<Item = (Vec<u8>, Option<Vec<u8>>)>) -> io::Result<()> {
-        let mut batch = sled::Batch::default();
-        for (key, value) in writes {
-            let chunk_key = |index: usize| [&key[..], &(index as u32).to_be_bytes()].concat();
-            let count = value.as_ref().map_or(0, |value| value.len().div_ceil(CHUNK_BYTES).max(1));
-            let mut chunks = value.as_deref().unwrap_or_default().chunks(CHUNK_BYTES);
-            for index in 0..count {
-                batch.insert(chunk_key(index), chunks.next().unwrap_or_default());
-            }
-            for index in count..self.chunk_counts.remove(&key).unwrap_or(1) {
-                batch.remove(chunk_key(index));
-            }
-            if count > 1 {
-                self.chunk_counts.insert(key, count);
-            }
-        }
-        self.db.apply_batch(batch)?;
-        self.db.flush()?;
-        self.log.sync_data()
+    /// For another thread to unplug, should this one never come back.
+    pub fn engine(&self) -> Weak<Engine> {
+        Arc::downgrade(&self.engine)
     }
 }
 
-/// Puts records together from their chunks.
-pub struct Scan {
-    chunks: sled::Iter,
-    contents: Contents,
+/// Whether the folder is missing, or has no trace of a store.
+fn is_unused(folder: &Path) -> io::Result<bool> {
+    for name in [marker::NAME, "conf", engine::LOG] {
+        if folder.join(name).try_exists()? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
-impl Scan {
-    fn of(db: &sled::Db) -> Self {
-        Self { chunks: db.iter(), contents: Contents::new() }
+fn open_engine(site: &Site, found: &Found) -> Result<Engine, Error> {
+    let is_sealed = matches!(found, Found::Marker { commit: Some(1..), .. });
+    if is_sealed && site.log_bytes() == 0 {
+        return Err(Error::damaged(&site.folder, format!("its file `{}` is missing or empty", engine::LOG)));
     }
-
-    /// Reads up to `count` chunks. If there were no more, it gives the records.
-    pub fn read(&mut self, count: usize) -> io::Result<Option<Contents>> {
-        for _ in 0..count {
-            let Some((key, chunk)) = self.chunks.next().transpose()? else {
-                return Ok(Some(mem::take(&mut self.contents)));
-            };
-            let (key, _index) =
-                key.split_last_chunk::<4>().ok_or_else(|| io::Error::other("a key is damaged"))?;
-            self.contents.entry(key.to_vec()).or_default().extend_from_slice(&chunk);
-        }
-        Ok(None)
-    }
+    let opened = match Engine::open(&site.folder) {
+        // The log alone may be enough, and the seal will tell.
+        Err(error) if is_sealed && engine::is_damage(&error) => engine::snapshots(&site.folder)
+            .and_then(|snapshots| snapshots.iter().try_for_each(fs::remove_file))
+            .map_err(Into::into)
+            .and_then(|()| Engine::open(&site.folder)),
+        opened => opened,
+    };
+    opened.map_err(|error| site.failed(error))
 }
 
-/// sled's lock can outlive its owner by a moment, while that process or its I/O threads wind down.
-fn wait_for_last_owner(log: &Path) {
-    for _ in 0..200 {
-        if !File::open(log).is_ok_and(|file| file.try_lock().is_err()) {
-            return;
+/// Why what was read cannot be all that was acknowledged.
+fn damage(marker: &Found, reading: &Reading) -> Option<String> {
+    let last = reading.seal.map_or(0, |seal| seal.commit);
+    let problem = match marker {
+        _ if reading.seal.is_some_and(|seal| seal.sum != reading.sum) => "records are missing or altered",
+        Found::Marker { commit: Some(marked), .. } if *marked > last => {
+            return Some(format!("it has lost the last {} of its {marked} commits", marked - last));
         }
-        thread::sleep(Duration::from_millis(5));
+        Found::Marker { commit: Some(_), .. } => return None,
+        // A store from before seals and markers has only its format to show.
+        Found::Nothing if reading.seal.is_none() && reading.format.is_some() => return None,
+        Found::Nothing if reading.seal.is_none() => "records are missing",
+        _ => "its file `marker` is missing or unreadable, so it cannot be told whether commits were lost",
+    };
+    Some(problem.to_owned())
+}
+
+fn with_remains(mut error: Error, contents: impl FnOnce() -> Contents) -> Error {
+    if let Error::Damaged { remains, .. } = &mut error {
+        *remains = Remains(Arc::new(contents()));
     }
+    error
 }

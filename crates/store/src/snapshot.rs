@@ -4,11 +4,18 @@
 //! read a slice at a time, between commits. What those commits wrote is noted, and put over what
 //! was read. The result is the store exactly as the last of them left it.
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    sync::{Arc, Weak},
+};
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 
-use crate::{Batch, Contents, Error, Request, disk::Scan};
+use crate::{
+    Batch, Contents, Durable, Error, engine,
+    layout::{Reading, Scan},
+    queue::{Queue, Request},
+};
 
 /// How many of sled's values are read before the next commit gets its turn.
 const SLICE: usize = 256;
@@ -17,16 +24,25 @@ pub type Reply = oneshot::Sender<io::Result<Contents>>;
 
 /// Takes snapshots of a store. It does not keep the store open.
 #[derive(Clone, Debug)]
-pub struct Snapshots(pub(crate) mpsc::WeakSender<Request>);
+pub struct Snapshots {
+    pub(crate) queue: Weak<Queue>,
+    pub(crate) durable: Durable,
+}
 
 impl Snapshots {
     /// Every record, as of one commit, which is no earlier than the last batch that has been queued.
     pub async fn take(&self) -> Result<Contents, Error> {
-        let (reply, answer) = oneshot::channel();
-        let queue = self.0.upgrade().ok_or(Error::Closed)?;
-        queue.send(Request::Snapshot(reply)).await.map_err(|_| Error::Closed)?;
-        drop(queue);
-        answer.await.map_err(|_| Error::Closed)?.map_err(|cause| Error::Read(Arc::new(cause)))
+        self.durable.trouble().map_or(Ok(()), Err)?;
+        let ((reply, answer), mut durable) = (oneshot::channel(), self.durable.clone());
+        self.queue.upgrade().ok_or(Error::Closed)?.push(Request::Snapshot(reply));
+        tokio::select! {
+            biased;
+            read = answer => {
+                let read = read.unwrap_or_else(|_| Err(io::Error::other("it was closed meanwhile")));
+                read.map_err(|cause| Error::Read(Arc::new(cause)))
+            }
+            trouble = durable.troubled() => Err(trouble),
+        }
     }
 }
 
@@ -51,12 +67,11 @@ impl Copying {
     pub fn advance(mut self) -> Option<Self> {
         let result = match self.scan.read(SLICE) {
             Ok(None) => return Some(self).filter(|copying| !copying.reply.is_closed()),
-            Ok(Some(mut contents)) => {
+            Ok(Some(Reading { mut contents, .. })) => {
                 self.written_since.apply_to(&mut contents);
-                contents.remove(&Vec::new());
                 Ok(contents)
             }
-            Err(error) => Err(error),
+            Err(error) => Err(engine::cause(error)),
         };
         self.reply.send(result).ok();
         None
@@ -84,11 +99,11 @@ mod tests {
     async fn a_snapshot_taken_among_commits_is_what_one_of_them_left() {
         let folder = tempfile::tempdir().unwrap();
         let (store, _) = Store::open(folder.path(), "test 1").unwrap();
-        store.write(1, batch(1)).await;
+        store.enqueue(1, batch(1));
         let snapshots = store.snapshots();
         let writing = async {
             for number in 2..=40 {
-                store.write(number, batch(number)).await;
+                store.enqueue(number, batch(number));
                 store.durable().reached(number).await.unwrap();
             }
         };
@@ -101,6 +116,6 @@ mod tests {
         assert!(snapshot == expected);
 
         store.close().await;
-        assert!(matches!(snapshots.take().await, Err(Error::Closed)));
+        assert!(snapshots.take().await.is_err());
     }
 }

@@ -3,14 +3,14 @@
 mod chores;
 mod handle;
 
-use std::{collections::HashMap, mem, os::fd::OwnedFd, pin::pin, sync::Arc, time::Duration};
+use std::{collections::HashMap, os::fd::OwnedFd, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::bail;
 use heddle_protocol::{
     Clock, ContainerId,
     wire::{Exit, NodeReport, Usage},
 };
-use heddle_store::{Batch, Store};
+use heddle_store::Store;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use self::chores::Chores;
@@ -55,8 +55,6 @@ pub struct Driver {
     audit: Audit,
     /// The number of the last batch written. The first settled the node's identity.
     batches: u64,
-    /// What waits for the disk to have room.
-    unwritten: Batch,
     reports: Option<mpsc::Sender<Vec<NodeReport>>>,
     /// For containers not yet launched: an attached client's streams, or a custom master's.
     streams: HashMap<ContainerId, [OwnedFd; 3]>,
@@ -84,7 +82,6 @@ impl Driver {
             last_question: parts.clock.now().0,
             parts,
             batches: 1,
-            unwritten: Batch::default(),
             reports: None,
             streams: HashMap::new(),
             checks: HashMap::new(),
@@ -124,7 +121,7 @@ impl Driver {
         stop: impl Future<Output = ()>,
         goes_on: fn(&Core) -> bool,
     ) -> anyhow::Result<()> {
-        let (mut stop, mut durable, clock) = (pin!(stop), self.parts.store.durable(), self.parts.clock);
+        let (mut stop, clock) = (pin!(stop), self.parts.clock);
         while goes_on(&self.parts.core) {
             self.finish_turn().await?;
             tokio::select! {
@@ -133,7 +130,6 @@ impl Driver {
                     Ok(notice) => self.hear(notice),
                     Err(error) => self.replace_keeper(&error).await?,
                 },
-                error = durable.failed() => return Err(error.into()),
                 () = clock.sleep_until(self.parts.core.next_deadline()) => {}
                 () = &mut stop => break,
             }
@@ -232,22 +228,17 @@ impl Driver {
             Effect::Probe => self.parts.probe.notify_one(),
             // If the queue is full, dropping it ends the stream, and the next starts with a snapshot.
             Effect::Report(pages) => drop(self.reports.take_if(|reports| reports.try_send(pages).is_err())),
-            Effect::Store(batch) => self.store(batch).await,
+            // Nothing waits for it: the keeper knows as much, so on a bad disk the store can lag.
+            Effect::Store(batch) => {
+                self.batches += 1;
+                self.parts.store.enqueue(self.batches, batch);
+            }
             Effect::RefuseManager(epoch) => bail!(
                 "the resource manager is at epoch {epoch}, and this node has served a later one\n\
                  hint: its data folder has been put back to an older copy; give this node a new --data-dir"
             ),
         }
         Ok(())
-    }
-
-    /// A failed write would stop us. The keeper knows as much, so on a full disk the store can wait.
-    async fn store(&mut self, batch: Batch) {
-        self.unwritten.absorb(batch);
-        if heddle_store::has_room(&self.parts.keeper_setup.data_dir) {
-            self.batches += 1;
-            self.parts.store.write(self.batches, mem::take(&mut self.unwritten)).await;
-        }
     }
 
     async fn replace_keeper(&mut self, error: &std::io::Error) -> anyhow::Result<()> {

@@ -2,11 +2,12 @@
 //!
 //! A container's slot is written before its process exists, and the process stamps its own pid there
 //! before it runs anything. So no process is ever unaccounted for. Nothing is synced: the page cache
-//! outlives any process, and a reboot ends the containers too.
+//! outlives any process, and a reboot ends the containers too. Only a launch makes the file grow, so a
+//! full disk can refuse a launch, and cannot keep what is running from being recorded.
 
 use std::{
     fs::{self, File},
-    io,
+    io::{self, Read},
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::Path,
 };
@@ -68,15 +69,16 @@ impl Ledger {
     /// Gives back the entries of this boot.
     pub fn open(path: &Path) -> io::Result<(Self, Vec<(Slot, Entry)>)> {
         let boot = fs::read(BOOT_ID)?;
-        let old = fs::read(path).ok().filter(|old| old.starts_with(&boot)).unwrap_or_default();
-        let file = File::options()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(old.is_empty())
-            .mode(0o600)
-            .open(path)?;
-        file.write_all_at(&boot, 0)?;
+        let mut file =
+            File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
+        let mut old = Vec::new();
+        file.read_to_end(&mut old)?;
+        if !old.starts_with(&boot) {
+            // It is never emptied, since a full disk might not give its first block back.
+            file.set_len(LEASE_AT)?;
+            file.write_all_at(&boot, 0)?;
+            old.clear();
+        }
         let (mut ledger, mut entries) = (Self { file, free: Vec::new(), end: SLOT_BYTES as u64 }, Vec::new());
         for bytes in old.chunks(SLOT_BYTES).skip(1) {
             let slot = ledger.grow();

@@ -31,6 +31,8 @@ pub struct Silence {
     quiet: BTreeSet<NodeId>,
     /// Those that would be lost by now, if we did not doubt ourselves.
     overdue: BTreeSet<NodeId>,
+    /// While it is, no node can be welcomed back, so its silence may be our doing.
+    is_store_failing: bool,
 }
 
 impl Silence {
@@ -46,6 +48,14 @@ impl Silence {
 }
 
 impl Core {
+    /// No node is given up while nothing can be stored. Afterwards, each silent one gets a full timeout.
+    pub fn set_store_failing(&mut self, is_failing: bool, now: Time) {
+        self.now = now;
+        if mem::replace(&mut self.silence.is_store_failing, is_failing) && !is_failing {
+            self.silence.quiet.clone().into_iter().for_each(|id| self.expect_heartbeat(id));
+        }
+    }
+
     /// Starts to listen for a node that is new, or was lost.
     pub(super) fn watch_node(&mut self, id: NodeId) {
         self.silence.members += usize::from(!self.drains.is_decommissioned(id));
@@ -114,7 +124,7 @@ impl Core {
         self.silence.quiet.extend(counts.then_some(id));
         if deadline > self.now {
             self.timers.set(Timer::NodeSilent(id), deadline);
-        } else if self.now.since(due) > STALL {
+        } else if self.now.since(due) > STALL || self.silence.is_store_failing {
             self.timers.set(Timer::NodeSilent(id), self.now + timeout / 4);
         } else if counts && self.silence.is_widespread() {
             self.doubt_loss(id);
@@ -124,7 +134,7 @@ impl Core {
     }
 
     pub(super) fn on_next_loss_due(&mut self) {
-        if !self.silence.is_widespread() {
+        if !self.silence.is_widespread() || self.silence.is_store_failing {
             // The others are back, so these may be about to be.
             return mem::take(&mut self.silence.overdue).into_iter().for_each(|id| self.expect_heartbeat(id));
         }

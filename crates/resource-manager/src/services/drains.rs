@@ -45,7 +45,7 @@ impl Follower {
         let (client, names, start) =
             (self.client.clone(), self.names.clone(), self.next.take().unwrap_or_default());
         let NodePage { mut nodes, next } =
-            self.core.write(move |core, now| core.named_nodes(&client, &names, &start, now)).await?;
+            self.core.read_stored(move |core, now| core.named_nodes(&client, &names, &start, now)).await?;
         self.next = next;
         self.draining += nodes.iter().filter(|node| node.state() == NodeState::Draining).count();
         nodes.retain(|node| {

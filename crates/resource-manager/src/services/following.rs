@@ -60,7 +60,7 @@ impl ActionFollower {
     async fn read(&mut self) -> Result<Action, Status> {
         self.changes_seen = self.views.borrow().action_changes;
         let (client, ActionRequest { job, action }) = (self.client.clone(), self.request);
-        self.core.write(move |core, _| core.action(&client, JobId(job), action)).await
+        self.core.read_stored(move |core, _| core.action(&client, JobId(job), action)).await
     }
 
     async fn after(&mut self, last: &Action) -> Result<Option<Action>, Status> {
@@ -86,7 +86,8 @@ pub async fn events(
 ) -> Result<Replies<EventBatch>, Status> {
     // Watching first means that no event after the first page is missed.
     let news = match JobId(request.job) {
-        _ if !request.follow => News::None,
+        // Only stored events are told, and only a follower expects to wait.
+        _ if !request.follow => core.check_store().map(|()| News::None)?,
         CLUSTER => News::Cluster(core.news()),
         job => News::Job(core.watch(job).await?),
     };
@@ -122,7 +123,7 @@ impl EventFollower {
     async fn read(&mut self) -> Result<EventBatch, Status> {
         let (client, EventsRequest { job, after, .. }) = (self.client.clone(), self.request);
         let EventPage { events, after, more } =
-            self.core.write(move |core, _| core.read_events(&client, JobId(job), after)).await?;
+            self.core.read_stored(move |core, _| core.read_events(&client, JobId(job), after)).await?;
         (self.request.after, self.more) = (after, more);
         Ok(EventBatch { events })
     }

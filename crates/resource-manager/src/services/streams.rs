@@ -7,7 +7,7 @@ use heddle_protocol::{
     transport::ungroup,
     wire::{masters_server::Masters, nodes_server::Nodes, *},
 };
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::{Replies, Reply, Services};
 use crate::{
@@ -23,7 +23,11 @@ impl Nodes for Services {
         let JoinRequest { node, public_key } = request.into_inner();
         let info = node.unwrap_or_default();
         let claims = claims::Node { name: info.name.clone(), identity: info.identity.clone() };
-        self.core.write(|core, now| core.join(info, now)).await?;
+        self.core.write(|core, now| core.join(info, now)).await.map_err(|status| match status.code() {
+            // The store is in trouble. A node manager tries again after this code, and exits after those.
+            Code::ResourceExhausted | Code::DeadlineExceeded => Status::unavailable(status.message()),
+            _ => status,
+        })?;
         let certificate = self.authority.certify_node(&claims.name, &public_key);
         Ok(Response::new(JoinReply {
             certificate: certificate.map_err(|error| Status::invalid_argument(error.to_string()))?,

@@ -9,7 +9,8 @@ mod watching;
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
-    io, mem,
+    io::{self, Write},
+    mem,
     os::fd::OwnedFd,
     path::Path,
     time::Instant,
@@ -72,7 +73,10 @@ impl Containers {
         let in_use: Vec<_> = running.filter_map(|(_, entry)| entry.group).collect();
         let cgroups = tree.and_then(|name| {
             Cgroups::open(name, &in_use, &folder.join(CGROUP_ORIGIN))
-                .inspect_err(|error| eprintln!("cannot use cgroups, so memory is watched: {error}"))
+                // Not `eprintln`, which panics if the log's disk is full.
+                .inspect_err(|error| {
+                    _ = writeln!(io::stderr(), "cannot use cgroups, so memory is watched: {error}")
+                })
                 .ok()
         });
         let alarms = epoll::create(epoll::CreateFlags::CLOEXEC)?;
