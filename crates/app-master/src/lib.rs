@@ -17,7 +17,19 @@ mod job;
 mod master;
 mod nodes;
 mod session;
+mod starts;
 mod startup;
+
+/// What lies between a master and its driver, for the simulator. This is no stable interface.
+#[doc(hidden)]
+pub mod pure {
+    pub use crate::{
+        inputs::Inputs,
+        nodes::{CALL_TIMEOUT, failed_starts, failure},
+        session::Session,
+        starts::next_call,
+    };
+}
 
 pub use heddle_protocol::{ContainerId, Resources, TaskId, Time, wire};
 use tokio::signal::unix::{SignalKind, signal};

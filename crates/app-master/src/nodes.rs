@@ -5,25 +5,20 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    rc::Rc,
     time::Duration,
 };
 
 use heddle_protocol::{
     ContainerId,
     transport::{self, Authorized, BadEndpoint, Bearer, Peer},
-    wire::{
-        ControlRequest, NodeAccess, PAGE, StartRequest, containers_client::ContainersClient, start_request,
-    },
+    wire::{ControlRequest, NodeAccess, StartReply, containers_client::ContainersClient},
 };
 use tokio::task::JoinSet;
-use tonic::{Request, Status, transport::Channel};
+use tonic::{Request, Response, Status, transport::Channel};
 
-use crate::{Call, Event, Failure, Start};
+use crate::{Call, Event, Failure, Start, starts};
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// With the largest job and one more input, a call stays well under gRPC's 4 MiB.
-const INPUT_BYTES_PER_CALL: usize = 1 << 20;
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Nodes {
     authority: String,
@@ -42,8 +37,8 @@ struct Node {
 }
 
 enum Answer {
-    /// From this node, with the starts that it did not confirm.
-    Start(String, Vec<(ContainerId, String)>),
+    /// From this node, about these containers.
+    Start(String, Vec<ContainerId>, Result<StartReply, Status>),
     Control(ContainerId, Result<(), Failure>),
 }
 
@@ -77,11 +72,16 @@ impl Nodes {
         }
         for name in self.due.drain(..) {
             let Some(node) = self.nodes.get_mut(&name) else { continue };
-            let Some((client, (containers, request))) = node.client().zip(node.next_starts()) else {
+            let Some((mut client, (containers, request))) =
+                node.client().zip(starts::next_call(&mut node.waiting))
+            else {
                 continue;
             };
             node.busy = true;
-            self.calls.spawn(async move { Answer::Start(name, start(client, containers, request).await) });
+            self.calls.spawn(async move {
+                let reply = client.start(with_timeout(request)).await.map(Response::into_inner);
+                Answer::Start(name, containers, reply)
+            });
         }
         for Call { node, container, action } in calls {
             let client = self.nodes.get(&node).and_then(Node::client);
@@ -94,12 +94,12 @@ impl Nodes {
     pub async fn next_answers(&mut self) -> Vec<Event> {
         match self.calls.join_next().await {
             Some(Ok(Answer::Control(container, result))) => vec![Event::Answered(container, result)],
-            Some(Ok(Answer::Start(name, failures))) => {
+            Some(Ok(Answer::Start(name, containers, reply))) => {
                 if let Some(node) = self.nodes.get_mut(&name) {
                     node.busy = false;
                     self.due.extend((!node.waiting.is_empty()).then_some(name));
                 }
-                failures.into_iter().map(|(container, cause)| Event::StartFailed(container, cause)).collect()
+                failed_starts(containers, reply)
             }
             Some(Err(_)) | None => std::future::pending().await,
         }
@@ -116,53 +116,17 @@ impl Node {
     fn client(&self) -> Option<ContainersClient<Authorized>> {
         Some(ContainersClient::new(self.token.as_ref()?.on(self.channel.clone())))
     }
-
-    /// As many of the first waiting starts as one call can hold: those of one version of one role.
-    fn next_starts(&mut self) -> Option<(Vec<ContainerId>, StartRequest)> {
-        let (job, first, gang) =
-            self.waiting.front().map(|start| (start.job.clone(), start.task, start.is_of_gang()))?;
-        let alike = |start: &mut Start| {
-            Rc::ptr_eq(&start.job, &job) && start.task.role() == first.role() && start.is_of_gang() == gang
-        };
-        let (mut containers, mut tasks, mut input_bytes) = (Vec::new(), Vec::new(), 0);
-        while tasks.len() < PAGE
-            && input_bytes < INPUT_BYTES_PER_CALL
-            && let Some(Start { task, grant, hold, state, .. }) = self.waiting.pop_front_if(alike)
-        {
-            let input = job.input(task).map(<[u8]>::to_vec);
-            input_bytes += input.as_ref().map_or(0, Vec::len);
-            containers.push(ContainerId(grant.container));
-            tasks.push(start_request::Task { grant: grant.grant, task: task.0, input, hold, state });
-        }
-        // For a role that the job lacks there is nothing to launch, which the node will say.
-        let role = job.role(first);
-        let request = StartRequest {
-            job_name: job.spec.name.clone(),
-            role: role.map(|role| role.name.clone()).unwrap_or_default(),
-            task_count: role.map_or(0, |role| role.tasks),
-            launch: role.and_then(|role| role.launch.clone()),
-            revision: job.revision(first),
-            peers: job.spec.has_peers(),
-            tasks,
-            gang,
-        };
-        Some((containers, request))
-    }
 }
 
-async fn start(
-    mut client: ContainersClient<Authorized>,
-    containers: Vec<ContainerId>,
-    request: StartRequest,
-) -> Vec<(ContainerId, String)> {
-    match client.start(with_timeout(request)).await {
-        Ok(reply) => {
-            let refused = reply.into_inner().refused.into_iter();
-            refused.map(|refusal| (ContainerId(refusal.container), refusal.reason)).collect()
+/// An event for each of a call's containers that its node did not confirm.
+pub fn failed_starts(containers: Vec<ContainerId>, reply: Result<StartReply, Status>) -> Vec<Event> {
+    match reply {
+        Ok(StartReply { refused }) => {
+            refused.into_iter().map(|it| Event::StartFailed(ContainerId(it.container), it.reason)).collect()
         }
         Err(status) => {
             let (Failure::Refused(cause) | Failure::Unanswered(cause)) = failure(&status);
-            containers.into_iter().map(|container| (container, cause.clone())).collect()
+            containers.into_iter().map(|container| Event::StartFailed(container, cause.clone())).collect()
         }
     }
 }
@@ -181,7 +145,7 @@ fn with_timeout<T>(message: T) -> Request<T> {
     request
 }
 
-fn failure(status: &Status) -> Failure {
+pub fn failure(status: &Status) -> Failure {
     if transport::is_transient(status) {
         Failure::Unanswered(format!("the master cannot reach the node: {}", transport::root_cause(status)))
     } else {

@@ -3,11 +3,11 @@
 use std::{fs, path::Path};
 
 use anyhow::{Context, anyhow, ensure};
-use heddle_protocol::{ContainerId, spec::check_name};
+use heddle_protocol::spec::check_name;
 use heddle_store::{Batch, Store};
 use prost::Message;
 
-use crate::records::{NODE_KEY, NodeRecord, Stored, container_key};
+use crate::records::{NODE_KEY, NodeRecord, Stored};
 
 /// Settles who this node is, and drops from `stored` the containers that a reboot has ended.
 ///
@@ -43,12 +43,7 @@ pub async fn establish(
     }
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").context("cannot read /proc")?;
 
-    let mut batch = Batch::default();
-    // Their pids mean nothing now. The resource manager finds them missing, and they are run again.
-    for ended in stored.containers.extract_if(.., |record| node.boot != boot && record.status.exit.is_none())
-    {
-        batch.delete(container_key(ContainerId(ended.status.container)));
-    }
+    let mut batch = if node.boot == boot { Batch::default() } else { stored.drop_running() };
     (node.name, node.authority, node.boot) = (name, authority.to_owned(), boot);
     batch.put(NODE_KEY.into(), node.encode_to_vec());
     store.write(1, batch).await;

@@ -31,7 +31,24 @@ mod secrets;
 mod service;
 mod session;
 mod shutdown;
+mod start_request;
 mod state;
+
+/// The rules without their driver, for the simulator. This is no stable interface.
+#[doc(hidden)]
+pub mod pure {
+    pub use crate::{
+        core::{Amount, Core, Effect, Event, Finding, StateCopy},
+        keeper::{
+            protocol as keeper,
+            stand_in::{Intervention, MARGIN},
+        },
+        plan::{Context, Prepared, Site, Surroundings},
+        records::{ContainerRecord, StateRecord, Stored},
+        start_request::serve as serve_start,
+        state::StateKey,
+    };
+}
 
 use std::{env, path::Path, pin::pin, sync::Arc};
 

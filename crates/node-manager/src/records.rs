@@ -4,7 +4,7 @@ use heddle_protocol::{
     ContainerId,
     wire::{ContainerStatus, StateClaim, User, control_request::FirstTask},
 };
-use heddle_store::Contents;
+use heddle_store::{Batch, Contents};
 use prost::{DecodeError, Message};
 
 use crate::{core::Lifecycle, state::StateKey};
@@ -128,5 +128,15 @@ impl Stored {
             }
         }
         Ok(stored)
+    }
+
+    /// Drops the containers that a reboot has ended, and gives the writes that do so on disk. Their pids mean
+    /// nothing now. The resource manager finds them missing, and they are run again.
+    pub fn drop_running(&mut self) -> Batch {
+        let mut batch = Batch::default();
+        for ended in self.containers.extract_if(.., |record| record.status.exit.is_none()) {
+            batch.delete(container_key(ContainerId(ended.status.container)));
+        }
+        batch
     }
 }

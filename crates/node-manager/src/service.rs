@@ -5,16 +5,14 @@ use std::{fmt::Display, sync::Arc};
 use heddle_protocol::{
     ContainerId,
     auth::caller,
-    launch::Given,
-    spec::{MAIN_ROLE, check_name, check_string},
     token::Key,
-    wire::{containers_server::Containers, start_reply::Refusal, *},
+    wire::{containers_server::Containers, *},
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{core::NewTask, driver::Handle, localizer::Localizer, plan::Context, session};
+use crate::{driver::Handle, localizer::Localizer, session, start_request};
 
 pub type Reply<T> = Result<Response<T>, Status>;
 
@@ -31,13 +29,8 @@ impl Containers for Service {
     type OpenSessionStream = ReceiverStream<Result<SessionOutput, Status>>;
 
     async fn start(&self, request: Request<StartRequest>) -> Reply<StartReply> {
-        let revision = request.get_ref().revision;
-        let (context, tasks) = self.check(&caller(&request)?, request.into_inner())?;
-        let refusals =
-            self.driver.ask(move |core, now| Ok(core.start_tasks(context, revision, tasks, now))).await?;
-        let refused =
-            refusals.into_iter().map(|(id, stale)| Refusal { container: id.0, reason: stale.to_string() });
-        Ok(Response::new(StartReply { refused: refused.collect() }))
+        let start = start_request::serve(&self.key, &caller(&request)?, request.into_inner())?;
+        self.driver.ask(|core, now| Ok(start(core, now))).await.map(Response::new)
     }
 
     async fn control(&self, request: Request<ControlRequest>) -> Reply<ContainerReport> {
@@ -78,49 +71,6 @@ impl Containers for Service {
             }
         });
         Ok(Response::new(ReceiverStream::new(batches)))
-    }
-}
-
-impl Service {
-    /// A master is its user's program, so nothing that it sends is trusted.
-    fn check(
-        &self,
-        master: &claims::Master,
-        request: StartRequest,
-    ) -> Result<(Context, Vec<NewTask>), Status> {
-        let StartRequest { job_name, task_count, launch, tasks, mut role, peers, gang, revision: _ } =
-            request;
-        if tasks.len() > PAGE {
-            return Err(invalid(format_args!("one call may start at most {PAGE} containers")));
-        }
-        if gang && tasks.iter().any(|task| !task.hold) {
-            return Err(invalid("the tasks of a gang must be started held"));
-        }
-        let launch = launch.unwrap_or_default();
-        let input = tasks.iter().all(|task| task.input.is_some());
-        // A held task's state is named later.
-        let state = tasks.iter().all(|task| task.hold || task.state.is_some());
-        launch.validate(Given { input, state, peers, gang }).map_err(invalid)?;
-        // The name chooses state folders, so the token has the last word. An older one has no name.
-        let job_name = if master.job_name.is_empty() { job_name } else { master.job_name.clone() };
-        if role.is_empty() || role == MAIN_ROLE {
-            role.clear();
-        } else {
-            check_name(&role).map_err(|problem| invalid(format_args!("the role's name {problem}")))?;
-        }
-        check_name(&job_name).map_err(|problem| invalid(format_args!("the job's name {problem}")))?;
-        let tasks = tasks.into_iter().map(|task| {
-            check_string("each_line", task.input()).map_err(invalid)?;
-            let grant = task.grant.and_then(|signed| self.key.verify_grant(&signed));
-            let grant = grant
-                .filter(|grant| (grant.job, grant.attempt) == (master.job, master.attempt))
-                .ok_or_else(|| Status::permission_denied("the grant is not for this master on this node"))?;
-            Ok(NewTask { grant, task: task.task, input: task.input, hold: task.hold, state: task.state })
-        });
-        Ok((
-            Context { job_name, task_count, launch, role, peers, gang },
-            tasks.collect::<Result<_, Status>>()?,
-        ))
     }
 }
 
