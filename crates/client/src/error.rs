@@ -50,6 +50,9 @@ pub enum Error {
         "the session broke: {0}\nhint: a session does not outlast a restart of the resource manager or of its node; start another"
     )]
     SessionBroken(String),
+    /// A file cannot be written on this machine.
+    #[error("{0}")]
+    CannotWrite(String),
     /// The cluster does not know the call.
     #[error(
         "the cluster runs an earlier release of Heddle than this client\n\

@@ -27,6 +27,7 @@
 #![warn(missing_docs)]
 
 mod actions;
+mod backups;
 #[doc(hidden)]
 pub mod cli;
 mod client;
@@ -69,6 +70,7 @@ pub use heddle_protocol::{
 
 pub use crate::{
     actions::{Action, ActionState, ActionStatus, Destination, Operation},
+    backups::Backup,
     client::{Client, Rerun},
     description::Change,
     drains::{Blocker, Drain, DrainProgress, DrainStatus, Timeout},

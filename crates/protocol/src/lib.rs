@@ -3,6 +3,7 @@
 
 pub mod auth;
 mod backoff;
+pub mod backup;
 pub mod credentials;
 mod exit;
 pub mod files;

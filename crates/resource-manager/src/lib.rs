@@ -4,6 +4,7 @@
 //! connects them to the network.
 
 mod authority;
+mod backup;
 mod core;
 mod driver;
 mod log_archive;
@@ -46,7 +47,12 @@ const LAST_MESSAGES: Duration = Duration::from_millis(200);
 /// Runs the resource manager until `stop` completes.
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let (folder, settings, clock) = (&options.data_dir, options.settings(), Clock::start());
+    // It never goes on to serve, so the option cannot be left in a unit until the day that a store is damaged.
+    if let Some(file) = &options.restore {
+        return backup::restore(file, folder).await;
+    }
     let _lock = PidLock::acquire(folder, DAEMON_LOCK)?;
+    backup::refuse_if_cut_short(folder)?;
     let (store_folder, mut stop) = (folder.join("store"), pin!(stop));
     let (store, contents) = tokio::select! {
         opened = Store::open_patiently(&store_folder, records::FORMAT, records::EARLIER_FORMATS) => opened?,
@@ -87,7 +93,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
     tokio::spawn(sweeper::keep_sweeping(core.clone(), packages.clone()));
     tokio::select! {
         never = driver => match never {},
-        result = listener.serve(services::routes(core.clone(), authority, packages, archive), identity, key) => result?,
+        result = listener.serve(services::routes(core.clone(), authority, packages, archive, store.snapshots()), identity, key) => result?,
         () = hand_over(stop, &core) => {}
     }
     store.close().await;

@@ -20,6 +20,10 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     pub data_dir: PathBuf,
 
+    /// Put a file from `heddle backup` in the data folder, and exit
+    #[arg(long, value_name = "FILE")]
+    pub restore: Option<PathBuf>,
+
     /// The address to listen on. Port 0 takes a free port, and the same one next time
     #[arg(long, value_name = "HOST:PORT", default_value = "0.0.0.0:7410", value_parser = parse_address)]
     pub listen: String,

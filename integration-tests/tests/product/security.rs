@@ -83,7 +83,7 @@ async fn every_method_admits_only_its_own_kind_of_caller() {
             ": Masters.Manage Containers.Start Containers.Control Containers.Measure Containers.OpenSession \
          Containers.ReadLogs Containers.CollectLogs StateFolders.List StateFolders.Delete StateFolders.Read",
             "admin: Cluster.Drain Cluster.Undrain Cluster.SetHosts Cluster.GetHosts Cluster.SetQueues \
-         Cluster.ForgetNodes Cluster.CreateToken",
+         Cluster.ForgetNodes Cluster.CreateToken Cluster.Backup",
             "joiner: Nodes.Join",
             "node: Packages.Download Nodes.Attach Nodes.FetchSecrets",
             "user admin: Cluster.Submit Cluster.Rerun Cluster.GetJob Cluster.WatchJob Cluster.KillJob Cluster.PauseJob \

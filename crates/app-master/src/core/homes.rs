@@ -116,7 +116,7 @@ impl BuiltIn {
         let Some(home) = self.homes.get(task).cloned() else { return };
         match home.former.clone() {
             Some(Former { node, generation, successor, used, leased }) if successor == container.0 => {
-                self.set_home(Home { task: task.0, node, generation, used, leased, former: None });
+                self.set_home(Home { task: task.0, node, generation, used, leased, ..Home::default() });
                 // A folder that was not made for the container was a standby's, which can have it back.
                 let robbed = self
                     .siblings(task)

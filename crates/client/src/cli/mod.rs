@@ -2,6 +2,7 @@
 
 mod actions;
 mod args;
+mod backup;
 mod check;
 mod console;
 mod default_cluster;
@@ -139,6 +140,7 @@ async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<Ex
         Command::Queues { command: None, json } => {
             queues::show(&connect().await?.queues().await?, Format { json })?
         }
+        Command::Backup { file, format } => return backup::backup(&connect().await?, &file, format).await,
         Command::Token(Token::Create { user, account }) => {
             print_private(
                 connect().await?.create_token(&user, account.as_deref()).await?.to_toml().trim_end(),

@@ -87,6 +87,11 @@ impl Core {
         }
     }
 
+    /// The highest that we have been welcomed in.
+    pub fn epoch(&self) -> u32 {
+        self.epoch
+    }
+
     /// Whether we have said that we are leaving, and may yet be answered.
     pub fn awaits_excuse(&self) -> bool {
         self.session.as_ref().is_some_and(|session| session.leaving && !session.excused)
@@ -120,6 +125,7 @@ impl Core {
                 more,
                 problem: problem.clone(),
                 leaving: session.leaving,
+                past: None,
             });
         }
         if !reports.is_empty() {

@@ -93,6 +93,11 @@ impl Core {
         }
     }
 
+    /// Which copy of its task a container is.
+    pub fn copy_in(&self, id: ContainerId) -> Option<u32> {
+        Some(TaskId(self.containers.get(&id)?.record.status.task?).copy())
+    }
+
     /// Whether a container runs in a folder, or is the one that it has just been copied for.
     pub fn is_state_in_use(&self, key: &StateKey, generation: u64) -> bool {
         let runs_in_it = |lock: &StateLock| {

@@ -72,11 +72,18 @@ impl Chores {
     }
 
     /// Not in a batch, since a new folder waits for the disk.
-    pub fn claim_state(&self, id: ContainerId, user: User, StateRecord { key, claim }: StateRecord) {
+    pub fn claim_state(&self, id: ContainerId, user: User, state: StateRecord) {
         self.spawn(move |localizer, driver| {
             let account = localizer.accounts.resolve(&user);
-            let claimed = account.and_then(|account| localizer.states.claim(&key, claim, account.as_ref()));
-            driver.blocking_send(Event::StateClaimed(id, key.into(), claimed))
+            let claimed =
+                account.and_then(|account| localizer.states.claim(&state.key, state.claim, account.as_ref()));
+            if claimed.is_ok()
+                && let Some(copy) = driver.blocking_copy_in(id)
+                && let Err(error) = localizer.states.sign(&state, id, copy)
+            {
+                tracing::warn!(%error, container = %id, "cannot note who has a state folder");
+            }
+            driver.blocking_send(Event::StateClaimed(id, state.key.into(), claimed))
         });
     }
 

@@ -4,9 +4,13 @@ use std::os::fd::OwnedFd;
 
 use heddle_protocol::{
     ContainerId, Time,
-    wire::{Exit, NodeReport, Usage},
+    wire::{Exit, NodeReport, PAGE, Past, Usage},
 };
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    runtime,
+    sync::{mpsc, oneshot},
+    task::spawn_blocking,
+};
 use tonic::Status;
 
 use super::Driver;
@@ -60,6 +64,20 @@ impl Handle {
         request: impl FnOnce(&mut Core, Time) -> Result<T, Denial> + Send + 'static,
     ) -> Result<T, Status> {
         Ok(self.call(|driver| request(&mut driver.parts.core, driver.parts.clock.now())).await??)
+    }
+
+    /// Which copy of its task a container is.
+    pub fn blocking_copy_in(&self, id: ContainerId) -> Option<u32> {
+        runtime::Handle::current().block_on(self.call(move |driver| driver.parts.core.copy_in(id))).ok()?
+    }
+
+    /// What a restored resource manager asks for, in pages.
+    pub async fn past(&self) -> anyhow::Result<Vec<Past>> {
+        let (epoch, localizer) =
+            self.call(|driver| (driver.parts.core.epoch(), driver.parts.localizer.clone())).await?;
+        let folders = spawn_blocking(move || localizer.states.census()).await??;
+        let pages = folders.chunks(PAGE).map(|folders| Past { folders: folders.into(), epoch: None });
+        Ok(pages.chain([Past { folders: Vec::new(), epoch: Some(epoch) }]).collect())
     }
 
     /// Gives an interactive task the streams that it waits for.

@@ -3,7 +3,8 @@
 //! ```text
 //! USER/JOB/ROLE.INDEX/data          HEDDLE_STATE_DIR, and the only thing here that is the task's own
 //! USER/JOB/ROLE.INDEX/generation
-//! USER/JOB/ROLE.INDEX~GENERATION/   the same two, set aside
+//! USER/JOB/ROLE.INDEX/last-run      see `census`
+//! USER/JOB/ROLE.INDEX~GENERATION/   the same three, set aside
 //! .scratch/                         what is not yet whole, or is being deleted
 //! ```
 //!
@@ -12,6 +13,7 @@
 //!
 //! A copy goes from `pack`, through `transfer`, to `unpack`.
 
+mod census;
 mod pack;
 mod pieces;
 mod place;
@@ -53,6 +55,7 @@ use crate::{
 
 const DATA: &str = "data";
 const GENERATION: &str = "generation";
+const LAST_RUN: &str = "last-run";
 const SCRATCH: &str = ".scratch";
 const PRIVATE: u32 = 0o700;
 /// For measuring all the folders of one listing. Sizes are of what was seen in that time.
@@ -297,7 +300,9 @@ fn generation_at(folder: &Path) -> io::Result<Option<u64>> {
 /// Renames a folder. It replaces only what is left of one whose state an operator has deleted.
 fn put(folder: &Path, place: &Path) -> io::Result<()> {
     if generation_at(place)?.is_none() {
-        unless_absent(fs::remove_file(place.join(GENERATION)))?;
+        for file in [LAST_RUN, GENERATION] {
+            unless_absent(fs::remove_file(place.join(file)))?;
+        }
     }
     fs::rename(folder, place)
 }

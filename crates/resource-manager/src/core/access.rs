@@ -67,7 +67,7 @@ impl Core {
         let only_user = &self.nodes[node.0].record.info.only_user;
         // A grant does not wait for the disk, so a crash can lose the record of a job's first on a node.
         let perhaps_unrecorded = job.live.recovered
-            && self.unreported.contains(&node)
+            && (self.unreported.contains(&node) || self.is_listening())
             && container < ContainerId::first_of(self.epoch)
             && (only_user.is_empty() || only_user == job.user());
         job.ran_on.contains(&node) || perhaps_unrecorded

@@ -89,7 +89,7 @@ impl Core {
         }
         let wish = self.vet_action(job, request.action.unwrap_or_default())?;
         let action = Action {
-            id: actions.all().next_back().map_or(1, |latest| latest.id + 1),
+            id: actions.all().next_back().map_or(0, |latest| latest.id).max(self.floor_of(id).into()) + 1,
             first_container: self.next_container.0,
             state: State::Accepted.into(),
             message: String::new(),

@@ -89,6 +89,7 @@ impl Core {
             rollout: Rollout { version: 1, ..Rollout::default() },
             ..JobDefinition::default()
         };
+        self.remember_user(&definition.user);
         self.last_job = id;
         self.journal.put(RecordKey::LastJob, &id.0);
         self.journal.put(RecordKey::Definition(id), &definition);

@@ -125,7 +125,9 @@ impl Core {
     /// Why a job has no master and asks for none, if that is so: the cause, and what would help.
     pub(super) fn why_held(&self, job: &Job) -> Option<(String, String)> {
         let awaited = &job.live.awaited;
-        let Some(first) = awaited.first() else { return self.next_run_of(job) };
+        let Some(first) = awaited.first() else {
+            return self.next_run_of(job).or_else(|| self.why_deferred(job));
+        };
         let names = awaited.iter().take(NAMES_SHOWN).map(|id| self.jobs[id].title_for(job.user()));
         let mut names = Vec::from_iter(names).join(", ");
         if awaited.len() > NAMES_SHOWN {

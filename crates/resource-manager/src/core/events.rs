@@ -53,6 +53,10 @@ impl EventLog {
         log
     }
 
+    pub fn go_on_from(&mut self, epoch: u32) {
+        self.next = ContainerId::first_of(epoch).0;
+    }
+
     pub fn latest_of(&self, job: JobId) -> u64 {
         self.rings.get(&job).and_then(VecDeque::back).copied().unwrap_or(0)
     }

@@ -116,6 +116,10 @@ impl Homes {
 }
 
 impl RoleHomes {
+    pub fn get(&self, slot: TaskId) -> Option<&Home> {
+        self.by_slot.get(&slot).map(|(_, home)| home)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (TaskId, &Home)> {
         self.by_slot.iter().map(|(&slot, (_, home))| (slot, home))
     }
@@ -166,8 +170,11 @@ impl Core {
     }
 
     pub(super) fn remember_state_on(&mut self, id: JobId, node: NodeId) {
-        let lineage = self.jobs[&id].lineage();
-        if self.homes.estate_mut(&lineage).nodes.insert(node) {
+        self.remember_lineage_on(&self.jobs[&id].lineage(), node);
+    }
+
+    pub(super) fn remember_lineage_on(&mut self, lineage: &Lineage, node: NodeId) {
+        if self.homes.estate_mut(lineage).nodes.insert(node) {
             self.journal
                 .put(RecordKey::StateOn(&lineage.user, &lineage.name, self.nodes[node.0].name()), &());
         }

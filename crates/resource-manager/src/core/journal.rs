@@ -30,6 +30,8 @@ pub enum AfterCommit {
     Forget(NodeId, ContainerId),
     /// Clients hear that a job has ended only once it stays ended.
     JobFinished(JobId),
+    /// A later epoch is begun only once a restart would go on from it.
+    FloorStored(u32),
     /// A drain stops containers only once it, and its count of them, are stored.
     DrainStored(NodeId),
     /// A master that is moved is stopped only once a restart would not take its end for a failure.

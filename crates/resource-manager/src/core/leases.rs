@@ -36,7 +36,7 @@ impl Lease {
 }
 
 /// How long to wait for a lease of this length to be out, on a node whose clock may run a little slow.
-fn outlasting(lease: Duration) -> Duration {
+pub fn outlasting(lease: Duration) -> Duration {
     lease.saturating_add((lease / 3).min(FREEZING_TIME).max(lease / 100))
 }
 
@@ -144,11 +144,12 @@ impl Core {
     }
 
     fn grant_lease(&mut self, id: NodeId, until: Time, excused: bool) {
+        let until = if self.is_listening() { Time::default() } else { until };
         self.nodes[id.0].lease.until = until;
         self.order(id, |orders| (orders.lease_until, orders.excused) = (until.0, orders.excused || excused));
     }
 
-    fn grace(&self) -> Duration {
+    pub(super) fn grace(&self) -> Duration {
         self.settings.restart_grace.max(self.lease_length())
     }
 }

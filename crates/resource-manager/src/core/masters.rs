@@ -63,7 +63,7 @@ impl Core {
     }
 
     pub(super) fn ask_for_master(&mut self, id: JobId) {
-        if self.jobs[&id].is_held() {
+        if self.jobs[&id].is_held() || self.defer_master(id) {
             return;
         }
         let (job, labels) = (&self.jobs[&id], master_labels(self.jobs[&id].spec()));
@@ -81,10 +81,11 @@ impl Core {
     pub(super) fn start_attempt(&mut self, placement: &Placement) {
         let (id, node) = (placement.ask.job, self.nodes[placement.node.0].name().to_owned());
         self.retire_master(id);
-        self.job_mut(id).progress.attempt += 1;
+        self.job_mut(id).progress.attempt = self.next_attempt(id);
         let grant = self.grant(placement);
         let (now, progress) = (self.now, &mut self.job_mut(id).progress);
-        progress.previous_master = progress.master.replace(Run { container: grant.container, node });
+        let last = progress.master.replace(Run { container: grant.container, node });
+        progress.previous_master = last.or(progress.previous_master.take());
         (progress.master_protocol, progress.master_started_at) = (PROTOCOL, now.0);
         self.save_progress(id);
         self.expect_master(id, ContainerId(grant.container));
@@ -100,6 +101,10 @@ impl Core {
         if let Link::Ready(connection) = self.nodes[placement.node.0].link {
             self.outbox.node_pages(connection).add(start, |orders| &mut orders.start_masters);
         }
+    }
+
+    pub(super) fn next_attempt(&self, id: JobId) -> u32 {
+        self.jobs[&id].progress.attempt.max(self.floor_of(id)) + 1
     }
 
     /// Waits for the master in `container` to open its stream.

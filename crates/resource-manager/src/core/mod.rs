@@ -32,6 +32,7 @@ mod promotion;
 mod queues;
 mod receipts;
 mod recovery;
+mod restoration;
 mod roster;
 mod schedules;
 mod secrets;
@@ -85,6 +86,7 @@ use self::{
     nodes::Node,
     preemption::Notices,
     receipts::Receipts,
+    restoration::Restoration,
     silence::Silence,
     tenants::Tenants,
 };
@@ -158,6 +160,8 @@ enum Timer {
     MasterLingers(ContainerId),
     /// A job with a schedule is to submit a run.
     RunDue(JobId),
+    /// Something may have changed for the jobs that wait after a restore.
+    Restoration,
 }
 
 /// Who is at the other end of a connection.
@@ -192,6 +196,8 @@ pub struct Core {
     silence: Silence,
     drains: Drains,
     hosts: HostLists,
+    /// If the cluster has ever been restored.
+    restoration: Option<Restoration>,
 
     jobs: BTreeMap<JobId, Box<Job>>,
     last_job: JobId,
@@ -271,6 +277,7 @@ impl Core {
                 Timer::GrantExpired(container) => self.revoke(container),
                 Timer::Yielding(container) => self.on_yielded_long(container),
                 Timer::MasterLingers(container) => self.stop(container),
+                Timer::Restoration => self.review_restoration(),
                 Timer::RunDue(job) => self.on_run_due(job),
             }
         }
@@ -348,6 +355,7 @@ impl Core {
                 AfterCommit::Forget(node, container) => {
                     self.order(node, |orders| orders.forget.push(container.0))
                 }
+                AfterCommit::FloorStored(floor) => self.on_floor_stored(floor),
                 AfterCommit::JobFinished(job) => self.announce_finish(job),
                 AfterCommit::DrainStored(node) => self.drains.touch(node),
                 AfterCommit::MasterRetired(master, connection) => self.on_master_retired(master, connection),

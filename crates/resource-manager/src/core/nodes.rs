@@ -85,16 +85,15 @@ impl Core {
         let Some(id) = self.node_once_named(&info.name) else {
             self.hosts.admit(&info)?;
             let (name, address) = (info.name.clone(), info.address.clone());
-            // It may have been in the cluster before, and have been forgotten.
-            let void_before = self.next_container.0;
-            let id = self.add_node(NodeRecord { info, void_before, ..NodeRecord::default() });
+            let id = self.add_node(self.record_of_newcomer(info));
             self.note_of_node(id, "node_joined", &format!("joined from {address}"));
             self.make_member(id);
             self.renew_asks_naming(&name);
             return Ok(());
         };
         let known = &self.nodes[id.0].record;
-        match (known.info.identity == info.identity && !known.forgotten, known.lost) {
+        // The name may have passed to another machine since a backup.
+        match (known.info.identity == info.identity && !known.forgotten, known.lost || known.must_rejoin) {
             (true, _) => {}
             (false, true) => self.hosts.admit(&info)?,
             (false, false) => return Err(Refusal::NodeNameInUse(info.name)),
@@ -105,6 +104,7 @@ impl Core {
         self.disconnect_node(id);
         self.nodes[id.0].key = self.node_key(&info);
         self.nodes[id.0].record.info = info;
+        self.nodes[id.0].record.must_rejoin = false;
         // Joining again is no heartbeat, or a node manager that keeps crashing would never be lost.
         self.take_back_if_lost(id);
         self.save_node(id);
@@ -115,6 +115,12 @@ impl Core {
     /// Opens a node's stream, in place of any that it had.
     pub fn attach_node(&mut self, claims: &claims::Node, now: Time) -> Result<Connection, Refusal> {
         self.now = now;
+        if self.must_rejoin(&claims.name) {
+            let hint =
+                "the cluster has been restored from a backup; start the node manager again, and it joins"
+                    .into();
+            return Err(Refusal::NoSuchNode { name: claims.name.clone(), hint });
+        }
         let id = self.node_once_named(&claims.name).ok_or_else(|| Refusal::Cannot {
             what: format!("take `{}` back", claims.name),
             why: "the cluster no longer knows it\nhint: start its node manager again, and it joins afresh"
@@ -131,7 +137,10 @@ impl Core {
         self.take_back_if_lost(id);
         let connection = self.open_connection(Remote::Node(id));
         self.nodes[id.0].link = Link::Reporting(connection, Vec::new());
-        self.journal.after_commit(AfterCommit::Welcome(connection));
+        match self.wants_past_of(id) {
+            true => self.outbox.node(connection).tell_past = true,
+            false => self.journal.after_commit(AfterCommit::Welcome(connection)),
+        }
         Ok(connection)
     }
 
@@ -166,6 +175,9 @@ impl Core {
     }
 
     pub(super) fn on_node_report(&mut self, id: NodeId, report: NodeReport) {
+        if let Some(past) = report.past {
+            return self.on_past_told(id, past);
+        }
         self.set_problem(id, report.problem);
         // A snapshot that never ends must not keep jobs waiting for this node for ever.
         if !report.more {
@@ -193,6 +205,7 @@ impl Core {
                 node.link = Link::Ready(connection);
                 self.end_grace(id, connection);
                 self.apply_snapshot(id, snapshot);
+                self.note_if_heard(id);
                 self.update_offer(id);
                 self.on_node_accounted_for(id);
             }

@@ -38,6 +38,7 @@ impl Core {
             silence: Default::default(),
             drains: Default::default(),
             hosts: HostLists::of(stored.hosts),
+            restoration: None,
             jobs: Default::default(),
             last_job: JobId(stored.last_job),
             active: BTreeSet::new(),
@@ -79,6 +80,7 @@ impl Core {
             core.watch_node(node);
         }
         core.inherit_leases(stored.longest_lease_ms);
+        stored.restore.into_iter().for_each(|record| core.resume_restoration(record));
         for (lineage, role, home) in stored.homes {
             if let Some(&node) = core.node_names.get(&home.node) {
                 core.homes.insert(&lineage, &role, node, home);

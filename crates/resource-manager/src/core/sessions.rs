@@ -105,7 +105,7 @@ impl Core {
     /// Tells a node which of a job's masters it may still obey, and that master how to reach the node.
     pub(super) fn fence(&mut self, id: JobId, node: NodeId) {
         let job = &self.jobs[&id];
-        let attempt = job.progress.attempt + u32::from(job.attempt.is_none());
+        let attempt = if job.attempt.is_some() { job.progress.attempt } else { self.next_attempt(id) };
         self.order(node, |orders| orders.fences.push(Fence { job: id.0, attempt }));
         if self.jobs[&id].listener().is_some() {
             let introduction = self.introduce(id, node);

@@ -24,7 +24,7 @@ impl Core {
                 .map_err(|problem| Refusal::BadRequest { what: "an account's name", problem })?;
         }
         // The admin has number 0 and no record.
-        let newcomer = self.users.len() as u32 + 1;
+        let newcomer = self.users.values().map(|number| number + 1).fold(self.first_free_user(), u32::max);
         let number = match name {
             ADMIN => 0,
             _ => *self.users.entry(name.to_owned()).or_insert_with(|| {
@@ -36,6 +36,14 @@ impl Core {
         Ok(self
             .key
             .issue_token(claims::Holder::Client(claims::Client { user: Some(user), admin: number == 0 })))
+    }
+
+    /// A token outlives a restore that loses its user. Their next must have the same number, which is a uid.
+    pub(super) fn remember_user(&mut self, user: &User) {
+        if self.restoration.is_some() && user.name != ADMIN && !self.users.contains_key(&user.name) {
+            self.users.insert(user.name.clone(), user.number);
+            self.journal.put(RecordKey::User(&user.name), &user.number);
+        }
     }
 }
 

@@ -99,7 +99,9 @@ impl Core {
         let job = self.job(JobId(id))?;
         job.require_open_to(caller)?;
         let (id, rollout) = (job.id, &job.definition.rollout);
-        if job.definition.by_rollback && version.checked_add(1) == Some(rollout.version) {
+        if job.definition.by_rollback
+            && version.max(self.floor_of(id)).checked_add(1) == Some(rollout.version)
+        {
             return Ok(());
         }
         job.require_active()?;
@@ -230,7 +232,7 @@ impl Core {
 
     fn start_rollout(&mut self, id: JobId, spec: JobSpec, by_rollback: bool, user: &str) {
         let job = &self.jobs[&id];
-        let version = job.definition.rollout.version.saturating_add(1);
+        let version = job.definition.rollout.version.max(self.floor_of(id)).saturating_add(1);
         let (present, last) = (as_submitted(job.spec()), &job.definition.rollout);
         // The tasks of a role that an unfinished rollout has touched may be on any version.
         let is_settled = |number: &u32| !last.state().is_under_way() || last.untouched_roles.contains(number);

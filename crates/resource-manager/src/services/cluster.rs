@@ -6,10 +6,11 @@ use heddle_protocol::{
     auth::caller,
     wire::{claims::Client, cluster_server::Cluster, *},
 };
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Replies, Reply, Services, drains, following, packages::disk_error, state::in_pages};
-use crate::{core::for_outsiders, driver::stopping, refusal::Refusal, sweeper};
+use crate::{backup, core::for_outsiders, driver::stopping, refusal::Refusal, sweeper};
 
 #[tonic::async_trait]
 impl Cluster for Services {
@@ -20,6 +21,7 @@ impl Cluster for Services {
     type DeleteStateStream = Replies<StateReply>;
     type OpenSessionStream = Replies<SessionOutput>;
     type ReadLogsStream = Replies<LogBatch>;
+    type BackupStream = Replies<BackupChunk>;
     type WatchDrainStream = Replies<NodePage>;
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Reply<JobStatus> {
@@ -244,6 +246,13 @@ impl Cluster for Services {
         let token =
             self.core.write(move |core, _| core.create_token(&client, &request.user, &request.account));
         Ok(Response::new(CreateTokenReply { token: token.await? }))
+    }
+
+    async fn backup(&self, request: Request<BackupRequest>) -> Reply<Self::BackupStream> {
+        let client = caller(&request)?;
+        self.core.at_once(move |core, now| core.begin_backup(&client, now)).await?;
+        let contents = self.snapshots.take().await.map_err(|error| Status::data_loss(error.to_string()))?;
+        Ok(Response::new(ReceiverStream::new(backup::stream(contents, self.packages.clone())).boxed()))
     }
 }
 

@@ -17,6 +17,7 @@ use heddle_protocol::wire::{
     cluster_server::ClusterServer, masters_server::MastersServer, nodes_server::NodesServer,
     packages_server::PackagesServer,
 };
+use heddle_store::Snapshots;
 use tonic::{Response, Status, service::Routes};
 
 use self::{archiving::Archivist, log_relay::LogRelay, node_calls::NodeCalls};
@@ -31,15 +32,22 @@ struct Services {
     packages: PackageStore,
     nodes: Arc<NodeCalls>,
     logs: Arc<LogRelay>,
+    snapshots: Snapshots,
     archivist: Arc<Archivist>,
 }
 
-pub fn routes(core: Handle, authority: Authority, packages: PackageStore, archive: LogArchive) -> Routes {
+pub fn routes(
+    core: Handle,
+    authority: Authority,
+    packages: PackageStore,
+    archive: LogArchive,
+    snapshots: Snapshots,
+) -> Routes {
     let nodes = Arc::new(NodeCalls::new(core.clone(), authority.certificate.clone()));
     let archive = Arc::new(archive);
     let archivist = Archivist::start(core.clone(), nodes.clone(), archive.clone());
     let logs = Arc::new(LogRelay::new(core.clone(), nodes.clone(), archive));
-    let services = Arc::new(Services { core, authority, packages, nodes, logs, archivist });
+    let services = Arc::new(Services { core, authority, packages, nodes, logs, archivist, snapshots });
     Routes::new(ClusterServer::from_arc(services.clone()))
         .add_service(PackagesServer::from_arc(services.clone()))
         .add_service(MastersServer::from_arc(services.clone()))

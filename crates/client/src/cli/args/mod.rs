@@ -308,6 +308,15 @@ Examples:
     /// Manage users' credentials
     #[command(subcommand)]
     Token(Token),
+    /// Write a backup of the running resource manager, for `heddle-rm --restore`
+    ///
+    /// Only for admins. The file holds the cluster's keys and every user's secrets.
+    Backup {
+        /// It appears whole or not at all, in place of any file of that name
+        file: PathBuf,
+        #[command(flatten)]
+        format: Format,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Args)]

@@ -96,7 +96,7 @@ impl World {
     pub fn with_homes(mut self, homes: &[(u32, &str)]) -> Self {
         for &(task, node) in homes {
             let home =
-                Home { task, node: node.into(), generation: 1, used: true, leased: true, former: None };
+                Home { task, node: node.into(), generation: 1, used: true, leased: true, ..Home::default() };
             self.homes.insert(task, home);
             self.node(node).folders.insert((TaskId(task).active().0, 1), 1);
             self.writes.insert(TaskId(task).active().0, 1);
