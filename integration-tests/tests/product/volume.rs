@@ -50,7 +50,6 @@ async fn rounds_of_jobs_that_are_purged_leave_the_store_as_large_as_it_was() {
         records.push(stored(&mut cluster).await.0);
         sizes.push(fs::metadata(cluster.path("rm/store/db")).unwrap().len() as usize);
     }
-    eprintln!("{records:?} {sizes:?}");
     assert_eq!(records, [records[0]; 5]);
     // Without reuse, each round would add its jobs at least once.
     assert!(sizes[4] < sizes[0].max(sizes[1]) + 2 * JOBS * LENGTH, "{sizes:?}");

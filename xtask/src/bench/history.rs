@@ -88,7 +88,7 @@ fn restart_manager(rig: &mut Rig) -> Result<(SystemTime, SystemTime)> {
     settle();
     let began = SystemTime::now();
     rig.cluster.start_daemon("rm");
-    Ok((began, rig.time(&["list"])?.1))
+    Ok((began, rig.time(&["list", "--json"])?.1))
 }
 
 fn disk_mib(rig: &Rig) -> Result<f64> {

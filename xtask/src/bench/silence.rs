@@ -35,6 +35,7 @@ fn silence(tools: &Tools, with_master: bool) -> Result<f64> {
     rig.time(&["drain", "n2", "--wait"])?;
     rig.start_service_with(TASKS, if with_master { "" } else { "master.labels.for = 'masters'" })?;
     rig.stamps(TASKS)?;
+    // This clears their stamps.
     rig.time(&["undrain", "n2"])?;
     ensure!(
         (rig.cluster.status("service")["master"]["node"] == "n1") == with_master,
@@ -44,7 +45,7 @@ fn silence(tools: &Tools, with_master: bool) -> Result<f64> {
 
     let stopped = SystemTime::now();
     processes.iter().for_each(|&pid| signal(pid, Signal::SIGSTOP));
-    let replaced = rig.stamps(2 * TASKS);
+    let replaced = rig.stamps(TASKS);
     processes.iter().for_each(|&pid| signal(pid, Signal::SIGCONT));
-    Ok(millis(stopped, replaced?[2 * TASKS - 1].at))
+    Ok(millis(stopped, replaced?[TASKS - 1].at))
 }

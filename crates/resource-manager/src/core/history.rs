@@ -18,6 +18,8 @@ use crate::{records::RecordKey, refusal::Refusal};
 const RECORD_OVERHEAD: usize = 256;
 /// The most jobs that one purge names, and that one page of it looks at.
 const PURGE_LIMIT: usize = 10_000;
+/// The most that one page forgets. sled holds a copy of a leaf for each deletion until its commit has ended.
+const PURGE_PAGE: usize = 100;
 
 /// Packages, by user and digest.
 pub type PackageSet = BTreeSet<(String, String)>;
@@ -110,7 +112,7 @@ impl Core {
         };
         let (mut jobs, mut packages) = (Vec::new(), PackageSet::new());
         for id in chosen {
-            if !self.can_forget_now(id) {
+            if jobs.len() == PURGE_PAGE || !self.can_forget_now(id) {
                 next = Some(id);
                 break;
             }
