@@ -7,7 +7,10 @@ use heddle_protocol::spec::check_name;
 use heddle_store::{Batch, Store};
 use prost::Message;
 
-use crate::records::{NODE_KEY, NodeRecord, Stored};
+use crate::{
+    records::{NODE_KEY, NodeRecord, Stored},
+    storage,
+};
 
 /// Settles who this node is, and drops from `stored` the containers that a reboot has ended.
 ///
@@ -20,16 +23,22 @@ pub async fn establish(
     authority: &str,
 ) -> anyhow::Result<NodeRecord> {
     let host_name = || Ok::<_, nix::Error>(nix::unistd::gethostname()?.to_string_lossy().into_owned());
+    let copy = if stored.node.is_none() { storage::read_identity(folder)? } else { None };
+    let is_bound = stored.epoch > 0 || copy.is_some();
+    if copy.is_some() {
+        tracing::warn!("the store is missing, so it is made again from what the keeper knows");
+    }
     let mut node = stored
         .node
         .take()
+        .or(copy)
         .unwrap_or_else(|| NodeRecord { identity: uuid::Uuid::new_v4().into(), ..NodeRecord::default() });
     let name = name
         .or_else(|| Some(node.name.clone()).filter(|name| !name.is_empty()))
         .map_or_else(host_name, Ok)?;
     check_name(&name).map_err(|problem| anyhow!("a node's name {problem}\nhint: choose one with --name"))?;
     // Until it has been welcomed a folder is bound to nothing, so a mistyped flag can be corrected.
-    if stored.epoch > 0 {
+    if is_bound {
         let folder = folder.display();
         ensure!(
             node.authority == authority,
@@ -46,7 +55,8 @@ pub async fn establish(
     let mut batch = if node.boot == boot { Batch::default() } else { stored.drop_running() };
     (node.name, node.authority, node.boot) = (name, authority.to_owned(), boot);
     batch.put(NODE_KEY.into(), node.encode_to_vec());
-    store.write(1, batch).await;
-    store.durable().reached(1).await?;
+    store.enqueue(1, batch);
+    store.durable().reached_at_last(1).await?;
+    storage::keep_identity(folder, &node);
     Ok(node)
 }

@@ -33,6 +33,7 @@ mod session;
 mod shutdown;
 mod start_request;
 mod state;
+mod storage;
 
 /// The rules without their driver, for the simulator. This is no stable interface.
 #[doc(hidden)]
@@ -62,7 +63,6 @@ use heddle_protocol::{
         Bootstrap, NodeInfo, containers_server::ContainersServer, state_folders_server::StateFoldersServer,
     },
 };
-use heddle_store::Store;
 use prost::Message;
 use tokio::sync::Notify;
 use tonic::service::Routes;
@@ -84,7 +84,6 @@ use crate::{
     localizer::Localizer,
     logs::Logs,
     plan::{Surroundings, bytes},
-    records::Stored,
     service::Service,
     state::{StateFolders, StateService},
 };
@@ -100,11 +99,16 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
     let program = env::current_exe().context("cannot find this program's own file")?;
     let _lock = PidLock::acquire(&options.data_dir, DAEMON_LOCK)?;
     let data_dir = options.data_dir.canonicalize()?;
-    let (store, contents) = Store::open(&data_dir.join("store"), records::FORMAT)?;
-    let mut stored = Stored::decode(contents).context("the store is damaged")?;
-    let node =
-        identity::establish(&store, &mut stored, &data_dir, options.name.clone(), &credentials.authority)
-            .await?;
+    let identify = async {
+        let (store, mut stored) = storage::open(&data_dir).await?;
+        let name = options.name.clone();
+        let node = identity::establish(&store, &mut stored, &data_dir, name, &credentials.authority).await?;
+        anyhow::Ok((store, stored, node))
+    };
+    let (store, stored, node) = tokio::select! {
+        identified = identify => identified?,
+        () = &mut stop => return Ok(()),
+    };
     if let Err(cause) = folders::let_tasks_through(&data_dir) {
         tracing::warn!(%cause, "the data folder stays closed to tasks, so their folders cannot be kept in it");
     }

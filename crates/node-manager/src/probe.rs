@@ -1,4 +1,4 @@
-//! Looks at the node's keeper and disks, and runs its health script: regularly, and whenever a launch has failed.
+//! Looks at the node's keeper, store and disks, and runs its health script: regularly, and whenever a launch has failed.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -47,6 +47,8 @@ impl HealthChecks {
             let keeper = timeout(KEEPER_PATIENCE, driver.measure(Vec::new())).await;
             let problem = if keeper.is_err() {
                 Some("its keeper does not answer".into())
+            } else if let Some(trouble) = driver.store_trouble().await {
+                Some(trouble.to_string())
             } else {
                 self.look(&folders).await
             };

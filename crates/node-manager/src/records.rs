@@ -10,7 +10,9 @@ use prost::{DecodeError, Message};
 use crate::{core::Lifecycle, state::StateKey};
 
 /// Raise the number, and migrate, when old records would be misread.
-pub const FORMAT: &str = "heddle-nm 1";
+pub const FORMAT: &str = "heddle-nm 2";
+/// It has the same records. Its release would write to a store without keeping up its seal.
+pub const EARLIER_FORMATS: &[&str] = &["heddle-nm 1"];
 pub const NODE_KEY: &[u8] = b"n";
 pub const EPOCH_KEY: &[u8] = b"e";
 

@@ -37,7 +37,7 @@ use crate::{
     driver::{Driver, Handle},
     log_archive::LogArchive,
     package_store::PackageStore,
-    records::{ClusterRecord, RecordKey, Stored},
+    records::{ClusterRecord, RecordKey},
 };
 
 /// How long a stop waits for its last commit, and then for the leases that it extends to be sent.
@@ -51,19 +51,21 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
     if let Some(file) = &options.restore {
         return backup::restore(file, folder).await;
     }
+    if options.salvage {
+        return backup::salvage(folder).await;
+    }
     let _lock = PidLock::acquire(folder, DAEMON_LOCK)?;
     backup::refuse_if_cut_short(folder)?;
-    let (store_folder, mut stop) = (folder.join("store"), pin!(stop));
-    let (store, contents) = tokio::select! {
-        opened = Store::open_patiently(&store_folder, records::FORMAT, records::EARLIER_FORMATS) => opened?,
+    let mut stop = pin!(stop);
+    let (store, mut stored) = tokio::select! {
+        opened = backup::open_store(folder) => opened?,
         () = &mut stop => return Ok(()),
     };
-    let mut stored = Stored::decode(contents)?;
     let mut cluster = match stored.cluster.take() {
         Some(cluster) => cluster,
         None if folder.join("join.toml").exists() => bail!(
             "{} has a cluster's credentials, but its store is empty\n\
-             hint: put the `store` folder back, or delete admin.toml and join.toml to found a new cluster",
+             hint: put the `store` folder back, or use --restore; or delete admin.toml and join.toml to found a new cluster",
             folder.display()
         ),
         None => Authority::found(clock.now())?,

@@ -24,6 +24,10 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub restore: Option<PathBuf>,
 
+    /// Replace a damaged store with what can still be read of it, and exit
+    #[arg(long, conflicts_with = "restore")]
+    pub salvage: bool,
+
     /// The address to listen on. Port 0 takes a free port, and the same one next time
     #[arg(long, value_name = "HOST:PORT", default_value = "0.0.0.0:7410", value_parser = parse_address)]
     pub listen: String,

@@ -39,7 +39,8 @@ async fn delete_unused(
     candidates: impl FnOnce(&PackageStore) -> io::Result<PackageSet> + Send + 'static,
     wait: Duration,
 ) -> Result<(), Status> {
-    let (in_use, packages) = (core.write(|core, now| Ok(core.packages_in_use(now))).await?, packages.clone());
+    let (in_use, packages) =
+        (core.read_stored(|core, now| Ok(core.packages_in_use(now))).await?, packages.clone());
     let sweep = move || packages.delete_untouched(candidates(&packages)?.difference(&in_use), wait);
     if let Ok(Err(error)) = spawn_blocking(sweep).await {
         tracing::warn!(%error, "cannot delete old packages");

@@ -95,11 +95,6 @@ impl Store {
         self.queue.push(Request::Write(number, batch));
     }
 
-    /// The same as [`Self::enqueue`].
-    pub async fn write(&self, number: u64, batch: Batch) {
-        self.enqueue(number, batch);
-    }
-
     /// A way to wait for batches.
     pub fn durable(&self) -> Durable {
         self.durable.clone()

@@ -43,6 +43,7 @@ mod security;
 mod sessions;
 mod standbys;
 mod state;
+mod storage;
 mod teams;
 mod triggers;
 mod updates;

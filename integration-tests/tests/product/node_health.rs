@@ -21,7 +21,7 @@ fn write_script(cluster: &Cluster, name: &str, body: &str) {
     fs::set_permissions(cluster.path(name), Permissions::from_mode(0o755)).unwrap();
 }
 
-fn await_problem(cluster: &Cluster, node: &str, words: &str) {
+pub fn await_problem(cluster: &Cluster, node: &str, words: &str) {
     until(&format!("`{words}`"), || {
         let node = cluster.node(node);
         node["state"] == "unhealthy" && node["problem"].as_str().unwrap().contains(words)

@@ -129,6 +129,11 @@ impl Handle {
         asked.await?.await.map_err(|_| Status::unavailable("the node's keeper died"))
     }
 
+    /// Why the store cannot be written, if it cannot.
+    pub async fn store_trouble(&self) -> Option<heddle_store::Error> {
+        self.call(|driver| driver.parts.store.durable().trouble()).await.ok()?
+    }
+
     async fn call<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Driver) -> T + Send + 'static,

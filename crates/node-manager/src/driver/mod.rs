@@ -3,14 +3,14 @@
 mod chores;
 mod handle;
 
-use std::{collections::HashMap, os::fd::OwnedFd, pin::pin, sync::Arc, time::Duration};
+use std::{collections::HashMap, mem, os::fd::OwnedFd, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::bail;
 use heddle_protocol::{
     Clock, ContainerId,
     wire::{Exit, NodeReport, Usage},
 };
-use heddle_store::Store;
+use heddle_store::{Progress, Store};
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use self::chores::Chores;
@@ -121,7 +121,8 @@ impl Driver {
         stop: impl Future<Output = ()>,
         goes_on: fn(&Core) -> bool,
     ) -> anyhow::Result<()> {
-        let (mut stop, clock) = (pin!(stop), self.parts.clock);
+        let (mut stop, mut durable, clock) = (pin!(stop), self.parts.store.durable(), self.parts.clock);
+        let mut is_troubled = false;
         while goes_on(&self.parts.core) {
             self.finish_turn().await?;
             tokio::select! {
@@ -130,6 +131,11 @@ impl Driver {
                     Ok(notice) => self.hear(notice),
                     Err(error) => self.replace_keeper(&error).await?,
                 },
+                Progress { trouble, .. } = durable.changed() => {
+                    if mem::replace(&mut is_troubled, trouble.is_some()) != is_troubled {
+                        self.parts.probe.notify_one();
+                    }
+                }
                 () = clock.sleep_until(self.parts.core.next_deadline()) => {}
                 () = &mut stop => break,
             }

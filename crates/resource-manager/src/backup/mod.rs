@@ -2,6 +2,7 @@
 
 mod format;
 mod restore;
+mod salvage;
 
 use std::{collections::BTreeSet, mem, pin::pin};
 
@@ -16,7 +17,10 @@ use tokio::{sync::mpsc, task::spawn_blocking};
 use tonic::Status;
 
 use self::format::{Entry, FORMAT, Header, Package, Record};
-pub use self::restore::{refuse_if_cut_short, restore};
+pub use self::{
+    restore::{refuse_if_cut_short, restore},
+    salvage::{open_store, salvage},
+};
 use crate::{
     package_store::PackageStore,
     records::{self, Stored},

@@ -26,7 +26,7 @@ use crate::{
     records::{self, Stored, restore::fence},
 };
 
-const STORE: &str = "store";
+pub(super) const STORE: &str = "store";
 const UNFINISHED: &str = "store.restoring";
 const UPGRADE: &str = "hint: restore it with the release of Heddle that made it, or a later one";
 
@@ -55,27 +55,18 @@ pub async fn restore(file: &Path, folder: &Path) -> anyhow::Result<()> {
     check_same_cluster(folder, &stored).with_context(cannot_use)?;
 
     let _lock = PidLock::acquire(folder, DAEMON_LOCK)?;
-    let (store, unfinished) = (folder.join(STORE), folder.join(UNFINISHED));
-    let is_occupied = store.symlink_metadata().is_ok();
-    if is_occupied {
-        check_unusable(&store).await?;
+    let cannot_install = || format!("cannot restore into {}", folder.display());
+    // First, since a store that is damaged enough to make sled panic leaves it unable to write another.
+    prepare(folder, contents).await.with_context(cannot_install)?;
+    let store = folder.join(STORE);
+    if store.symlink_metadata().is_ok() {
+        check_unusable(&store).await.inspect_err(|_| _ = fs::remove_dir_all(folder.join(UNFINISHED)))?;
     }
-    let aside = folder.join(format!("store.damaged-{}", now.0));
     let install = async {
-        begin(&unfinished)?;
         unpack(first_package, rest, &PackageStore::open(folder.join("packages"))?).await?;
-        write_store(&unfinished, contents).await?;
-        if is_occupied {
-            fs::rename(&store, &aside)?;
-        }
-        fs::rename(&unfinished, &store)?;
-        anyhow::Ok(File::open(folder)?.sync_all()?)
+        put_in_place(folder, now)
     };
-    install.await.with_context(|| format!("cannot restore into {}", folder.display()))?;
-
-    if is_occupied {
-        tracing::warn!(folder = %aside.display(), "the damaged store has been moved aside");
-    }
+    install.await.with_context(cannot_install)?;
     tracing::info!(
         age = in_seconds(now.since(taken_at)),
         active_jobs = stored.jobs.values().filter(|job| job.progress.finished_at.is_none()).count(),
@@ -83,6 +74,24 @@ pub async fn restore(file: &Path, folder: &Path) -> anyhow::Result<()> {
         "the backup is restored; start heddle-rm without --restore, at the address that nodes know"
     );
     Ok(())
+}
+
+/// Makes a store of these records, beside the place of the data folder's own.
+pub(super) async fn prepare(folder: &Path, contents: Contents) -> anyhow::Result<()> {
+    let unfinished = folder.join(UNFINISHED);
+    begin(&unfinished)?;
+    Ok(write_store(&unfinished, contents).await?)
+}
+
+/// Has the store that was prepared take its place. Any that is there is kept under another name.
+pub(super) fn put_in_place(folder: &Path, now: Time) -> anyhow::Result<()> {
+    let (store, aside) = (folder.join(STORE), folder.join(format!("store.damaged-{}", now.0)));
+    if store.symlink_metadata().is_ok() {
+        fs::rename(&store, &aside)?;
+        tracing::warn!(folder = %aside.display(), "the damaged store has been moved aside");
+    }
+    fs::rename(folder.join(UNFINISHED), &store)?;
+    Ok(File::open(folder)?.sync_all()?)
 }
 
 /// Keeps a resource manager from founding a new cluster where an old one was being restored.
@@ -196,7 +205,7 @@ async fn write_store(folder: &Path, contents: Contents) -> Result<(), heddle_sto
             batch.put(key, value);
         }
         number += 1;
-        store.write(number, batch).await;
+        store.enqueue(number, batch);
     }
     store.durable().reached(number).await?;
     store.close().await;

@@ -9,6 +9,9 @@ use prost::Message;
 use super::Connection;
 use crate::{records::RecordKey, scheduler::NodeId};
 
+/// How many batches, or actions, may wait for the disk before no more containers are placed.
+pub const BACKLOG: usize = 1 << 16;
+
 /// Something that a crash must not be able to contradict.
 #[derive(Debug)]
 pub enum AfterCommit {
@@ -108,6 +111,11 @@ impl Journal {
 
     pub fn committed(&mut self, number: u64) {
         self.durable = number;
+    }
+
+    /// Whatever runs leaves something in memory until its end is stored, so there has to be a limit.
+    pub fn is_far_ahead(&self) -> bool {
+        self.waiting.len() >= BACKLOG || self.sealed.saturating_sub(self.durable) >= BACKLOG as u64
     }
 
     pub fn is_durable(&self, barrier: u64) -> bool {

@@ -309,7 +309,7 @@ impl Core {
     /// When the next turn is due, if no event comes first.
     pub fn next_deadline(&self) -> Option<Time> {
         let timers = self.timers.next().into_iter().chain(self.next_review()).chain(self.next_trim());
-        if self.scheduler.has_work() { Some(self.now) } else { timers.min() }
+        if self.may_place() { Some(self.now) } else { timers.min() }
     }
 
     pub fn settings(&self) -> Settings {
@@ -326,9 +326,13 @@ impl Core {
         self.journal.barrier()
     }
 
+    fn may_place(&self) -> bool {
+        self.scheduler.has_work() && !self.journal.is_far_ahead()
+    }
+
     fn place_what_fits(&mut self) {
         for _ in 0..TRIES_PER_TURN {
-            if !self.scheduler.has_work() {
+            if !self.may_place() {
                 break;
             }
             let tenants = Tenants::new(&self.containers, &self.nodes, &self.jobs, &self.notices);

@@ -134,7 +134,7 @@ impl Archivist {
     pub async fn sweep(&self) -> Result<(), Status> {
         let jobs = self.archive.jobs();
         if !jobs.is_empty() {
-            let forgotten = self.core.write(|core, now| Ok((core.forgotten_among(jobs), now)));
+            let forgotten = self.core.read_stored(|core, now| Ok((core.forgotten_among(jobs), now)));
             let ((forgotten, now), archive) = (forgotten.await?, self.archive.clone());
             if let Ok(Err(error)) =
                 spawn_blocking(move || archive.sweep(&BTreeSet::from_iter(forgotten), now)).await

@@ -259,7 +259,9 @@ impl Cluster for Services {
 impl Services {
     async fn admit(&self, client: Client, spec: JobSpec, key: String) -> Reply<JobStatus> {
         let storage = self.check_spec(&client, &spec, true).await?;
-        let status = self.core.write(move |core, now| {
+        // The repeat of a submit that was taken must never be told that it is refused.
+        let storage = self.core.check_store().and(storage);
+        let status = self.core.write_unchecked(move |core, now| {
             let job = match core.job_with_key(&client, &key) {
                 Some(job) => job,
                 None => storage.and_then(|()| core.submit(&client, spec, key, now))?,

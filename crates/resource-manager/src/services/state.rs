@@ -71,7 +71,7 @@ impl Services {
             .entries
             .retain(|entry| entry.folder.iter().all(|it| !survivors.contains(&identity(&entry.node, it))));
         self.core
-            .write(move |core, _| {
+            .write_unchecked(move |core, _| {
                 core.forget_state_nodes(&lineage, emptied);
                 Ok(reply)
             })
