@@ -1,7 +1,7 @@
 //! A store's folder: checking it, and committing to it. All of this blocks, and is for a guard's thread.
 
 use std::{
-    fs::{self, DirBuilder},
+    fs::DirBuilder,
     io::{self, ErrorKind},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
@@ -139,7 +139,7 @@ impl Disk {
 
 /// Whether the folder is missing, or has no trace of a store.
 fn is_unused(folder: &Path) -> io::Result<bool> {
-    for name in [marker::NAME, "conf", engine::LOG] {
+    for name in [marker::NAME, engine::SETTINGS, engine::LOG] {
         if folder.join(name).try_exists()? {
             return Ok(false);
         }
@@ -154,10 +154,7 @@ fn open_engine(site: &Site, found: &Found) -> Result<Engine, Error> {
     }
     let opened = match Engine::open(&site.folder) {
         // The log alone may be enough, and the seal will tell.
-        Err(error) if is_sealed && engine::is_damage(&error) => engine::snapshots(&site.folder)
-            .and_then(|snapshots| snapshots.iter().try_for_each(fs::remove_file))
-            .map_err(Into::into)
-            .and_then(|()| Engine::open(&site.folder)),
+        Err(error) if is_sealed && engine::is_damage(&error) => Engine::open_from_log(&site.folder),
         opened => opened,
     };
     opened.map_err(|error| site.failed(error))

@@ -23,7 +23,8 @@ use rustix::fs::{Advice, MemfdFlags, fadvise, memfd_create};
 
 /// The file that holds the records.
 pub const LOG: &str = "db";
-/// Only snapshots read after opening, so the cache only has to hold the nodes being written.
+pub const SETTINGS: &str = "conf";
+/// Only a copy of the store reads it after opening, so the cache only has to hold the nodes being written.
 const CACHE_BYTES: u64 = 4 << 20;
 
 pub struct Engine {
@@ -51,10 +52,16 @@ impl Engine {
         let descriptor = only_descriptor_of(&path);
         let log = File::options().write(true).open(path)?;
         let engine = Self { db, log, descriptor, is_unplugged: false.into() };
-        for name in ["conf", LOG, ".", ".."] {
+        for name in [SETTINGS, LOG, ".", ".."] {
             File::open(folder.join(name))?.sync_all()?;
         }
         Ok(engine)
+    }
+
+    /// Has sled make its other files again: its settings, and the snapshots that index its log.
+    pub fn open_from_log(folder: &Path) -> sled::Result<Self> {
+        snapshots(folder)?.iter().chain([&folder.join(SETTINGS)]).try_for_each(fs::remove_file)?;
+        Self::open(folder)
     }
 
     /// Returns when a power cut can no longer undo the batch.
@@ -93,8 +100,7 @@ pub fn drop_cached_pages(folder: &Path) {
     }
 }
 
-/// sled's snapshots are an index of its log, which it can make again.
-pub fn snapshots(folder: &Path) -> io::Result<Vec<PathBuf>> {
+fn snapshots(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
     entries.retain(|entry| entry.file_name().as_encoded_bytes().starts_with(b"snap."));
     Ok(entries.iter().map(fs::DirEntry::path).collect())

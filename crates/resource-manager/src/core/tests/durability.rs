@@ -151,3 +151,31 @@ fn a_killed_job_ends_only_when_its_processes_are_gone_even_across_a_restart() {
     world.commit();
     assert_eq!(world.crash().state(), JobState::Killed);
 }
+
+#[test]
+fn no_node_is_given_up_while_nothing_can_be_stored_nor_for_a_timeout_after() {
+    let (mut world, ..) = World::with_running_task();
+    let is_lost = |world: &World| world.core.nodes[0].record.lost;
+    world.core.set_store_failing(true, world.now);
+    world.pass(10 * TIMEOUT, &[]);
+    world.core.set_store_failing(false, world.now);
+    world.pass(TIMEOUT * 9 / 10, &[]);
+    assert!(!is_lost(&world));
+    world.pass(TIMEOUT / 10, &[]);
+    assert!(is_lost(&world));
+}
+
+#[test]
+fn nothing_is_placed_while_memory_is_far_ahead_of_the_disk() {
+    let (mut world, _, master, _) = World::with_job();
+    world.commit();
+    for _ in 0..crate::core::journal::BACKLOG {
+        world.core.store_lease_length();
+        world.unsynced = Vec::from_iter(world.core.journal.seal());
+    }
+    world.request(master, ask(1, 0));
+    assert_eq!(world.grants(master), []);
+    assert!(world.core.next_deadline() > Some(world.now));
+    world.commit();
+    assert_eq!(world.grants(master).len(), 1);
+}
