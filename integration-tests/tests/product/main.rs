@@ -4,6 +4,7 @@
 
 mod accounts;
 mod applying;
+mod backups;
 mod bad_input;
 mod bytes;
 mod client_crate;
@@ -13,6 +14,7 @@ mod devices;
 mod drains;
 mod events;
 mod examples;
+mod formats;
 mod gangs;
 mod guidance;
 mod health;
