@@ -103,7 +103,7 @@ fn assert_has_records(cluster: &Cluster) {
         "ada",
         Credentials { address, ..Credentials::load(&cluster.path("ada.toml")).unwrap() }.to_toml(),
     );
-    cluster.write("again.toml", "command = 'true'");
+    cluster.write("again.toml", "name = 'again'\ncommand = 'true'");
     assert_eq!(cluster.heddle(["--config", "ada", "submit", "again.toml", "--key", "sweep-key"]).ok(), "j2");
 }
 
@@ -161,7 +161,7 @@ async fn the_records_of_the_first_releases_open_from_a_store() {
         }
         batch.put(b"c".into(), founded[&b"c"[..]].clone());
         let (store, _) = Store::open(&cluster.path("rm/store"), format).unwrap();
-        store.write(1, batch).await;
+        store.enqueue(1, batch);
         store.close().await;
 
         // The second start reads what the first has upgraded.

@@ -49,7 +49,7 @@ fn a_job_runs_from_a_backup_with_its_files_and_secrets() {
     lose_manager_and_restore(&mut cluster);
     cluster.add_node("n1", &[]);
     cluster.heddle(["wait", "ship"]).ok();
-    assert!(cluster.heddle(["logs", "ship"]).bytes() == [b"hush\n", &content[..]].concat());
+    assert!(cluster.heddle(["logs", "ship", "--task", "0"]).bytes() == [b"hush\n", &content[..]].concat());
 }
 
 #[test]
