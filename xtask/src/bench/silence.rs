@@ -1,7 +1,5 @@
 //! A node goes silent without closing a connection, as a machine that loses its power does.
 
-use std::time::SystemTime;
-
 use anyhow::{Result, ensure};
 use integration_tests::signal;
 use nix::sys::signal::Signal;
@@ -25,7 +23,8 @@ pub fn silent_node(tools: &Tools) -> Result<Vec<Figure>> {
     ])
 }
 
-/// The node is stopped just after it has reported its tasks, which is near the worst case: its timeout runs from then.
+/// The timeout runs from the node's last report, so the worst case is a node that stops as it reports. That is
+/// measured by counting from the start of its last task, a moment before it is stopped.
 fn silence(tools: &Tools, with_master: bool) -> Result<f64> {
     let mut rig = tools.rig(128)?;
     if !with_master {
@@ -34,7 +33,7 @@ fn silence(tools: &Tools, with_master: bool) -> Result<f64> {
     // So that the tasks are all on n1.
     rig.time(&["drain", "n2", "--wait"])?;
     rig.start_service_with(TASKS, if with_master { "" } else { "master.labels.for = 'masters'" })?;
-    rig.stamps(TASKS)?;
+    let last_start = rig.stamps(TASKS)?[TASKS - 1].at;
     // This clears their stamps.
     rig.time(&["undrain", "n2"])?;
     ensure!(
@@ -43,9 +42,8 @@ fn silence(tools: &Tools, with_master: bool) -> Result<f64> {
     );
     let processes = [rig.node_processes("n1")?, rig.cluster.pids("service")].concat();
 
-    let stopped = SystemTime::now();
     processes.iter().for_each(|&pid| signal(pid, Signal::SIGSTOP));
     let replaced = rig.stamps(TASKS);
     processes.iter().for_each(|&pid| signal(pid, Signal::SIGCONT));
-    Ok(millis(stopped, replaced?[TASKS - 1].at))
+    Ok(millis(last_start, replaced?[TASKS - 1].at))
 }
