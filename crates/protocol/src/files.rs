@@ -5,7 +5,8 @@ use std::{
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
-    process,
+    process, thread,
+    time::Duration,
 };
 
 use nix::unistd::Pid;
@@ -14,6 +15,8 @@ use nix::unistd::Pid;
 pub const DAEMON_LOCK: &str = "daemon.pid";
 /// The lock that a keeper holds in its node's data folder.
 pub const KEEPER_LOCK: &str = "keeper.pid";
+/// A millisecond apart. Only a process that is stopped while it looks at a lock can use them up.
+const LOCK_ATTEMPTS: u32 = 5000;
 
 /// A locked file that holds its owner's pid. The kernel unlocks it when the owner dies, so the pid
 /// in a locked file is never stale.
@@ -47,15 +50,22 @@ impl PidLock {
             .mode(0o600)
             .open(&path)
             .map_err(io)?;
-        match file.try_lock() {
-            Ok(()) => overwrite(&file, &process::id().to_string()).map_err(io)?,
-            Err(TryLockError::Error(cause)) => return Err(io(cause)),
-            Err(TryLockError::WouldBlock) => {
-                let holder = fs::read_to_string(&path).map_err(io)?;
-                return Err(LockError::Held { folder: folder.to_owned(), holder });
+        for _ in 0..LOCK_ATTEMPTS {
+            if !is_granted(file.try_lock_shared()).map_err(io)? {
+                break;
             }
+            // It has no owner. The last one's pid must be gone before it has another.
+            overwrite(&file, "0").map_err(io)?;
+            if is_granted(file.try_lock()).map_err(io)? {
+                overwrite(&file, &process::id().to_string()).map_err(io)?;
+                return Ok(Self(file));
+            }
+            // Someone is looking for its holder, or wants it too.
+            file.unlock().map_err(io)?;
+            thread::sleep(Duration::from_millis(1));
         }
-        Ok(Self(file))
+        let holder = fs::read_to_string(&path).map_err(io)?;
+        Err(LockError::Held { folder: folder.to_owned(), holder })
     }
 
     /// The process that holds the lock `name` in `folder`.
@@ -63,6 +73,14 @@ impl PidLock {
         let file = File::open(folder.join(name)).ok()?;
         let Err(TryLockError::WouldBlock) = file.try_lock_shared() else { return None };
         io::read_to_string(file).ok()?.parse().ok().filter(|&pid| pid > 0).map(Pid::from_raw)
+    }
+}
+
+fn is_granted(locking: Result<(), TryLockError>) -> io::Result<bool> {
+    match locking {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(cause)) => Err(cause),
     }
 }
 
@@ -84,4 +102,29 @@ pub fn write_private(path: &Path, content: &str) -> io::Result<()> {
     file.write_all(content.as_bytes())?;
     file.as_file().sync_data()?;
     file.persist(path).map(drop).map_err(|failure| failure.error)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_look_at_a_lock_neither_keeps_it_from_its_next_owner_nor_finds_its_last() {
+        let folder = tempfile::tempdir().unwrap();
+        let (folder, path) = (folder.path(), folder.path().join(DAEMON_LOCK));
+        fs::write(&path, "1").unwrap();
+        let look = File::open(&path).unwrap();
+        look.lock_shared().unwrap();
+        let _lock = thread::scope(|scope| {
+            let owner = scope.spawn(|| PidLock::acquire(folder, DAEMON_LOCK));
+            while fs::read_to_string(&path).unwrap() == "1" && !owner.is_finished() {
+                thread::yield_now();
+            }
+            assert_eq!(PidLock::holder(folder, DAEMON_LOCK), None);
+            drop(look);
+            owner.join().unwrap().unwrap()
+        });
+        assert_eq!(PidLock::holder(folder, DAEMON_LOCK), Some(Pid::this()));
+        assert!(matches!(PidLock::acquire(folder, DAEMON_LOCK), Err(LockError::Held { .. })));
+    }
 }
