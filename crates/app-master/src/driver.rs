@@ -27,19 +27,20 @@ pub struct Driver {
     inputs: Inputs,
     clock: Clock,
     backoff: Backoff,
-    had_snapshot: bool,
 }
 
 impl Driver {
     pub fn new(job: JobId, node: String, manager: Authorized, nodes: Nodes) -> Self {
         let (clock, backoff) = (Clock::start(), Backoff::up_to(LONGEST_WAIT));
-        Self { job, node, manager, nodes, inputs: Inputs::default(), clock, backoff, had_snapshot: false }
+        Self { job, node, manager, nodes, inputs: Inputs::default(), clock, backoff }
     }
 
     pub async fn run<M: Master>(mut self) -> anyhow::Result<()> {
+        let mut session = Session::<M>::new(self.node.clone(), false);
         loop {
             self.backoff.wait().await;
-            let Err(error) = self.connect::<M>().await else { return Ok(()) };
+            let Err(error) = self.connect(&mut session).await else { return Ok(()) };
+            session.reconnect();
             match error.downcast_ref::<Status>() {
                 Some(status) if transport::is_transient(status) => self.nodes.abandon_calls(),
                 // The programs were replaced under running daemons. Exiting would soon spend the job's attempts.
@@ -54,19 +55,20 @@ impl Driver {
         }
     }
 
-    async fn connect<M: Master>(&mut self) -> anyhow::Result<()> {
+    async fn connect<M: Master>(&mut self, session: &mut Session<M>) -> anyhow::Result<()> {
         let (requests, queue) = mpsc::channel(REQUEST_QUEUE);
         let updates = MastersClient::new(self.manager.clone()).manage(ungroup(queue)).await?.into_inner();
-        self.converse::<M>(updates, requests).await
+        self.converse(session, updates, requests).await
     }
 
     /// Returns `Ok` once the end of the job is stored, or we have been told to end.
     async fn converse<M: Master>(
         &mut self,
+        session: &mut Session<M>,
         mut updates: impl Stream<Item = Result<MasterUpdate, Status>> + Unpin,
         requests: mpsc::Sender<Vec<MasterRequest>>,
     ) -> anyhow::Result<()> {
-        let (mut session, mut finishing) = (Session::<M>::new(self.node.clone(), self.had_snapshot), false);
+        let mut finishing = false;
         loop {
             let mut next = tokio::select! {
                 update = updates.next() => Some(update),
@@ -79,7 +81,7 @@ impl Driver {
             // Whatever else has already arrived shares the turn.
             while let Some(update) = next.filter(|_| session.dismissal.is_none()) {
                 match update.transpose()? {
-                    Some(update) => self.take(update, &mut session).await?,
+                    Some(update) => self.take(update, session).await?,
                     None if finishing => return Ok(()),
                     None => return Err(Status::unavailable("the stream was closed").into()),
                 }
@@ -93,7 +95,7 @@ impl Driver {
                 finishing |= request.finish.is_some();
             }
             let sent = effects.requests.is_empty() || requests.try_send(effects.requests).is_ok();
-            if let Some(reason) = session.dismissal {
+            if let Some(reason) = &session.dismissal {
                 // The resource manager has already decided, so we end whether or not it hears us.
                 tracing::info!("told to end: {reason}");
                 let _ = tokio::time::timeout(FAREWELL, requests.closed()).await;
@@ -110,7 +112,6 @@ impl Driver {
         session: &mut Session<M>,
     ) -> anyhow::Result<()> {
         self.backoff.reset();
-        self.had_snapshot |= !update.more;
         update.nodes.iter().try_for_each(|node| self.nodes.introduce(node))?;
         if let Some(spec) = &update.spec {
             self.inputs.fetch(&self.manager, self.job, spec).await?;
@@ -137,7 +138,7 @@ mod tests {
         let mut driver = Driver::new(JobId(1), "n1".into(), Bearer::new("token")?.on(channel), nodes);
         let order = MasterUpdate { shutdown: "it was replaced".into(), ..MasterUpdate::default() };
         let updates = stream::iter([Ok(MasterUpdate::default()), Ok(order), Err(Status::internal("broken"))]);
-        driver.converse::<BuiltIn>(updates, requests).await
+        driver.converse(&mut Session::<BuiltIn>::new("n1".into(), false), updates, requests).await
     }
 
     #[tokio::test]
