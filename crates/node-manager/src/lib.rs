@@ -27,6 +27,7 @@ mod probe;
 mod records;
 mod removal;
 mod scripts;
+mod seat;
 mod secrets;
 mod service;
 mod session;
@@ -94,6 +95,15 @@ pub use crate::{
 
 /// Runs the node manager until `stop` completes.
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+    let data_dir = options.data_dir.clone();
+    serve(options, stop).await.inspect_err(|error| {
+        if error.downcast_ref().is_some_and(manager::Refused::is_name_taken) {
+            keeper::dismiss(&data_dir);
+        }
+    })
+}
+
+async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let (credentials, clock, mut stop) = (Credentials::load(&options.join)?, Clock::start(), pin!(stop));
     let (labels, named) = (options.labels()?, options.named_resources()?);
     let program = env::current_exe().context("cannot find this program's own file")?;
@@ -109,6 +119,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
         identified = identify => identified?,
         () = &mut stop => return Ok(()),
     };
+    let mark = seat::mark(&data_dir, &node.boot, options.only_copy)?;
     if let Err(cause) = folders::let_tasks_through(&data_dir) {
         tracing::warn!(%cause, "the data folder stays closed to tasks, so their folders cannot be kept in it");
     }
@@ -116,7 +127,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
         Folders::create(&data_dir, options.work_dir.as_deref(), options.log_dir.as_deref(), &node.tag())?;
     let states = StateFolders::open(&data_dir, options.state_dir.as_deref(), &node.tag())?;
     let accounts = Accounts::new(options.user.clone(), options.first_uid, options.allow_account.clone());
-    let tree = format!("heddle-{}", node.tag());
+    let tree = format!("heddle-{}{mark}", node.tag());
     let keeper_setup = KeeperSetup { data_dir, program, tree, use_cgroups: !options.watch_limits };
     // The keeper or the resource manager may be away for longer than the lease, and the core needs both.
     let lease_guard = tokio::spawn(stand_in::guard_lease(keeper_setup.clone()));
@@ -128,7 +139,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
     let only_user = if let Accounts::Shared { user } = &accounts { user.clone() } else { String::new() };
     let info = NodeInfo {
         name: node.name.clone(),
-        identity: node.identity,
+        identity: [&node.identity, mark.as_bytes()].concat(),
         only_user,
         enforcement: greeting.enforcement,
         rack: options.rack.clone().unwrap_or_default(),

@@ -9,7 +9,7 @@ use heddle_protocol::{
     wire::{JoinReply, JoinRequest, nodes_client::NodesClient},
 };
 use tokio::{net::UdpSocket, sync::mpsc};
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::{core::Event, driver::Handle};
 
@@ -92,8 +92,20 @@ pub async fn stay_attached(manager: Authorized, address: &str, driver: Handle) -
     }
 }
 
+/// The resource manager's last word to a node.
+#[derive(Debug, thiserror::Error)]
+#[error("the resource manager refused this node: {}", .0.message())]
+pub struct Refused(Status);
+
+impl Refused {
+    /// Whether another machine has the node's name. Whatever this one still runs has then been replaced.
+    pub fn is_name_taken(&self) -> bool {
+        self.0.code() == Code::AlreadyExists
+    }
+}
+
 fn refused(status: &Status) -> anyhow::Error {
-    anyhow!("the resource manager refused this node: {}", status.message())
+    Refused(status.clone()).into()
 }
 
 /// Paces the attempts to reach the resource manager, and logs once for each outage.

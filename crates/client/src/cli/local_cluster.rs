@@ -167,7 +167,9 @@ impl LocalCluster {
             let flags = vec!["--join", "rm/join.toml", "--name", name, "--cpus", &cpus, "--memory", &memory];
             // In its data folder even where other accounts cannot reach that, since our tasks run as we do.
             let state = vec!["--state-dir", name];
-            self.spawn("heddle-nm", name, &[flags, state, as_root("--allow-account")].concat())?;
+            // If the folder has been copied, the resource manager's was copied with it.
+            let copy = vec!["--only-copy"];
+            self.spawn("heddle-nm", name, &[flags, state, copy, as_root("--allow-account")].concat())?;
         }
         self.until("the nodes to join", async || {
             let nodes = timeout(PATIENCE, client.nodes()).await.ok()?.ok()?;

@@ -22,7 +22,7 @@ pub mod stand_in;
 mod watchdog;
 
 use std::{
-    io,
+    fs, io,
     os::{fd::AsFd, unix::net::UnixListener},
     path::Path,
     time::Instant,
@@ -30,7 +30,7 @@ use std::{
 
 use heddle_protocol::files::{KEEPER_LOCK, PidLock};
 use nix::sys::{
-    signal::Signal,
+    signal::{Signal, kill},
     signalfd::{SfdFlags, SignalFd},
     stat::{Mode, umask},
 };
@@ -73,6 +73,17 @@ pub fn run_keeper(data_dir: &Path, cgroups: Option<&str>) -> anyhow::Result<()> 
         stopping: false,
     };
     Ok(keeper.serve()?)
+}
+
+/// Has a node's keeper kill its containers and exit.
+pub fn dismiss(data_dir: &Path) {
+    PidLock::holder(data_dir, KEEPER_LOCK).into_iter().for_each(|keeper| _ = kill(keeper, Signal::SIGTERM));
+}
+
+/// Keeps the next keeper from adopting the containers of the data folder that this one was copied from.
+pub fn disown_containers(data_dir: &Path) -> io::Result<()> {
+    let files = [LEDGER, CGROUP_ORIGIN].map(|name| data_dir.join(FOLDER).join(name));
+    files.iter().filter(|file| file.exists()).try_for_each(fs::remove_file)
 }
 
 struct Keeper {
