@@ -1,5 +1,10 @@
 //! Daemons die, and work goes on.
 
+mod clocks;
+mod fencing;
+mod machines;
+mod waiting;
+
 use std::{
     sync::atomic::{AtomicBool, Ordering},
     thread,
@@ -11,6 +16,8 @@ use serde_json::json;
 
 use crate::{AWAIT_GO, pid};
 
+/// So long that no node is lost, however slowly its node manager starts.
+const NO_LOSS: [&str; 2] = ["--node-timeout", "5m"];
 const SERVICE: &str = "kind = 'service'\ntasks = 4\ncommand = ['sleep', '999']";
 
 /// Shows that the master is in charge, by killing one task and seeing it alone replaced.
