@@ -13,10 +13,12 @@ use super::{
     witness::STATEFUL_FLAG,
 };
 
-/// The longest time between two faults.
-const LONGEST_GAP: Millis = 800;
+/// Faults come in bursts, which catch recoveries halfway, between lulls in which work gets done. These are
+/// the longest gaps.
+const BURST_GAP: Millis = 250;
+const LULL: Millis = 2000;
 /// Well within the node timeout.
-const LONGEST_BRIEF_OUTAGE: Millis = 900;
+const LONGEST_BRIEF_OUTAGE: Millis = 1200;
 /// Until it has greeted its node manager, a keeper that is stopped silences that too.
 const KEEPER_INFANCY: Millis = 1000;
 
@@ -36,15 +38,15 @@ enum Fault {
 
 /// Each with its weight, and how many in a hundred last longer than the node timeout.
 const MENU: [(Fault, usize, u32); 16] = [
-    (Fault::Manager(SIGKILL), 8, 6),
-    (Fault::Manager(SIGTERM), 4, 6),
-    (Fault::Manager(SIGSTOP), 4, 8),
+    (Fault::Manager(SIGKILL), 6, 6),
+    (Fault::Manager(SIGTERM), 2, 10),
+    (Fault::Manager(SIGSTOP), 3, 12),
     (Fault::NodeManager(SIGKILL), 12, 8),
     (Fault::NodeManager(SIGTERM), 7, 12),
     (Fault::NodeManager(SIGSTOP), 7, 12),
     (Fault::Keeper(SIGKILL), 6, 0),
     (Fault::Keeper(SIGSTOP), 5, 8),
-    (Fault::Master(SIGKILL), 18, 0),
+    (Fault::Master(SIGKILL), 22, 0),
     (Fault::Master(SIGSTOP), 6, 10),
     (Fault::Task(SIGKILL), 8, 0),
     (Fault::Task(SIGSTOP), 2, 10),
@@ -68,7 +70,8 @@ impl Faults {
     }
 
     pub fn next_gap(&mut self) -> Millis {
-        self.rng.u64(..LONGEST_GAP)
+        let longest = if self.rng.u32(..3) == 0 { LULL } else { BURST_GAP };
+        self.rng.u64(..longest)
     }
 
     /// Injects one. A fault that finds no victim is not counted, and another is drawn.
@@ -83,7 +86,9 @@ impl Faults {
         let tickets = Vec::from_iter(tickets.filter(|entry| is_allowed(entry.0)));
         let &(fault, _, long_share) = tickets[self.rng.usize(..tickets.len())];
         let is_long = self.rng.u32(..100) < long_share;
-        let length = self.rng.u64(..LONGEST_BRIEF_OUTAGE) + if is_long { NODE_TIMEOUT + 500 } else { 0 };
+        // Most are far shorter than the longest.
+        let longest = self.rng.u64(..=LONGEST_BRIEF_OUTAGE);
+        let length = self.rng.u64(..=longest) + if is_long { NODE_TIMEOUT + 500 } else { 0 };
         let has_struck = self.strike(daemons, fault, length);
         if has_struck {
             *self.tally.entry(format!("{fault:?}")).or_default() += 1;

@@ -56,7 +56,7 @@ pub fn run(plan: &Plan) -> anyhow::Result<()> {
         trial.keep_evidence(&evidence, &verdict)?;
         bail!(
             "the journal and the logs are in {}\n\
-             hint: `cargo xtask chaos --faults {} --seed {}` draws the same faults, though timing decides which find a victim",
+             hint: `cargo xtask chaos --faults {} --seed {}` starts with the same faults, but timing makes each run differ",
             evidence.display(),
             plan.faults,
             plan.seed

@@ -36,8 +36,10 @@ pub const SERVICES: [Job; 5] = [
 ];
 
 /// Each has a client that submits it again and again. Together they want more room than there is.
-const RECURRING: [Job; 4] = [
+const RECURRING: [Job; 5] = [
     Job { tasks: 30, millicpus: 1000, lasts: Some(1000), ..Job::service("array") },
+    // So that many faults land on a launch or an exit.
+    Job { tasks: 100, lasts: Some(40), keys: "parallel = 3", ..Job::service("swarm") },
     Job { tasks: 8, lasts: Some(200), keys: "parallel = 2\nports.main = 'auto'", ..Job::service("quick") },
     Job { tasks: 3, millicpus: 500, lasts: Some(1500), is_gang: true, keys: PORT, ..Job::service("gang") },
     Job { tasks: 2, keys: PORT, ..Job::service("brief") },

@@ -121,19 +121,26 @@ fn absences_of(node: &str, facts: &[(Millis, Fact)]) -> Vec<Span> {
     let mut absences = Vec::new();
     let (mut standing, mut since) = (Standing::Present, 0);
     let (mut silent_since, mut absent_since) = (None, None);
+    // How much longer it must be present, before it has surely killed what was given up.
+    let mut to_settle = REACTION;
     for (at, change) in changes.chain([(Millis::MAX, None)]) {
         match standing {
             Standing::Silent => {
                 let silent_since = *silent_since.get_or_insert(since);
                 if at - silent_since >= RISKY_SILENCE {
                     absent_since.get_or_insert(silent_since + RISKY_SILENCE);
+                    to_settle = REACTION;
                 }
             }
             _ if at - since >= HEARD => silent_since = None,
             _ => {}
         }
-        if standing == Standing::Present && at - since >= REACTION {
-            absences.extend(absent_since.take().map(|from| Span(from, since + REACTION)));
+        match standing {
+            Standing::Present if at - since >= to_settle => {
+                absences.extend(absent_since.take().map(|from| Span(from, since + to_settle)));
+            }
+            Standing::Present if at - since >= HEARD => to_settle = HEARD.max(to_settle - (at - since)),
+            _ => {}
         }
         (standing, since, silent_since) = (change.unwrap_or(standing), at, change.and(silent_since));
     }
