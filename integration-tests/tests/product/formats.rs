@@ -129,7 +129,7 @@ fn each_pair_of_data_folders_opens_with_all_that_it_had() {
         let mut cluster = unpack(&sample);
         cluster.start_daemon("rm");
         assert_has_records(&cluster);
-        assert_eq!(cluster.heddle(["logs", "early"]).ok(), "archived");
+        assert_eq!(cluster.heddle(["logs", "early", "--task", "0"]).ok(), "archived");
         assert_work_goes_on(&mut cluster);
     }
 }

@@ -124,5 +124,11 @@ fn a_long_lease_on_a_node_that_the_backup_does_not_know_is_waited_out() {
     until_it_waits(&cluster, "in case task 0 runs on a node that is away");
     cluster.assert_writing(&moved);
     cluster.start_daemon("n2");
+    until_gone(&[moved.pid]);
+    assert_eq!(cluster.stints("db").len(), 2);
+
+    // Every node is back, so there is no more need to wait.
+    cluster.daemon_command("rm").args(NO_GRACE);
+    cluster.restart_daemon("rm", Signal::SIGKILL);
     assert_eq!(cluster.heir_of(&moved).node, "n2");
 }
