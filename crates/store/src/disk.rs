@@ -24,6 +24,13 @@ pub struct Site {
     pub earlier_formats: Vec<String>,
 }
 
+/// How far a store has got, with all of it synced.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub commits: u64,
+    pub log_bytes: u64,
+}
+
 pub struct Disk {
     site: Site,
     engine: Arc<Engine>,
@@ -31,6 +38,7 @@ pub struct Disk {
     /// Absent until there is one in our format.
     marker: Option<Marker>,
     seal: Seal,
+    log_bytes: u64,
     /// Whether sled's own record of the format is missing, or is of an earlier one.
     lacks_format: bool,
 }
@@ -90,6 +98,7 @@ impl Disk {
             marker: is_marked.then(|| Marker::open(folder, site.format)).transpose().map_err(failed)?,
             seal: reading.seal.unwrap_or(Seal { commit: 0, sum: reading.sum }),
             lacks_format: reading.format.as_deref() != Some(site.format),
+            log_bytes: engine.log.metadata().map_err(failed)?.len(),
             engine: Arc::new(engine),
             reserve,
             site,
@@ -117,14 +126,14 @@ impl Disk {
         let new_format = self.lacks_format.then_some(*format);
         let (commit, seal) = self.seal.after(&self.engine.db, batch, new_format).map_err(failed)?;
         self.engine.commit(commit).map_err(failed)?;
+        self.log_bytes = self.engine.log.metadata().map_err(Error::writing)?.len();
         marker.note(seal.commit).map_err(Error::writing)?;
         (self.marker, self.seal, self.lacks_format) = (Some(marker), seal, false);
         Ok(())
     }
 
-    /// The number of the last commit.
-    pub fn commits(&self) -> u64 {
-        self.seal.commit
+    pub fn extent(&self) -> Extent {
+        Extent { commits: self.seal.commit, log_bytes: self.log_bytes }
     }
 
     pub fn scan(&self) -> Scan {

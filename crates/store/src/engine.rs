@@ -93,6 +93,15 @@ impl Drop for Engine {
     }
 }
 
+/// Cuts off what a failed commit added to the log, since blocks that could not be written may not be read either.
+pub fn cut_log(folder: &Path, length: u64) -> io::Result<()> {
+    let path = folder.join(LOG);
+    if wait_for_last_owner(&path)?.metadata()?.len() > length {
+        File::options().write(true).open(path)?.set_len(length)?;
+    }
+    Ok(())
+}
+
 /// After a failed write, Linux may keep pages that never reached the disk, and serve them as if they had.
 pub fn drop_cached_pages(folder: &Path) {
     if let Ok(log) = File::open(folder.join(LOG)) {

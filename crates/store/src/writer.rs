@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use crate::{
     Batch, Contents, Error, Progress,
-    disk::{Disk, Site},
+    disk::{Disk, Extent, Site},
     engine,
     guard::Guard,
     queue::{Queue, Request},
@@ -36,8 +36,8 @@ pub struct Writer {
     site: Site,
     /// Absent after a failure.
     opened: Option<Opened>,
-    /// How many commits the store is known to have.
-    commits: u64,
+    /// As of the last commit that succeeded, or the last opening.
+    extent: Extent,
     queue: Arc<Queue>,
     progress: watch::Sender<Progress>,
 }
@@ -54,7 +54,7 @@ impl Opened {
 
 impl Writer {
     pub fn new(site: Site, opened: Opened, queue: Arc<Queue>, progress: watch::Sender<Progress>) -> Self {
-        Self { site, commits: opened.files.disk.commits(), opened: Some(opened), queue, progress }
+        Self { site, extent: opened.files.disk.extent(), opened: Some(opened), queue, progress }
     }
 
     /// Runs until the queue is closed, and is either empty or cannot be written.
@@ -109,13 +109,13 @@ impl Writer {
             self.opened = Some(self.reopen()?);
         }
         let (bytes, group) = (group.size(), group.clone());
-        self.commits = self.guarded(bytes, move |files| {
+        self.extent = self.guarded(bytes, move |files| {
             if let Err(no_room) = files.disk.make_room(bytes) {
                 return Ok(Err(no_room));
             }
             files.disk.commit(&group)?;
             files.copies.iter_mut().for_each(|copy| copy.note(&group));
-            Ok(Ok(files.disk.commits()))
+            Ok(Ok(files.disk.extent()))
         })??;
         Ok(())
     }
@@ -146,6 +146,8 @@ impl Writer {
         let done = guard.run(bytes, move || work(&mut files).map(|value| (value, files)), report_stall);
         let done = done.unwrap_or_else(|wedged| {
             sled.upgrade().inspect(|sled| sled.unplug());
+            // Its commit may have got through, marker and all, so none of the log can be cut off.
+            self.extent.log_bytes = u64::MAX;
             Err(Error::writing(std::io::Error::other(wedged)))
         });
         // At once too, in case we are restarted before we try again.
@@ -154,16 +156,18 @@ impl Writer {
         Ok(value)
     }
 
-    fn reopen(&self) -> Result<Opened, Error> {
+    fn reopen(&mut self) -> Result<Opened, Error> {
         let folder = &self.site.folder;
-        // Its disk may have been unmounted, and then opening it would make a new one.
-        folder.join(engine::LOG).metadata().map_err(|cause| Error::opening(folder, cause))?;
+        // It also fails if the disk has been unmounted, when opening would make a new store.
+        engine::cut_log(folder, self.extent.log_bytes).map_err(|cause| Error::opening(folder, cause))?;
         engine::drop_cached_pages(folder);
         let (opened, _) = Opened::open(&self.site)?;
-        match opened.files.disk.commits() {
-            commits if commits < self.commits => Err(Error::damaged(folder, "it has lost its last commits")),
-            _ => Ok(opened),
+        let extent = opened.files.disk.extent();
+        if extent.commits < self.extent.commits {
+            return Err(Error::damaged(folder, "it has lost its last commits"));
         }
+        self.extent = extent;
+        Ok(opened)
     }
 
     fn report(&self, trouble: &Error) {

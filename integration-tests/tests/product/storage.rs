@@ -2,6 +2,7 @@
 
 mod damage;
 mod disks;
+mod kills;
 
 use integration_tests::Cluster;
 

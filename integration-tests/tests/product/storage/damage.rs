@@ -127,6 +127,8 @@ fn a_cluster_goes_on_from_what_is_left_and_gives_out_no_number_twice() {
     salvage(&cluster).ok();
     let mut folders = fs::read_dir(cluster.path("rm")).unwrap().map(|entry| entry.unwrap().path());
     assert!(folders.any(|path| path.to_str().unwrap().contains("store.damaged") && path.join("db").exists()));
+    cluster.stop_daemon("n1", Signal::SIGKILL);
+    cluster.spawn_daemon("n1");
     cluster.start_daemon("rm");
     assert_eq!(job_names(&cluster), ["web"]);
     let next = cluster.submit("next", "command = 'true'");
