@@ -25,7 +25,7 @@ pub struct Member {
     pub identity: Identity,
     /// Checks grants and tokens.
     pub key: Key,
-    pub manager: Authorized,
+    pub manager: manager::Membership,
     /// A connection of its own, so that no download delays a heartbeat.
     pub downloads: Authorized,
 }
@@ -34,13 +34,12 @@ pub struct Member {
 pub async fn join(options: &Options, credentials: &Credentials, node: NodeInfo) -> anyhow::Result<Member> {
     let (listener, address) = listen(options, &credentials.address).await?;
     let capacity = capacity(options)?;
-    let node = NodeInfo { address: address.clone(), capacity: Some(capacity), ..node };
+    let node = NodeInfo { address: address.clone(), capacity: Some(capacity), tells_past: true, ..node };
     let (channel, key_pair) =
         (credentials.endpoint()?.connect_lazy(), KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?);
     let request = JoinRequest { node: Some(node), public_key: key_pair.public_key_raw().into() };
-    let joined =
-        manager::join(Bearer::new(&credentials.token)?.on(channel.clone()), &credentials.address, request)
-            .await?;
+    let joiner = Bearer::new(&credentials.token)?.on(channel.clone());
+    let joined = manager::join(joiner.clone(), &credentials.address, request.clone()).await?;
     let token = Bearer::new(&joined.token)?;
     Ok(Member {
         listener,
@@ -48,7 +47,7 @@ pub async fn join(options: &Options, credentials: &Credentials, node: NodeInfo) 
         capacity,
         identity: Identity::from_pem(joined.certificate, key_pair.serialize_pem()),
         key: Key::new(&joined.key),
-        manager: token.on(channel),
+        manager: manager::Membership { manager: token.on(channel), joiner, request },
         downloads: token.on(credentials.endpoint()?.connect_lazy()),
     })
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use heddle_protocol::{
     Backoff,
     transport::{self, Authorized, ungroup},
-    wire::{JoinReply, JoinRequest, nodes_client::NodesClient},
+    wire::{JoinReply, JoinRequest, NodeReport, nodes_client::NodesClient},
 };
 use tokio::{net::UdpSocket, sync::mpsc};
 use tonic::{Code, Status};
@@ -18,6 +18,13 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const REPORT_QUEUE: usize = 1024;
 const MANAGER_OUTDATED: &str = "the node is of a later release of Heddle\n\
     hint: stop the resource manager at once, before it gives up this node's tasks; upgrade it, and start both again";
+
+/// How a node that has joined calls the resource manager, and what it takes to join again.
+pub struct Membership {
+    pub manager: Authorized,
+    pub joiner: Authorized,
+    pub request: JoinRequest,
+}
 
 /// The address of ours that packets to the resource manager leave from. Nothing is sent.
 pub async fn local_address_towards(address: &str) -> IpAddr {
@@ -59,14 +66,29 @@ pub async fn join(manager: Authorized, address: &str, request: JoinRequest) -> a
 }
 
 /// Keeps the stream open for as long as the resource manager will have us.
-pub async fn stay_attached(manager: Authorized, address: &str, driver: Handle) -> anyhow::Error {
+pub async fn stay_attached(membership: Membership, address: &str, driver: Handle) -> anyhow::Error {
+    let Membership { manager, joiner, request } = membership;
     let mut outage = Outage::new(address);
     loop {
         let (reports, queue) = mpsc::channel(REPORT_QUEUE);
+        // Weak, since the driver ends the stream by dropping its sender.
+        let own_reports = reports.downgrade();
         driver.report_to(reports).await;
         let session = async {
             let mut stream = NodesClient::new(manager.clone()).attach(ungroup(queue)).await?.into_inner();
             while let Some(orders) = stream.message().await? {
+                if let Some(reports) = orders.tell_past.then(|| own_reports.upgrade()).flatten() {
+                    let failed =
+                        |error| Status::unavailable(format!("cannot list the state folders: {error}"));
+                    let pages = driver.past().await.map_err(failed)?.into_iter();
+                    let _ = reports
+                        .send(
+                            pages
+                                .map(|page| NodeReport { past: Some(page), ..NodeReport::default() })
+                                .collect(),
+                        )
+                        .await;
+                }
                 if let Some(welcome) = orders.welcome {
                     // The first release had no leases, and alone does not check a node's protocol itself.
                     if welcome.lease_ms == 0 {
@@ -82,6 +104,13 @@ pub async fn stay_attached(manager: Authorized, address: &str, driver: Handle) -
         let broken = session.await;
         driver.send(Event::Disconnected).await;
         match broken {
+            // It has been restored from a backup. Our credentials stay good, since they follow from its key.
+            Err(status) if status.code() == Code::NotFound => {
+                match join(joiner.clone(), address, request.clone()).await {
+                    Ok(_) => outage.backoff.wait().await,
+                    Err(refusal) => return refusal,
+                }
+            }
             Err(status) if !transport::is_transient(&status) => return refused(&status),
             broken => {
                 outage
