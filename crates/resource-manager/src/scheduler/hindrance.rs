@@ -42,6 +42,8 @@ pub struct Quota {
     pub user: Option<Arc<str>>,
     pub of_masters: bool,
     pub max: Resources,
+    /// That is not its own, but what other queues' guarantees leave it.
+    pub is_leftover: bool,
     /// Held or reserved.
     pub taken: Resources,
     /// The part of that which is reserved for other jobs.
@@ -74,12 +76,21 @@ impl fmt::Display for Quota {
                 "masters may hold half of what {whose} has, which is {max}, and hold {taken}\n{hint}"
             );
         }
-        write!(f, "{whose} may hold {max}")?;
+        match self.is_leftover {
+            true => write!(f, "{whose} has {max} beside what other queues are guaranteed")?,
+            false => write!(f, "{whose} may hold {max}")?,
+        }
         if self.taken != Resources::default() {
             write!(f, ", and holds {}", show(self.taken - self.reserved))?;
         }
         if self.reserved != Resources::default() {
             write!(f, "; jobs that wait have reserved {} more", show(self.reserved))?;
+        }
+        if self.is_leftover {
+            return write!(
+                f,
+                "\nhint: it starts as the queue's tasks end, after any job that has reserved room"
+            );
         }
         write!(f, "\nhint: ask for less, use another queue, or have an admin raise the queue's `{key}`")
     }
@@ -160,12 +171,13 @@ impl Scheduler {
         let mut limits =
             self.queues.limits_on(account.queue, &terms.user).filter(|it| self.queues.is_fixed(it));
         let limit = limits.find(|limit| !size.fits_in(self.queues.standing(limit).0))?;
-        let (taken, reserved) = Default::default();
-        Some(Quota { taken, reserved, ..self.quota(&limit, &account, size) })
+        let (max, (taken, reserved, is_leftover)) = (self.queues.standing(&limit).0, Default::default());
+        Some(Quota { max, is_leftover, taken, reserved, ..self.quota(&limit, &account, size) })
     }
 
     fn quota(&self, limit: &Limit, account: &Account, more: Resources) -> Quota {
-        let (max, usage) = self.queues.standing(limit);
+        let (max, usage) = self.queues.standing_now(limit);
+        let is_leftover = max != self.queues.standing(limit).0;
         let (held, reserved) = match limit.of_masters {
             true => (usage.masters, Resources::default()),
             false => (usage.held(), usage.promised - account.usage.promised),
@@ -174,6 +186,6 @@ impl Scheduler {
         let taken = if more.fits_in(max - taken) { taken + usage.opportunistic } else { taken };
         let (queue, Limit { user, of_masters, .. }) =
             (self.queues[limit.queue].config.name.clone(), limit.clone());
-        Quota { queue, user, of_masters, max, taken, reserved, wanted: more }
+        Quota { queue, user, of_masters, max, is_leftover, taken, reserved, wanted: more }
     }
 }

@@ -275,7 +275,7 @@ impl Scheduler {
         };
         let owner = self.owner(id);
         self.unreserve(owner);
-        self.reservations.displaced.remove(&owner);
+        self.reservations.overruled.remove(&owner);
         self.cadence.forget(owner);
         self.asks.entry(id).and_modify(|entry| entry.line = None);
         let Some(account) = self.accounts.get_mut(&id.job) else { return };

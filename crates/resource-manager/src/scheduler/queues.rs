@@ -1,6 +1,6 @@
 //! The tree of queues: what each is guaranteed, may hold, and holds.
 
-use std::{collections::BTreeMap, iter, sync::Arc};
+use std::{collections::BTreeMap, iter, mem, sync::Arc};
 
 use heddle_protocol::{
     Resources,
@@ -79,6 +79,8 @@ pub struct Queues {
     all: Vec<Queue>,
     by_name: BTreeMap<String, QueueId>,
     cluster: Resources,
+    /// What some are held to for the time being, as if it were their `max`. See `review::leftover`.
+    ceilings: BTreeMap<QueueId, Resources>,
 }
 
 impl std::ops::Index<QueueId> for Queues {
@@ -92,7 +94,8 @@ impl std::ops::Index<QueueId> for Queues {
 impl Queues {
     pub fn new(sharing: &Sharing, cluster: Resources) -> Self {
         let root = Queue::new(wire::Queue::named(""), None);
-        let mut queues = Self { all: vec![root], by_name: BTreeMap::new(), cluster };
+        let mut queues =
+            Self { all: vec![root], by_name: BTreeMap::new(), cluster, ceilings: BTreeMap::new() };
         for config in &sharing.queues {
             let parent = config.parent().and_then(|name| queues.find(name)).unwrap_or(ROOT);
 
@@ -112,6 +115,16 @@ impl Queues {
             queue.max = max.unwrap_or_default().as_limit(cluster);
             queue.user_max = user_max.unwrap_or_default().as_limit(cluster);
         }
+    }
+
+    /// Replaces all the ceilings, and says which of the old ones have changed.
+    pub fn set_ceilings(&mut self, ceilings: BTreeMap<QueueId, Resources>) -> Vec<QueueId> {
+        let old = mem::replace(&mut self.ceilings, ceilings);
+        old.into_iter().filter(|(id, old)| self.ceilings.get(id) != Some(old)).map(|(id, _)| id).collect()
+    }
+
+    pub fn has_ceilings(&self) -> bool {
+        !self.ceilings.is_empty()
     }
 
     pub fn find(&self, name: &str) -> Option<QueueId> {
@@ -188,7 +201,9 @@ impl Queues {
     pub fn limits_on<'a>(&'a self, queue: QueueId, user: &'a Arc<str>) -> impl Iterator<Item = Limit> {
         self.path(queue).flat_map(move |queue| {
             let wire::Queue { max, user_max, .. } = self[queue].config;
-            let users = [user_max.map(|_| Some(user.clone())), max.map(|_| None)].into_iter().flatten();
+            let is_limited = max.is_some() || self.ceilings.contains_key(&queue);
+            let users =
+                [user_max.map(|_| Some(user.clone())), is_limited.then_some(None)].into_iter().flatten();
             users.map(move |user| Limit { queue, user, of_masters: false })
         })
     }
@@ -204,9 +219,16 @@ impl Queues {
         (if limit.of_masters { whole.map(|amount| amount / 2) } else { max }, usage)
     }
 
+    /// The same, under any ceiling.
+    pub fn standing_now(&self, limit: &Limit) -> (Resources, Usage) {
+        let (max, usage) = self.standing(limit);
+        let ceiling = self.ceilings.get(&limit.queue).filter(|_| limit.user.is_none() && !limit.of_masters);
+        (ceiling.map_or(max, |&ceiling| max - (max - ceiling)), usage)
+    }
+
     /// By how much a job would pass a limit with `more`, if what is `leaving` had left. None if it would not.
     pub fn excess(&self, limit: &Limit, account: &Account, more: Usage, leaving: Usage) -> Option<Resources> {
-        let (max, usage) = self.standing(limit);
+        let (max, usage) = self.standing_now(limit);
         let usage = usage - leaving;
         let tasks = usage.tasks + (usage.promised - account.usage.promised);
         // Masters that all wait for their first tasks, with none to end, would keep each other waiting for ever.

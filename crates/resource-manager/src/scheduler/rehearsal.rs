@@ -89,6 +89,11 @@ impl Rehearsal {
         self.table.notices.keys().map(|&id| &self.table.all[key(id)].0)
     }
 
+    #[cfg(test)]
+    pub fn hindrance(&self, id: AskId) -> Option<super::Hindrance> {
+        self.scheduler.hindrance(id, &self.table)
+    }
+
     fn place(&mut self, started: &mut Vec<StandIn>) {
         while self.scheduler.has_work() {
             for placed in self.scheduler.try_next(&self.table, self.now) {

@@ -19,7 +19,7 @@ const BLIND_BACKFILL: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Default)]
 pub struct Reservation {
-    /// Empty if it waits only for a limit.
+    /// Empty if it waits only for a limit. Until the next review, it lacks any that a better claim has taken.
     pub nodes: BTreeMap<NodeId, Places>,
     /// How many containers it is for, and what they add up to.
     pub count: u32,
@@ -52,8 +52,8 @@ pub struct Reservations {
     ripe: BTreeSet<AskId>,
     at_limits: BTreeMap<AskId, Limit>,
     made: u64,
-    /// Those that have lost one to a better claim, and still wait.
-    pub displaced: BTreeSet<AskId>,
+    /// Those that have lost reserved room to a better claim, on a node or under a limit, and still wait for it.
+    pub overruled: BTreeSet<AskId>,
 }
 
 #[derive(Debug)]
@@ -119,6 +119,15 @@ impl Reservations {
         }
     }
 
+    /// Takes one node from a holder. It keeps the rest, and its promise, and the review finds it another.
+    fn displace(&mut self, holder: AskId, node: NodeId) {
+        if let Some(held) = self.by_owner.get_mut(&holder) {
+            held.reservation.nodes.remove(&node);
+            held.ripe.remove(&node);
+            self.overruled.insert(holder);
+        }
+    }
+
     pub fn on_eased(&mut self, has_eased: impl Fn(&Limit) -> bool) {
         self.ripe.extend(self.at_limits.extract_if(.., |_, limit| has_eased(limit)).map(|(owner, _)| owner));
     }
@@ -153,14 +162,24 @@ impl Scheduler {
         })
     }
 
-    /// Replaces an owner's reservation, and any other on the same nodes.
+    /// Notes whether an owner is at a limit under which a better claim has disregarded its promise.
+    pub(super) fn note_if_overruled(&mut self, owner: AskId, limit: &Limit) {
+        let is_overruled = self.reservations.by_owner.iter().any(|(other, held)| {
+            held.reservation.overrules.contains(&owner)
+                && self.queues.binds(limit, &self.accounts[&other.job])
+        });
+        self.reservations.overruled.extend(is_overruled.then_some(owner));
+    }
+
+    /// Replaces an owner's reservation, and takes its nodes from any others that have them.
     pub(super) fn reserve(&mut self, owner: AskId, reservation: Reservation) {
         let nodes: BTreeSet<_> = reservation.nodes.keys().copied().collect();
-        let holders =
-            nodes.iter().filter_map(|&node| Some(self.capacity.node(node).reserved.as_ref()?.owner));
-        let displaced = BTreeSet::from_iter(holders.filter(|&holder| holder != owner));
-        displaced.iter().for_each(|&holder| self.unreserve(holder));
-        self.reservations.displaced.extend(displaced);
+        for &node in &nodes {
+            let holder = self.capacity.node(node).reserved.as_ref().map(|it| it.owner);
+            holder
+                .filter(|&holder| holder != owner)
+                .inspect(|&holder| self.reservations.displace(holder, node));
+        }
 
         let old = self.reservations.by_owner.remove(&owner);
         self.reservations.made += 1;
@@ -185,6 +204,7 @@ impl Scheduler {
         let is_used =
             self.reservations.of(owner).is_some_and(|it| it.nodes.is_empty() || it.nodes.contains_key(&node));
         if is_used {
+            self.reservations.overruled.remove(&owner);
             self.give_up_place(owner, node);
         }
         is_used
@@ -228,11 +248,9 @@ impl Scheduler {
             (reservation.usage(), reservation.size.map(|amount| amount / u64::from(reservation.count)));
         (reservation.count, reservation.size) = (reservation.count - 1, reservation.size - one);
         let new = reservation.usage();
-        if reservation
-            .nodes
-            .get_mut(&node)
-            .is_some_and(|places| places.asks.pop().is_some() && places.asks.is_empty())
-        {
+        // One that has lost all its nodes may have gone to another's.
+        let Some(places) = reservation.nodes.get_mut(&node) else { return self.promise(owner, old, new) };
+        if places.asks.pop().is_some() && places.asks.is_empty() {
             reservation.nodes.remove(&node);
             ripe.remove(&node);
         }

@@ -3,6 +3,7 @@
 //! Each review starts from how things are, and names every container that is to be preempted. So notice
 //! stands only for as long as it would let something start.
 
+mod leftover;
 mod planner;
 mod rivals;
 mod sketch;
@@ -17,6 +18,7 @@ use std::{
 use heddle_protocol::{ContainerId, JobId, Resources, Time};
 
 use self::{
+    leftover::Leftovers,
     planner::{Approach, Planner},
     rivals::Rivals,
     victims::Toll,
@@ -84,6 +86,7 @@ struct Review<'a, C> {
     toll: Toll,
     effort: usize,
     rivals: Rivals,
+    leftovers: Leftovers,
 }
 
 impl Scheduler {
@@ -93,7 +96,7 @@ impl Scheduler {
         let soonest =
             last + INTERVAL + INTERVAL_PER_ITEM * (self.capacity.node_count() + self.asks.len()) as u32;
         match self.lines.any_held_up() {
-            _ if had_victims || !self.reservations.is_empty() => Some(soonest),
+            _ if had_victims || !self.reservations.is_empty() || self.queues.has_ceilings() => Some(soonest),
             true if changed => Some(soonest),
             true => maturity.map(|at| at.max(soonest)),
             false => None,
@@ -113,7 +116,14 @@ impl Scheduler {
 
         let mut toll = Toll::default();
         containers.leaving().for_each(|tenant| toll.count_out(self, tenant));
-        let mut review = Review { scheduler: self, containers, toll, effort: 0, rivals: Rivals::default() };
+        let mut review = Review {
+            scheduler: self,
+            containers,
+            toll,
+            effort: 0,
+            rivals: Rivals::default(),
+            leftovers: Leftovers::default(),
+        };
         review.run(&waiting);
         let (victims, is_cut_short) = (review.toll.victims, review.effort >= EFFORT);
 
@@ -150,6 +160,9 @@ impl<C: Containers> Review<'_, C> {
                 preempting.insert(owner);
             }
         }
+        if !self.scheduler.reservations.overruled.is_empty() {
+            self.leftovers = Leftovers::new(&self.scheduler.queues, self.scheduler.capacity.total());
+        }
         // One that has a reservation keeps it, whoever has since come ahead of it. So it cannot starve.
         for owner in holders.into_iter().filter(|owner| !preempting.contains(owner)) {
             if let Some(count) = self.scheduler.reservations.of(owner).map(|reservation| reservation.count)
@@ -159,6 +172,7 @@ impl<C: Containers> Review<'_, C> {
             }
         }
         waiting.iter().for_each(|&id| self.consider(id));
+        self.scheduler.set_ceilings(&self.leftovers);
     }
 
     /// Clears room for an ask, if it has the right to and that would let it start.
@@ -175,15 +189,23 @@ impl<C: Containers> Review<'_, C> {
     /// Keeps room for an ask as others give it up, leaving alone what the rivals of `behind` could use.
     fn wait_for(&mut self, owner: AskId, most: u32, behind: Option<AskId>) -> bool {
         let Some(more) = self.scheduler.next_growth(owner, self.containers) else { return false };
-        match self.scheduler.limit_on(owner, more) {
-            None => self.plan(owner, Approach::Wait, most, behind),
-            Some(limit) if self.will_ease(owner, more, &limit) => {
-                self.scheduler
-                    .reserve(owner, Reservation { count: 1, size: more.held(), ..Reservation::default() });
-                true
-            }
-            Some(_) => false,
+        let was_overruled = self.scheduler.reservations.overruled.contains(&owner);
+        if was_overruled && !self.leftovers.allow(self.scheduler, owner, more) {
+            return false;
         }
+        let Some(limit) = self.scheduler.limit_on(owner, more) else {
+            return self.plan(owner, Approach::Wait, most, behind);
+        };
+        if !self.will_ease(owner, more, &limit) {
+            return false;
+        }
+        self.scheduler.note_if_overruled(owner, &limit);
+        // The limit may ease for no more than a moment before it is overruled again, so its nodes must be ready.
+        if !(was_overruled && self.plan(owner, Approach::Wait, 1, behind)) {
+            self.scheduler
+                .reserve(owner, Reservation { count: 1, size: more.held(), ..Reservation::default() });
+        }
+        true
     }
 
     /// Gives an ask a reservation, if it has waited long enough and none that is ahead wants the same room.
@@ -268,7 +290,7 @@ impl<C: Containers> Review<'_, C> {
 
     /// Whether the tasks under a limit are smaller than what is wanted, so that their room has to be saved up.
     fn eases_in_pieces(&self, more: Usage, limit: &Limit) -> bool {
-        let (max, usage) = self.scheduler.queues.standing(limit);
+        let (max, usage) = self.scheduler.queues.standing_now(limit);
         let scarce = more.tasks.only_in(more.tasks - (max - usage.held()));
         !(scarce * usage.task_count).fits_in(usage.tasks)
     }

@@ -237,7 +237,7 @@ impl<'a, C: Containers> Planner<'a, C> {
         let holder =
             scheduler.capacity.node(node).reserved.as_ref().map(|it| it.owner).filter(|&it| it != self.owner);
         let starves =
-            holder.filter(|it| scheduler.reservations.displaced.contains(it)).map(|_| Harm::Starvation);
+            holder.filter(|it| scheduler.reservations.overruled.contains(it)).map(|_| Harm::Starvation);
         let cost = Cost {
             harm: victims.iter().map(|it| scheduler.harm(it)).chain(starves).max().unwrap_or_default(),
             victims: victims.iter().map(|it| scheduler.weight(it)).sum(),
@@ -319,6 +319,10 @@ impl<'a, C: Containers> Planner<'a, C> {
     /// These victims, and as many more as it takes for the job to be allowed so much.
     fn victims_under_limits(&mut self, more: Usage, mut victims: Vec<Tenant<'a>>) -> Option<Vec<Tenant<'a>>> {
         let (scheduler, account) = (self.scheduler, self.account);
+        // Whether one that waits may keep room for its first step has been settled by the review.
+        if self.approach == Approach::Wait && (self.owner.is_gang() || self.places.is_empty()) {
+            return Some(victims);
+        }
         for limit in scheduler.queues.limits_on(account.queue, &account.terms.user) {
             let overruled = scheduler.yielding_promises(self.owner, &limit, |it| self.overrules(it, more));
             let excess = |toll: &Toll, gone: &[Tenant<'_>]| {

@@ -87,6 +87,24 @@ impl Workload {
         }
     }
 
+    /// Whether a queue can have so much while the others fill their guarantees with bob's tasks of one CPU.
+    fn fits_beside_guarantees(&self, queue: &str, wanted: Resources) -> bool {
+        let Scheduler { queues, capacity, .. } = &self.cluster.scheduler;
+        let bob = "bob".into();
+        let kept_by = |name| {
+            let id = queues.find(name).unwrap();
+            let limits = queues.limits_on(id, &bob).map(|limit| queues.standing(&limit).0);
+            size(1, 1) * limits.chain([queues[id].guarantee]).map(|it| size(1, 1).times_in(it)).min().unwrap()
+        };
+        let (under_a, outside) = match queue {
+            "a.x" => (wanted + kept_by("a.y"), kept_by("b")),
+            "a.y" => (wanted + kept_by("a.x"), kept_by("b")),
+            _ => (kept_by("a"), wanted),
+        };
+        under_a.fits_in(queues[queues.find("a").unwrap()].max)
+            && (under_a + outside).fits_in(capacity.total())
+    }
+
     fn is_done(&self, job: usize) -> bool {
         self.jobs[job].0.count == 0 && self.cluster.count(job as u64) == 0
     }
@@ -137,7 +155,7 @@ fn no_node_or_limit_is_overcommitted_and_all_work_gets_done() {
 
 #[test]
 fn nothing_that_fits_waits_for_ever_behind_an_endless_stream() {
-    for seed in (0..SEEDS).chain([125, 216, 671]) {
+    for seed in (0..SEEDS).chain([125, 216, 223, 240, 275, 456, 671, 951, 1494, 2874]) {
         let rng = &mut Rng::with_seed(seed);
         let mut work = Workload::new(&[size(4, 4); 4], any_queues(rng));
         // They are no more urgent than the large one, and no queue is guaranteed all.
@@ -149,9 +167,19 @@ fn nothing_that_fits_waits_for_ever_behind_an_endless_stream() {
         }
         (0..20).for_each(|_| work.tick(seed));
         let large = rng.choice([ask(1, size(4, 4)), gang(2, size(4, 1)), gang(4, size(2, 2))]).unwrap();
-        let job = work.submit(("ada", rng.choice(QUEUES).unwrap(), 0), large, SECOND) as usize;
-        let waited = (0..600).take_while(|_| !work.is_done(job) && (work.tick(seed), true).1).count();
-        assert!(waited < 600, "seed {seed}");
+        let stream = rng.usize(..QUEUES.len());
+        let fits = work.fits_beside_guarantees(QUEUES[stream], large.claim.size * large.count);
+        let job = work.submit(("ada", QUEUES[stream], 0), large, SECOND) as usize;
+        if fits {
+            let waited = (0..600).take_while(|_| !work.is_done(job) && (work.tick(seed), true).1).count();
+            assert!(waited < 600, "seed {seed}");
+        } else {
+            // About three in a hundred. It may wait for ever, but the small tasks behind it must not.
+            (0..100).for_each(|_| work.tick(seed));
+            let left = work.jobs[stream].0.count;
+            (0..100).for_each(|_| work.tick(seed));
+            assert!(work.jobs[stream].0.count < left, "seed {seed}: its queue stands still");
+        }
     }
 }
 

@@ -122,3 +122,35 @@ fn a_task_that_finds_no_one_to_preempt_in_a_large_cluster_still_gets_a_reservati
     cluster.wait(SECOND * 6);
     assert!(matches!(cluster.scheduler.outlook(id(2, 0)), Outlook::Reserved { preempts: false, .. }));
 }
+
+#[test]
+fn those_behind_an_overruled_reservation_leave_room_for_it_and_for_the_guarantee() {
+    let mut cluster =
+        cluster(&[size(4, 16); 2]).with_queues([guaranteed(DEFAULT_QUEUE, 75), guaranteed("other", 25)]);
+    let end_one_on = |cluster: &mut Rehearsal, node| {
+        let ending = cluster.running().find(|it| it.node == node && it.ask.job == JobId(1)).unwrap().id;
+        cluster.end(ending);
+        jobs_of(&cluster.wait(SECOND).started)
+    };
+    let reserved = |cluster: &Rehearsal| *cluster.scheduler.capacity.reserved_nodes().first().unwrap();
+    cluster.start(1, ask(1000, size(1, 1)));
+    cluster.start(2, ask(1, size(4, 1)));
+    cluster.wait(SECOND * 6);
+    let lost = reserved(&cluster);
+    assert_eq!([(); 2].map(|()| end_one_on(&mut cluster, lost)), [[], []]);
+
+    // There is no one to preempt, so the reserved room is all that it can have.
+    cluster.enrol(3, "bob", "other", 0).want(id(3, 0), Ask { nature: SERVICE, ..ask(2, size(1, 1)) });
+    assert_eq!(jobs_of(&cluster.wait(SECOND).started), [3, 3]);
+    assert_eq!(end_one_on(&mut cluster, lost), []);
+    let Some(Hindrance::Limit(quota)) = cluster.hindrance(id(1, 0)) else { panic!("it is at no limit") };
+    assert_eq!(
+        quota.to_string().lines().next().unwrap(),
+        "queue `default` has 6 CPUs beside what other queues are guaranteed, and holds 5 CPUs; \
+         jobs that wait have reserved 4 CPUs more"
+    );
+
+    let other = reserved(&cluster);
+    assert_eq!([(); 4].map(|()| end_one_on(&mut cluster, other)), [vec![], vec![], vec![], vec![2, 1]]);
+    assert!(!cluster.scheduler.queues.has_ceilings());
+}
