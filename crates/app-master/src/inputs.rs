@@ -30,7 +30,7 @@ impl Inputs {
         Ok(())
     }
 
-    pub fn line(&self, digest: &str, index: u32) -> Option<&[u8]> {
+    pub(crate) fn line(&self, digest: &str, index: u32) -> Option<&[u8]> {
         let Lines { text, ends } = &**self.0.get(digest)?;
         let end = *ends.get(index as usize)?;
         let start = (index as usize).checked_sub(1).map_or(0, |before| ends[before] + 1);

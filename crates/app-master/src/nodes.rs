@@ -18,6 +18,7 @@ use tonic::{Request, Response, Status, transport::Channel};
 
 use crate::{Call, Event, Failure, Start, starts};
 
+/// How long a node has to answer.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Nodes {
@@ -145,6 +146,7 @@ fn with_timeout<T>(message: T) -> Request<T> {
     request
 }
 
+/// Tells a node that said no from one that said nothing.
 pub fn failure(status: &Status) -> Failure {
     if transport::is_transient(status) {
         Failure::Unanswered(format!("the master cannot reach the node: {}", transport::root_cause(status)))
