@@ -172,15 +172,22 @@ fn open_engine(site: &Site, found: &Found) -> Result<Engine, Error> {
 /// Why what was read cannot be all that was acknowledged.
 fn damage(marker: &Found, reading: &Reading) -> Option<String> {
     let last = reading.seal.map_or(0, |seal| seal.commit);
+    let is_uneven = match (reading.seal, marker) {
+        (Some(seal), _) => seal.sum != reading.sum,
+        // A new store has nothing to show, and one from before seals and markers only its format.
+        (None, Found::Nothing) => reading.format.is_none(),
+        (None, Found::Marker { commit: Some(0), .. }) => {
+            reading.format.is_none() && !reading.contents.is_empty()
+        }
+        (None, _) => !reading.contents.is_empty(),
+    };
     let problem = match marker {
-        _ if reading.seal.is_some_and(|seal| seal.sum != reading.sum) => "records are missing or altered",
+        _ if is_uneven => "records are missing or altered",
         Found::Marker { commit: Some(marked), .. } if *marked > last => {
             return Some(format!("it has lost the last {} of its {marked} commits", marked - last));
         }
         Found::Marker { commit: Some(_), .. } => return None,
-        // A store from before seals and markers has only its format to show.
-        Found::Nothing if reading.seal.is_none() && reading.format.is_some() => return None,
-        Found::Nothing if reading.seal.is_none() => "records are missing",
+        Found::Nothing if reading.seal.is_none() => return None,
         _ => "its file `marker` is missing or unreadable, so it cannot be told whether commits were lost",
     };
     Some(problem.to_owned())
