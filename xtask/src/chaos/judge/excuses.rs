@@ -5,6 +5,9 @@ use std::fmt;
 use super::history::{History, Life, REACTION, Span};
 use crate::chaos::journal::{Millis, Victim};
 
+/// A time of birth is rounded down to this.
+const TICK: Millis = 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Excuse {
     Killed,
@@ -39,20 +42,28 @@ impl<'a> History<'a> {
     }
 
     fn own_excuse(&self, life: &Life<'a>, by: Millis) -> Option<Excuse> {
-        // A time of birth is rounded down.
-        let (run, by) = (life.run, by + 10);
-        let blow = self.blows.iter().find_map(|&(span, victim)| match victim {
-            Victim::Task(process) if *process == run.process => Some(Excuse::Killed),
-            _ if !span.meets(Span(life.born(), by)) => None,
-            Victim::Machine(node) if *node == run.node => Some(Excuse::NodeKilled),
-            // It must still have run to its end.
-            Victim::Keeper(node) if *node == run.node && life.has_succeeded => Some(Excuse::ExitUnknown),
-            _ => None,
-        });
+        let was_killed = self.blows.iter().any(|(_, victim)| **victim == Victim::Task(life.run.process));
+        // It must still have run to its end.
+        let is_unknown =
+            || life.has_succeeded && self.was_struck(life, by, &Victim::Keeper(life.run.node.clone()));
+        was_killed
+            .then_some(Excuse::Killed)
+            .or_else(|| self.nodes_excuse(life, by))
+            .or_else(|| is_unknown().then_some(Excuse::ExitUnknown))
+    }
+
+    fn nodes_excuse(&self, life: &Life<'a>, by: Millis) -> Option<Excuse> {
+        if self.was_struck(life, by, &Victim::Machine(life.run.node.clone())) {
+            return Some(Excuse::NodeKilled);
+        }
         // An absence that the run is known to have outlived explains nothing.
-        let ending = Span(life.last_seen().min(by), by.max(life.born()));
-        let was_away = self.absences.iter().any(|&(span, node)| node == run.node && span.meets(ending));
-        blow.or(was_away.then_some(Excuse::NodeAway))
+        let ending = Span(life.last_seen().min(by), by.max(life.born()) + TICK);
+        let was_away = self.absences.iter().any(|&(span, node)| node == life.run.node && span.meets(ending));
+        was_away.then_some(Excuse::NodeAway)
+    }
+
+    fn was_struck(&self, life: &Life<'a>, by: Millis, victim: &Victim) -> bool {
+        self.blows.iter().any(|&(span, struck)| struck == victim && span.meets(Span(life.born(), by + TICK)))
     }
 
     fn gangs_excuse(&self, life: &Life<'a>, by: Millis) -> Option<Excuse> {
@@ -70,17 +81,20 @@ impl<'a> History<'a> {
         (!is_whole && faults.copied().any(|span| span.meets(start))).then_some(Excuse::GangHalfStarted)
     }
 
-    /// A standby is stopped so that its task, whose node has gone, can take its state.
+    /// A standby is stopped so that its task can take its state: one whose node has gone, or that was killed and
+    /// then found no room there.
     fn standbys_excuse(&self, life: &Life<'a>, by: Millis) -> Option<Excuse> {
         let run = Some(life.run).filter(|run| run.copy > 0)?;
         let ending = life.last_seen().min(by);
-        let has_gone = |task: &Life<'a>| {
-            let replaced = self.next(task).map_or(Millis::MAX, Life::born);
-            let lost = self.own_excuse(task, replaced.min(by));
+        let needs_it = |task: &Life<'a>| {
+            let next = self.next(task);
+            let replaced = next.map_or(Millis::MAX, Life::born);
+            let has_moved_in = next.is_some_and(|next| next.run.node == run.node);
+            let excuse = if has_moved_in { Self::own_excuse } else { Self::nodes_excuse };
             task.born() <= by
-                && replaced >= ending
-                && matches!(lost, Some(Excuse::NodeKilled | Excuse::NodeAway))
+                && replaced.saturating_add(TICK) >= ending
+                && excuse(self, task, replaced.min(by)).is_some()
         };
-        self.runs_of((&run.job, run.index, 0)).any(has_gone).then_some(Excuse::ForItsTask)
+        self.runs_of((&run.job, run.index, 0)).any(needs_it).then_some(Excuse::ForItsTask)
     }
 }

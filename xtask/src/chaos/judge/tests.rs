@@ -138,9 +138,12 @@ fn a_gang_restarts_with_a_member_and_a_standby_makes_way_for_its_task() {
     first.is_caught("restarted");
 
     let standby = |node, epoch, born| Run { copy: 1, ..on(node, run(epoch, born)) };
-    let story = restart().lives(standby("n2", 5, 0), 20_050).lives(standby("n3", 6, 20_200), 30_000);
-    story.struck(20_000, Victim::Machine("n1".into())).is_fine();
-    story.struck(20_000, Victim::Task(run(1, 0).process)).is_caught("a 0~1");
+    let story = |node| restart().lives(standby(node, 5, 0), 20_050).lives(standby("n3", 6, 20_200), 30_000);
+    let killed = |node| story(node).struck(20_000, Victim::Task(run(1, 0).process));
+    story("n2").struck(20_000, Victim::Machine("n1".into())).is_fine();
+    killed("n2").is_fine();
+    killed("n4").is_caught("a 0~1");
+    killed("n4").stands("n1", Silent, 16_000, 21_000).is_fine();
 }
 
 #[test]
