@@ -109,7 +109,8 @@ fn assert_has_records(cluster: &Cluster) {
 
 /// To the node, its machine has been rebooted.
 fn assert_work_goes_on(cluster: &mut Cluster) {
-    cluster.add_node("n1", &["--state-dir", "n1"]);
+    // Two tests may run this node at once, and would share its cgroups.
+    cluster.add_node("n1", &["--state-dir", "n1", "--watch-limits"]);
     let until_logged = |job, words: &str| {
         until(words, || cluster.heddle(["logs", job, "--task", "0"]).stdout.ends_with(words.as_bytes()))
     };

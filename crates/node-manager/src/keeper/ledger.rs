@@ -180,6 +180,28 @@ mod tests {
     use heddle_protocol::wire::{Exit, ExitReason};
 
     use super::*;
+    use crate::records::ContainerRecord;
+
+    #[test]
+    fn the_ledger_of_each_sample_has_its_running_tasks() {
+        let samples = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../integration-tests/samples"));
+        let samples = samples.unwrap().map(|sample| sample.unwrap().path());
+        for sample in samples.filter(|path| path.extension().is_some_and(|it| it == "gz")) {
+            let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(File::open(&sample).unwrap()));
+            let mut files = archive.entries().unwrap().map(Result::unwrap);
+            let mut ledger = tempfile::NamedTempFile::new().unwrap();
+            io::copy(&mut files.find(|it| *it.path_bytes() == *b"n1/keeper/ledger").unwrap(), &mut ledger)
+                .unwrap();
+
+            let entries = Ledger::peek(ledger.path()).unwrap().into_iter().map(|(_, entry)| entry);
+            let mut tasks = Vec::from_iter(entries.filter(|it| it.held.exit.is_none()).filter_map(|entry| {
+                let status = ContainerRecord::decode(&*entry.held.record).unwrap().status;
+                Some((status.job, status.task?, entry.leased))
+            }));
+            tasks.sort_unstable();
+            assert_eq!(tasks, [(3, 0, false), (4, 0, true), (5, 1, false)], "{}", sample.display());
+        }
+    }
 
     #[test]
     fn the_next_keeper_finds_every_process_that_came_to_be() {

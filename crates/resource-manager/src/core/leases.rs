@@ -144,7 +144,7 @@ impl Core {
     }
 
     fn grant_lease(&mut self, id: NodeId, until: Time, excused: bool) {
-        let until = if self.is_listening() { Time::default() } else { until };
+        let until = if self.withholds_lease_of(id) { Time::default() } else { until };
         self.nodes[id.0].lease.until = until;
         self.order(id, |orders| (orders.lease_until, orders.excused) = (until.0, orders.excused || excused));
     }

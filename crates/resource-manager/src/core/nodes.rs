@@ -92,10 +92,11 @@ impl Core {
             return Ok(());
         };
         let known = &self.nodes[id.0].record;
-        // The name may have passed to another machine since a backup.
-        match (known.info.identity == info.identity && !known.forgotten, known.lost || known.must_rejoin) {
+        match (known.info.identity == info.identity && !known.forgotten, known.lost) {
             (true, _) => {}
             (false, true) => self.hosts.admit(&info)?,
+            // The name may have passed to it since a backup. It keeps trying until the other is back, or lost.
+            (false, false) if known.must_rejoin => return Err(Refusal::Reconnect),
             (false, false) => return Err(Refusal::NodeNameInUse(info.name)),
         }
         if known.info != info {

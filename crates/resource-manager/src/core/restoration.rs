@@ -122,7 +122,17 @@ impl Core {
         self.restoration.as_ref().map_or(1, |it| it.record.first_user())
     }
 
-    /// While we are, a frozen task may be one that has been replaced, so no lease is granted to thaw it.
+    /// A frozen task may be one that has been replaced, on a node that we have yet to hear from.
+    pub(super) fn withholds_lease_of(&self, node: NodeId) -> bool {
+        let Some(restoration) = &self.restoration else { return false };
+        let is_doubted = |id| {
+            let container = &self.containers[id];
+            container.is_leased() && container.job.is_some_and(|job| restoration.waiting.contains(&job))
+        };
+        self.is_listening()
+            || (self.missing_nodes().next().is_some() && self.nodes[node.0].containers.iter().any(is_doubted))
+    }
+
     pub(super) fn is_listening(&self) -> bool {
         self.restoration.as_ref().is_some_and(|it| it.record.stage() == Stage::Listening)
     }
@@ -255,7 +265,10 @@ impl Core {
             from_first.take_while(|task| task.role() == role.number)
         });
         let is_at_home = |task: &TaskId| {
-            let run = job.live.roster.alive(task.0);
+            // Its copy here may be one that a missing node has taken over from.
+            let is_doubted =
+                missing.is_some() && job.spec().role(task.role()).is_some_and(|it| it.can_fail_over());
+            let run = job.live.roster.alive(task.0).filter(|_| !is_doubted);
             run.is_some_and(|run| self.home_of(job, *task).is_none_or(|home| home == run.node))
         };
         let task = tasks.filter(|task| job.tasks.is_unfinished(task.0)).find(|task| !is_at_home(task))?;
@@ -338,8 +351,7 @@ impl Core {
             }
         }
         for id in Vec::from_iter(self.missing_nodes()) {
-            let what =
-                "has not reported since the restore, so stateful tasks that are not running wait for it";
+            let what = "has not reported since the restore, so stateful tasks wait for it, or for its drain";
             self.note_of_node(id, "node_awaited", what);
         }
     }

@@ -64,8 +64,9 @@ pub fn fence(contents: &mut Contents, now: Time) -> Result<(), Damaged> {
     let age = now.since(Time(cluster.created_at));
     let floor = floor_above(&stored, age).max(cluster.epoch.saturating_add(LEAP));
     let last_job = stored.jobs.keys().map(|job| job.0).fold(stored.last_job, u64::max);
+    let earlier = stored.restore.as_ref().filter(|earlier| earlier.stage() != Stage::Over);
     let leases = stored.nodes.iter().map(|node| node.excused_ms);
-    let leases = leases.chain(stored.restore.as_ref().map(|earlier| earlier.longest_lease_ms));
+    let leases = leases.chain(earlier.map(|earlier| earlier.longest_lease_ms));
     let longest_lease_ms = leases.fold(stored.longest_lease_ms, u64::max);
 
     let mut put = |key: RecordKey<'_>, value| _ = contents.insert(key.encode(), value);

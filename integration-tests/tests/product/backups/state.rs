@@ -99,17 +99,15 @@ fn a_frozen_task_that_was_replaced_by_its_standby_never_thaws() {
     let promoted = cluster.stint_after(&first);
     assert!(promoted.origin == standby.origin && is_frozen(first.pid));
 
-    // The old copy's node is the first to report.
+    // The old copy's node is back long before the new one's.
     cluster.stop_daemon("n2", Signal::SIGKILL);
     lose_manager_and_restore(&mut cluster);
     cluster.start_daemon("n1");
+    cluster.until_node_is("n2", "lost");
+    until_it_waits(&cluster, "it waits for n2");
     cluster.start_daemon("n2");
     until_gone(&[first.pid]);
-    until_resumed(&cluster, "db");
-    cluster.assert_writing(&promoted);
-    assert_eq!(cluster.stint_after(&standby).node, "n1");
-    assert_eq!(cluster.pids("db"), [promoted.pid]);
-    cluster.assert_orderly("db");
+    assert_eq!(cluster.heir_of(&promoted).node, "n2");
 }
 
 #[test]

@@ -20,6 +20,7 @@ mod masters;
 mod nonsense;
 mod peers;
 mod placement;
+mod restoration;
 mod roles;
 mod schedules;
 mod sharing;
