@@ -89,6 +89,6 @@ impl Options {
 
 fn node_timeout(text: &str) -> anyhow::Result<Duration> {
     let timeout = parse_duration(text)?;
-    anyhow::ensure!(timeout >= Duration::from_millis(100), "it must be at least 100ms");
+    anyhow::ensure!(timeout >= Duration::from_millis(200), "it must be at least 200ms");
     Ok(timeout)
 }

@@ -111,6 +111,11 @@ impl Container {
         self.record.state.as_ref().is_some_and(|state| state.claim.leased)
     }
 
+    /// A task that has yet to run here may, once the node is lost, be run to its end elsewhere.
+    pub fn needs_lease_to_start(&self) -> bool {
+        self.is_leased() || (self.record.status.task.is_some() && self.record.born == 0)
+    }
+
     pub fn set_pid(&mut self, pid: u32) {
         let ContainerRecord { status, last_pid, .. } = &mut self.record;
         if status.pid != 0 {

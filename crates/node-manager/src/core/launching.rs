@@ -167,9 +167,16 @@ impl Core {
             _ => return,
         };
         container.process = Presence::Launched;
+        let needs_lease = container.needs_lease_to_start();
+        self.share_lease();
         self.timers.cancel(Timer::Attach(id));
         self.timers.cancel(Timer::Queue(id));
-        self.effects.push(Effect::Keeper(Command::Launch(Launch { label, limits, recipe: Some(recipe) })));
+        self.effects.push(Effect::Keeper(Command::Launch(Launch {
+            label,
+            limits,
+            recipe: Some(recipe),
+            needs_lease,
+        })));
     }
 
     /// Queues a container, and shows what for.

@@ -1,4 +1,5 @@
-//! The node's lease. Containers that may be replaced while the node is out of reach run only under it.
+//! The node's lease. Containers that may be replaced while the node is out of reach run only under it,
+//! and no task starts without it.
 //!
 //! The keeper freezes them when it runs out. A moment later we do so too, since a keeper can be
 //! stopped, stuck or old, and asking it would only take longer.
@@ -9,7 +10,7 @@ use heddle_protocol::{ContainerId, Time, wire::ContainerState as State};
 
 use super::{Core, Effect, Timer, container::Presence, launching::Need};
 use crate::keeper::{
-    protocol::Command,
+    protocol::{Command, LAPSE},
     stand_in::{Intervention, MARGIN},
 };
 
@@ -17,7 +18,7 @@ use crate::keeper::{
 pub struct Lease {
     /// Both margins are already taken off.
     until: Time,
-    /// What the keeper takes that to be. It is kept up only while it matters.
+    /// What the keeper takes that to be. It is kept up only while the node has work.
     keeper_until: Time,
     /// Those under it that have not ended.
     containers: BTreeSet<ContainerId>,
@@ -28,19 +29,16 @@ pub struct Lease {
 impl Core {
     /// Whether a container has a process that may not run for want of the lease.
     pub(super) fn is_frozen(&self, id: ContainerId) -> bool {
-        self.lacks_lease(id) && self.containers[&id].process == Presence::Launched
+        let is_leased = self.lease.containers.contains(&id);
+        is_leased && !self.lease_holds() && self.containers[&id].process == Presence::Launched
     }
 
     pub(super) fn secure_lease(&mut self, id: ContainerId) -> bool {
-        let lacks = self.lacks_lease(id);
+        let lacks = self.containers[&id].needs_lease_to_start() && !self.lease_holds();
         if lacks {
             self.wait_for(id, Need::Lease);
         }
         !lacks
-    }
-
-    fn lacks_lease(&self, id: ContainerId) -> bool {
-        self.lease.containers.contains(&id) && !self.lease_holds()
     }
 
     fn lease_holds(&self) -> bool {
@@ -73,6 +71,7 @@ impl Core {
         let (until, held) = (less_margins(granted), self.lease_holds());
         if until > self.lease.until {
             self.lease.until = until;
+            self.effects.extend((!held && !self.jobs.is_empty()).then_some(Effect::Keeper(LAPSE)));
             self.share_lease();
             if !held && self.lease_holds() {
                 self.on_lease_turned();
@@ -91,9 +90,9 @@ impl Core {
     }
 
     /// Has the keeper and the timers follow the lease.
-    fn share_lease(&mut self) {
-        let Lease { until, keeper_until, containers, .. } = &mut self.lease;
-        if containers.is_empty() && keeper_until <= until {
+    pub(super) fn share_lease(&mut self) {
+        let Lease { until, keeper_until, .. } = &mut self.lease;
+        if self.jobs.is_empty() && keeper_until <= until {
             return;
         }
         if mem::replace(keeper_until, *until) != *until {

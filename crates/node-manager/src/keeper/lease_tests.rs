@@ -23,7 +23,7 @@ use super::{
     link::KeeperSetup,
     manager::Manager,
     procfs,
-    protocol::{Command, Label, Launch, News, Process, Recipe, Request},
+    protocol::{Command, LAPSE, Label, Launch, News, Process, Recipe, Request, take_renewal},
     stand_in::{Intervention, intervene},
 };
 use crate::plan::bytes;
@@ -54,6 +54,7 @@ impl Keeper {
             label,
             limits: None,
             recipe: Some(Recipe::Spawn(process)),
+            needs_lease: true,
         }));
         let Some(News::Changed(held)) = self.containers.take_news().pop() else { panic!("expected news") };
         Pid::from_raw(held.pid.cast_signed()).inspect(|&pid| self.started.push(pid))
@@ -92,7 +93,7 @@ fn leased_containers_run_only_under_the_lease_whichever_keeper_has_them() {
     assert_eq!(poll(&mut alarms, Some(&Timespec { tv_sec: 10, tv_nsec: 0 })), Ok(1));
     keeper.containers.tick();
     await_states(&pids, "STTTT");
-    assert_eq!(keeper.launch(6, true), None);
+    assert_eq!([keeper.launch(6, true), keeper.launch(7, false)], [None, None]);
 
     keeper.containers = Containers::open(&keeper.data.path().join(FOLDER), None).unwrap();
     [Command::Resume(3), Command::Terminate(4)]
@@ -149,4 +150,12 @@ fn the_node_manager_can_stand_in_for_its_keeper() {
         intervene(&setup, intervention, &[ContainerId(2)]);
         await_states(&pids, states);
     }
+}
+
+#[test]
+fn no_renewal_overtakes_a_lapse() {
+    let mut commands =
+        [Command::Lease(1), Command::Lease(2), Command::Kill(7), LAPSE, Command::Lease(3)].into();
+    assert_eq!(take_renewal(&mut commands), Some(2));
+    assert_eq!(commands, [Command::Kill(7), LAPSE, Command::Lease(3)]);
 }

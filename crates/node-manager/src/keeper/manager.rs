@@ -16,7 +16,7 @@ use rustix::{
 
 use super::{
     containers::Containers,
-    protocol::{Command, News, Notice, Request},
+    protocol::{Command, News, Notice, Request, take_renewal},
 };
 
 /// Also bounds how many launches come between two looks at what has ended.
@@ -73,13 +73,7 @@ impl Manager {
         let stopped_by = std::iter::repeat_with(|| self.read(containers)).find_map(Result::err);
         // If it has gone, the next one may have frozen containers, which only a turn of the lease undoes.
         if stopped_by.is_some_and(|error| error.kind() == ErrorKind::WouldBlock) {
-            let mut latest = None;
-            self.commands.retain(|command| {
-                let Command::Lease(until) = command else { return true };
-                latest = Some(*until);
-                false
-            });
-            latest.into_iter().for_each(|until| containers.set_lease(until));
+            take_renewal(&mut self.commands).into_iter().for_each(|until| containers.set_lease(until));
         }
     }
 

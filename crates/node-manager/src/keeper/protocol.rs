@@ -3,10 +3,15 @@
 //! A keeper outlives upgrades of its node manager. Add fields freely; raise [`VERSION`] only for a
 //! change that an older keeper would get wrong.
 
+use std::collections::VecDeque;
+
 use heddle_protocol::wire::{Account, Enforcement, Exit, Usage};
 use prost::{Enumeration, Message, Oneof, bytes::Bytes};
 
 pub const VERSION: u32 = 1;
+
+/// The lease has been out, so the node may have been declared lost since the commands before this.
+pub const LAPSE: Command = Command::Lease(0);
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Request {
@@ -47,12 +52,26 @@ pub enum Command {
     EndSession(u64),
     #[prost(message, tag = "12")]
     Measure(Measure),
-    /// Leased containers may run until so many microseconds after boot, and are frozen from then on.
+    /// Leased containers may run until so many microseconds after boot, and are frozen from then on. A renewal
+    /// that comes after a gap follows a [`LAPSE`].
     #[prost(uint64, tag = "13")]
     Lease(u64),
     /// Replaces only a container's record.
     #[prost(message, tag = "14")]
     Amend(Label),
+}
+
+/// Takes the renewals out of the commands that wait, up to any lapse, and gives the latest. A keeper that has been
+/// held up obeys that first, so that it does not take for out a lease that never was.
+pub fn take_renewal(commands: &mut VecDeque<Command>) -> Option<u64> {
+    let (mut latest, mut has_lapsed) = (None, false);
+    commands.retain(|command| {
+        has_lapsed |= *command == LAPSE;
+        let (Command::Lease(until), false) = (command, has_lapsed) else { return true };
+        latest = Some(*until);
+        false
+    });
+    latest
 }
 
 /// What the keeper holds for the next node manager. It reads neither the record nor the notes.
@@ -79,6 +98,9 @@ pub struct Launch {
     pub limits: Option<Limits>,
     #[prost(oneof = "Recipe", tags = "3, 4")]
     pub recipe: Option<Recipe>,
+    /// It is refused unless the lease holds, as that of a leased container always is. An older keeper ignores it.
+    #[prost(bool, tag = "5")]
+    pub needs_lease: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

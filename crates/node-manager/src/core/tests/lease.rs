@@ -18,8 +18,14 @@ impl Node {
         self.settle();
     }
 
+    pub fn without_lease() -> Self {
+        let mut node = Self { leases_by_hand: true, ..Self::default() };
+        node.welcome(2, 1);
+        node
+    }
+
     pub fn leased(launch: Launch) -> Self {
-        let mut node = Self::connected();
+        let mut node = Self::without_lease();
         node.renew(LEASE_MS);
         node.start_leased(launch);
         node
@@ -33,8 +39,8 @@ impl Node {
 }
 
 #[test]
-fn the_keeper_hears_of_the_lease_only_when_a_container_needs_it() {
-    let mut node = Node::running(launch("a"));
+fn the_keeper_hears_of_the_lease_only_while_the_node_has_work() {
+    let mut node = Node::without_lease();
     node.renew(LEASE_MS);
     assert!(node.to_keeper.is_empty());
     let node = Node::leased(launch("a"));
@@ -46,11 +52,30 @@ fn the_keeper_hears_of_the_lease_only_when_a_container_needs_it() {
 
 #[test]
 fn nothing_starts_without_the_lease() {
-    let mut node = Node::connected();
-    node.start_leased(launch("a"));
-    assert_eq!((node.launches, &*node.details(1).waiting), (0, "its node's lease"));
+    for state in [None, Some(StateClaim { leased: true, ..StateClaim::default() })] {
+        let mut node = Node::without_lease();
+        node.start(launch("a"), NewTask { state, ..task(1, 1) });
+        node.settle();
+        assert_eq!((node.launches, &*node.details(1).waiting), (0, "its node's lease"));
+        node.renew(LEASE_MS);
+        let [Command::Lease(0), Command::Lease(_), Command::Launch(launch)] =
+            node.to_keeper.make_contiguous()
+        else {
+            panic!("expected a renewal, and then the launch")
+        };
+        assert!(launch.needs_lease, "the keeper may be slow to read it");
+    }
+}
+
+#[test]
+fn a_task_that_is_not_leased_is_restarted_in_place_without_the_lease() {
+    let mut node = Node::without_lease();
     node.renew(LEASE_MS);
-    assert!(matches!(node.to_keeper.make_contiguous(), [Command::Lease(_), Command::Launch(_)]));
+    node.start(launch("a"), task(1, 1));
+    node.elapse(LEASE_MS);
+    node.control(Some(Action::Restart(Plain {}))).unwrap();
+    node.settle();
+    assert_eq!(node.launches, 2);
 }
 
 #[test]

@@ -51,6 +51,8 @@ struct Node {
     /// Who has the node's one port.
     port_holder: Option<ContainerId>,
     keeper_lease: u64,
+    /// Otherwise each welcome comes with a lease that outlasts the test.
+    leases_by_hand: bool,
     ignores_sigterm: bool,
     /// Effects that the test itself looks at, and answers.
     others: Vec<Effect>,
@@ -129,6 +131,7 @@ impl Node {
     fn welcome(&mut self, epoch: u32, incarnation: u64) {
         self.order(NodeOrders {
             welcome: Some(Welcome { epoch, incarnation, heartbeat_ms: 2000, lease_ms: LEASE_MS }),
+            lease_until: if self.leases_by_hand { 0 } else { 1 << 50 },
             ..NodeOrders::default()
         });
     }
@@ -165,6 +168,8 @@ impl Node {
                         is_free.then(|| ContainerDetails { ports, gpus, ..ContainerDetails::default() });
                     self.event(Event::Reserved(container, reserved.ok_or("the port".into())));
                 }
+                Effect::Keeper(Command::Lease(until)) if !self.leases_by_hand => self.keeper_lease = until,
+                Effect::DrainKeeper if !self.leases_by_hand => {}
                 Effect::Keeper(command) => self.to_keeper.push_back(command),
                 Effect::FreeFolder(_, folder) => drop(self.folders.remove(&folder)),
                 Effect::Free(status, last) => {

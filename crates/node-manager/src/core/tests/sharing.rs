@@ -196,7 +196,8 @@ fn a_guest_runs_only_with_both_the_lease_and_idle_cpus() {
     for (meanwhile, expected) in
         [("wait 0", "yields runs"), ("end 2", "runs Exited"), ("promote 1", "runs runs")]
     {
-        let mut node = Node::shared();
+        let mut node = Node::without_lease();
+        node.core.around = Node::shared().core.around;
         node.renew(1000);
         let state = Some(StateClaim { leased: true, ..StateClaim::default() });
         node.start(launch("a"), NewTask { state, ..wanting(1, "o 2c") });

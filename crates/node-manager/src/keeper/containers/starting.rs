@@ -17,14 +17,14 @@ use crate::keeper::{
 };
 
 impl Containers {
-    pub(super) fn launch(&mut self, Launch { label, limits, recipe }: Launch) {
+    pub(super) fn launch(&mut self, Launch { label, limits, recipe, needs_lease }: Launch) {
         let id = label.container;
         self.release(id);
         let held = Held { container: id, record: label.record, ..Held::default() };
         let entry = Entry { held, limits, leased: label.leased, ..Entry::default() };
         let mut container = Container::new(entry, self.ledger.reserve());
         container.notes = self.notes.share(label.notes);
-        let started = self.start(&mut container, recipe);
+        let started = self.start(&mut container, recipe, needs_lease);
         container.leader = started.as_ref().ok().copied();
         container.entry.held.pid = container.leader.map_or(0, |pid| pid.as_raw_pid().cast_unsigned());
         container.entry.held.born = procfs::uptime();
@@ -36,10 +36,15 @@ impl Containers {
         }
     }
 
-    fn start(&mut self, container: &mut Container, recipe: Option<Recipe>) -> Result<Pid, Exit> {
+    fn start(
+        &mut self,
+        container: &mut Container,
+        recipe: Option<Recipe>,
+        needs_lease: bool,
+    ) -> Result<Pid, Exit> {
         let stdio =
             if let Some(Recipe::Spawn(process)) = &recipe { self.stdio(process)? } else { Stdio::Logs };
-        if container.entry.leased && self.lease.is_out() {
+        if (needs_lease || container.entry.leased) && self.lease.is_out() {
             return Err(Exit::because(ExitReason::NodeFault, "its node's lease ran out just then"));
         }
         if let (Some(cgroups), Some(limits)) = (&mut self.cgroups, &container.entry.limits) {
