@@ -31,8 +31,8 @@ pub struct Session {
     heartbeat: Duration,
     /// Containers whose status it has yet to be sent.
     changed: BTreeSet<ContainerId>,
-    /// Grants that it asked about, and that were never used.
-    unused: Vec<ContainerId>,
+    /// What it has yet to be sent of those that are not here: grants never used, and containers just forgotten.
+    absent: Vec<ContainerStatus>,
     /// What it was last told of the node's health.
     problem: String,
     /// A report is due even if it is empty.
@@ -109,12 +109,8 @@ impl Core {
         let problem = self.health.problem();
         session.owed |= mem::replace(&mut session.problem, problem.clone()) != problem;
         let changed = mem::take(&mut session.changed).into_iter().filter_map(|id| self.containers.get(&id));
-        let unused = session.unused.drain(..).map(|id| ContainerStatus {
-            container: id.0,
-            exit: Some(Exit::because(ExitReason::Unused, "")),
-            ..ContainerStatus::default()
-        });
-        let mut statuses = changed.map(|container| container.record.status.clone()).chain(unused).peekable();
+        let absent = mem::take(&mut session.absent);
+        let mut statuses = changed.map(|container| container.record.status.clone()).chain(absent).peekable();
         let mut reports = Vec::new();
         while mem::take(&mut session.owed) || statuses.peek().is_some() {
             let containers = next_page(&mut statuses.by_ref().take(PAGE / 2));
@@ -150,7 +146,7 @@ impl Core {
         self.session = Some(Session {
             heartbeat: Duration::from_millis(welcome.heartbeat_ms),
             changed: self.containers.keys().copied().collect(),
-            unused: Vec::new(),
+            absent: Vec::new(),
             problem: String::new(),
             owed: true,
             snapshot_sent: false,
@@ -184,12 +180,17 @@ impl Core {
             session.changed.insert(id);
         } else {
             self.fence.revoke(id, self.now);
-            session.unused.push(id);
+            let exit = Some(Exit::because(ExitReason::Unused, ""));
+            session.absent.push(ContainerStatus { container: id.0, exit, ..ContainerStatus::default() });
         }
     }
 
     fn forget(&mut self, id: ContainerId) {
         if !self.is_live(id) {
+            // The order may be for its loss with this node, and our snapshot have brought it back since.
+            if let Some((session, container)) = self.session.as_mut().zip(self.containers.get(&id)) {
+                session.absent.extend(session.changed.remove(&id).then(|| container.record.status.clone()));
+            }
             self.effects.push(Effect::Keeper(Command::Release(id.0)));
             self.drop_container(id);
         }

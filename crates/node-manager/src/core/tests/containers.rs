@@ -76,7 +76,7 @@ fn a_large_snapshot_is_paged() {
     node.core.start_tasks(Context::default(), None, (1..=1200).map(|id| task(id, 1)).collect(), node.now);
     node.turn();
     let welcome = NodeOrders {
-        welcome: Some(Welcome { epoch: 2, incarnation: 2, heartbeat_ms: 1, lease_ms: 1 }),
+        welcome: Some(Welcome { epoch: 2, incarnation: 2, heartbeat_ms: 1, lease_ms: u64::MAX }),
         ..NodeOrders::default()
     };
     node.core.handle(Event::Orders(welcome.into()), node.now);
@@ -139,4 +139,12 @@ fn three_faults_in_a_row_make_the_node_unhealthy_for_a_while() {
     assert_eq!(node.core.health.problem(), "3 launches in a row failed; the last: no room");
     node.pass(30_000);
     assert_eq!(node.core.health.problem(), "");
+}
+
+#[test]
+fn an_end_is_reported_even_if_it_is_to_be_forgotten_in_the_same_turn() {
+    let mut node = Node::connected();
+    node.start(launch("a"), task(ID.0, 1));
+    node.order(NodeOrders { stop: vec![ID.0], forget: vec![ID.0], ..NodeOrders::default() });
+    assert_eq!((node.exit_reason(), node.core.containers.len()), (Some(ExitReason::Killed), 0));
 }
