@@ -308,6 +308,7 @@ impl BuiltIn {
         if self.change_of(id).is_none_or(|change| change.successor != Some(container)) {
             return;
         }
+        self.task_mut(id).failed_moves.found_no_folder = exit.reason() == ExitReason::StateMissing;
         match exit.reason() {
             // The grant went stale or its room was taken back, and the change is begun again.
             ExitReason::Unused | ExitReason::Preempted | ExitReason::Drained => self.drop_change(id),

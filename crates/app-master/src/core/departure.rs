@@ -40,6 +40,8 @@ pub struct FailedMoves {
     shunned: Vec<String>,
     /// The node that has its state was out of reach.
     pub cut_off: bool,
+    /// It was reached, and had none.
+    pub found_no_folder: bool,
 }
 
 impl FailedMoves {
@@ -131,15 +133,16 @@ impl BuiltIn {
         }
     }
 
-    /// A home that no process is known to have had may have no folder to copy, however often that is tried.
+    /// A home that no process is known to have had may have no folder to copy, however often that is tried. Only
+    /// its node can say so: one that was cut off may be running the task there yet.
     pub(super) fn give_up_unused_home(&mut self, id: TaskId) -> bool {
         let task = &self.tasks[&id];
-        let is_empty = |home: &Home| !home.used && self.trouble_at(id, home) != Some(ExitReason::NodeLost);
-        let hopeless =
-            task.current.is_none() && task.failed_moves.count > 1 && self.home_of(id).is_some_and(is_empty);
+        let is_unused = self.home_of(id).is_some_and(|home| !home.used);
+        let hopeless = task.current.is_none() && task.failed_moves.found_no_folder && is_unused;
         if hopeless {
             self.note_state_left(id, "it had not been seen to run there");
             self.forget_home(id);
+            self.task_mut(id).failed_moves.found_no_folder = false;
         }
         hopeless
     }

@@ -199,9 +199,14 @@ impl BuiltIn {
 
     /// Every member is ready, or has gone ahead.
     fn release_members(&mut self) {
+        let has_ended = |task: Option<TaskId>| task.is_some_and(|task| self.has_done_its_part(task));
         let (released, tasks) = match self.gang.released {
             Released::Nobody | Released::First if self.address_of_leader().is_some() => {
                 (Released::All, self.members())
+            }
+            // Its end has been lost with its node, and its ports with that.
+            Released::Nobody if self.gang.leader.is_none() && has_ended(self.gang.first_task) => {
+                return self.end_round();
             }
             Released::Nobody => (Released::First, Vec::from_iter(self.gang.first_task)),
             Released::First | Released::All => return,

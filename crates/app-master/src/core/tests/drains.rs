@@ -357,3 +357,15 @@ fn a_new_master_drops_a_move_that_was_called_off_once_neither_copy_can_be_stoppi
     world.pass(MILLISECOND);
     assert_eq!((world.place(0), world.held()), ("n1", 1));
 }
+
+#[test]
+fn a_task_that_may_run_unseen_on_a_lost_node_is_not_started_elsewhere_by_the_next_job() {
+    let mut world = World::new(&[1, 1], [stateful(1)]).with_homes(&[(0, "n1")]);
+    world.homes.values_mut().for_each(|home| home.used = false);
+    world.node("n1").down = true;
+    world.drain("n1");
+    let mut world = world.start();
+    world.pass(60 * SECOND);
+    assert_eq!((world.container(0), world.events_of("state_left_behind")), (None, vec![]));
+    assert!(world.events_of("move_failed").len() > 2);
+}

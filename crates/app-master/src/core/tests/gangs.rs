@@ -197,3 +197,18 @@ fn a_stateful_gang_waits_as_a_whole_for_a_node_that_is_patched() {
     world.settle();
     assert_eq!((world.places(), world.lost_writes.len()), ("n1 n2".into(), 0));
 }
+
+#[test]
+fn a_round_begins_again_if_nobody_can_say_where_its_first_task_was() {
+    let mut world = World::new(&[1, 1, 1], [gang(batch(2, 0))]);
+    world.replace_master();
+    world.step_until(|world| world.container(0).is_some());
+    world.node("n2").deaf = true;
+    world.exit(0, 0);
+    // As when the resource manager restarts, and then loses that node.
+    world.exits.clear();
+    world.node("n2").deaf = false;
+    world.replace_master();
+    world.settle();
+    assert_eq!(runs(&world), [2, 1]);
+}

@@ -40,7 +40,7 @@ pub struct World {
     pub outcome: Option<Outcome>,
     /// Each with the number of grants that it has had.
     pub asks: BTreeMap<u32, (Ask, u64)>,
-    exits: BTreeMap<u64, PlacedContainer>,
+    pub exits: BTreeMap<u64, PlacedContainer>,
     last_container: u64,
     disk: Disk,
     pub drains: BTreeMap<String, NodeDrain>,
