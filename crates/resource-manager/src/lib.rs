@@ -17,6 +17,16 @@ mod services;
 mod sweeper;
 mod tally;
 
+/// The rules without their driver, for the simulator. This is no stable interface.
+#[doc(hidden)]
+pub mod pure {
+    pub use crate::{
+        core::{Connection, Core, Effects, Event, LogOrder, Settings, claims_of},
+        records::Stored,
+        refusal::Refusal,
+    };
+}
+
 use std::{fs, path::Path, pin::pin, time::Duration};
 
 use anyhow::{Context, bail};

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, mem};
 
-use heddle_protocol::{ContainerId, JobId, wire::MasterUpdate};
+use heddle_protocol::{ContainerId, JobId, Time, wire::MasterUpdate};
 use heddle_store::Batch;
 use prost::Message;
 
@@ -17,6 +17,8 @@ pub const BACKLOG: usize = 1 << 16;
 pub enum AfterCommit {
     /// A node gets work only once a restart would know to wait for it.
     Welcome(Connection),
+    /// A node that called at this time has had to wait for us until now, so that was no silence of its own.
+    Answered(NodeId, Time),
     /// A node gets a long lease only once a restart would know to wait it out.
     Excused(Connection),
     /// A node that was excused gets work only once a restart would have every job wait for it again.
@@ -31,6 +33,8 @@ pub enum AfterCommit {
     AttemptStored(JobId, ContainerId),
     /// A node drops an exit only once the checkpoint that holds it is stored.
     Forget(NodeId, ContainerId),
+    /// Clients hear that a task has finished only once it stays finished.
+    TaskFinished(JobId, u32),
     /// Clients hear that a job has ended only once it stays ended.
     JobFinished(JobId),
     /// A later epoch is begun only once a restart would go on from it.

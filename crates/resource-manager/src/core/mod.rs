@@ -70,6 +70,7 @@ pub use self::{
     drains::LogOrder,
     events::{CLUSTER, EventPage},
     history::PackageSet,
+    nodes::claims_of,
     outbox::{Connection, Outbox},
     state_folders::Survey,
     views::{JobView, LogPlan, count},
@@ -350,6 +351,7 @@ impl Core {
         while let Some(action) = self.journal.pop_durable() {
             match action {
                 AfterCommit::Welcome(connection) => self.welcome(connection),
+                AfterCommit::Answered(node, called) => self.on_node_answered(node, called),
                 AfterCommit::Excused(connection) => self.on_excuse_stored(connection),
                 AfterCommit::GraceEnded(connection) => self.on_grace_ended(connection),
                 AfterCommit::ChangeStored(job, updates) => self.on_change_stored(job, updates),
@@ -360,6 +362,7 @@ impl Core {
                     self.order(node, |orders| orders.forget.push(container.0))
                 }
                 AfterCommit::FloorStored(floor) => self.on_floor_stored(floor),
+                AfterCommit::TaskFinished(job, task) => self.announce_task(job, task),
                 AfterCommit::JobFinished(job) => self.announce_finish(job),
                 AfterCommit::DrainStored(node) => self.drains.touch(node),
                 AfterCommit::MasterRetired(master, connection) => self.on_master_retired(master, connection),

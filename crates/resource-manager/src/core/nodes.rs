@@ -13,6 +13,9 @@ use heddle_protocol::{
     wire::{ContainerStatus, NodeAccess, NodeInfo, NodeOrders, NodeReport, Welcome, claims},
 };
 
+use prost::Message;
+use ring::digest::{SHA256, digest};
+
 use super::{Connection, Core, Remote, journal::AfterCommit, leases::Lease};
 use crate::{
     records::{NodeRecord, RecordKey},
@@ -110,6 +113,7 @@ impl Core {
         self.take_back_if_lost(id);
         self.save_node(id);
         self.follow_hosts_for(id);
+        self.keep_node_waiting(id);
         Ok(())
     }
 
@@ -134,10 +138,16 @@ impl Core {
             self.hosts.admit(&known.info)?;
         }
         check_protocol(&known.info)?;
+        // The last node manager's call to join may have come after this one's, and left its address.
+        if ![0, claims_of(&known.info).fingerprint].contains(&claims.fingerprint) {
+            let hint = "another of that name has joined since; start the node manager again".into();
+            return Err(Refusal::NoSuchNode { name: claims.name.clone(), hint });
+        }
         self.disconnect_node(id);
         self.take_back_if_lost(id);
         let connection = self.open_connection(Remote::Node(id));
         self.nodes[id.0].link = Link::Reporting(connection, Vec::new());
+        self.keep_node_waiting(id);
         match self.wants_past_of(id) {
             true => self.outbox.node(connection).tell_past = true,
             false => self.journal.after_commit(AfterCommit::Welcome(connection)),
@@ -301,6 +311,13 @@ impl Core {
     fn node_key(&self, info: &NodeInfo) -> Key {
         Key::new(&self.key.node_secret(&info.name, &info.identity))
     }
+}
+
+/// Who a node is, once it has joined.
+pub fn claims_of(info: &NodeInfo) -> claims::Node {
+    let sum = digest(&SHA256, &info.encode_to_vec());
+    let fingerprint = sum.as_ref().first_chunk().map_or(0, |start| u64::from_le_bytes(*start));
+    claims::Node { name: info.name.clone(), identity: info.identity.clone(), fingerprint }
 }
 
 pub fn host_of(address: &str) -> &str {

@@ -73,7 +73,9 @@ impl Core {
             core.hide_if_forgotten(node);
             match (lost, excused) {
                 (true, _) => continue,
-                _ if core.drains.is_decommissioned(node) => {}
+                _ if core.drains.is_decommissioned(node) => core
+                    .unreported
+                    .extend(core.drains.order_for(node).filter(|it| it.had_exits).map(|_| node)),
                 (false, true) => _ = core.unreported_excused.insert(node, Vec::new()),
                 (false, false) => _ = core.unreported.insert(node),
             }

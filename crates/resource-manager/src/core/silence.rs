@@ -11,8 +11,8 @@ use heddle_protocol::{
     wire::{Exit, ExitReason},
 };
 
-use super::{Core, Timer, containers::Container, events::CLUSTER, journal::AfterCommit};
-use crate::scheduler::NodeId;
+use super::{Core, Timer, containers::Container, events::CLUSTER, journal::AfterCommit, nodes::Link};
+use crate::{scheduler::NodeId, tally::Tally};
 
 /// A timer that fires this late says that we were stalled, and may not have read our heartbeats.
 const STALL: Duration = Duration::from_millis(200);
@@ -31,6 +31,8 @@ pub struct Silence {
     quiet: BTreeSet<NodeId>,
     /// Those that would be lost by now, if we did not doubt ourselves.
     overdue: BTreeSet<NodeId>,
+    /// How many calls of each are waiting for our disk.
+    waiting: Tally<NodeId>,
     /// While it is, no node can be welcomed back, so its silence may be our doing.
     is_store_failing: bool,
 }
@@ -90,10 +92,25 @@ impl Core {
         }
     }
 
+    /// A node has called, and cannot be answered until all that has been written is on disk.
+    pub(super) fn keep_node_waiting(&mut self, id: NodeId) {
+        self.silence.waiting.add(id);
+        self.journal.after_commit(AfterCommit::Answered(id, self.now));
+    }
+
+    pub(super) fn on_node_answered(&mut self, id: NodeId, called: Time) {
+        self.silence.waiting.remove(&id);
+        let node = &mut self.nodes[id.0];
+        if !matches!(node.link, Link::Ready(_)) {
+            node.last_heard = self.now.min(node.last_heard + self.now.since(called));
+        }
+    }
+
     /// When a node may be given up, unless it is heard first.
     pub(super) fn lost_at(&self, id: NodeId) -> Time {
         let node = &self.nodes[id.0];
-        let timed_out = node.last_heard + self.settings.node_timeout;
+        let silent_since = if self.silence.waiting.of(&id) > 0 { self.now } else { node.last_heard };
+        let timed_out = silent_since + self.settings.node_timeout;
         if self.has_forfeited_grace(id) { timed_out } else { timed_out.max(node.lease.out_at) }
     }
 

@@ -13,7 +13,7 @@ use heddle_protocol::{
 use prost::Message;
 use rangemap::{RangeMap, RangeSet};
 
-use super::journal::Journal;
+use super::journal::{AfterCommit, Journal};
 use crate::records::RecordKey;
 
 /// How many tasks keep their details, for each way of finishing.
@@ -28,14 +28,18 @@ pub struct TaskTable {
     records: BTreeMap<u32, Box<TaskRecord>>,
     /// Of tasks and of standbys, with every unfinished one as pending.
     counts: [Counts; 2],
+    /// The tasks whose finish is not yet on disk, each with the batch that has it, and how they are counted.
+    unstored: BTreeMap<u32, u64>,
+    unstored_counts: [Counts; 2],
     /// The task whose container most recently ended badly.
     last_failure: Option<u32>,
 }
 
 impl TaskTable {
     pub fn new(job: JobId, members: RangeSet<u32>) -> Self {
-        let (finished, records, counts) = Default::default();
-        let mut table = Self { job, members, finished, records, counts, last_failure: None };
+        let (finished, records, counts, unstored, unstored_counts) = Default::default();
+        let mut table =
+            Self { job, members, finished, records, counts, unstored, unstored_counts, last_failure: None };
         table.recount();
         table
     }
@@ -59,6 +63,9 @@ impl TaskTable {
         };
         let (left, joined) = (without(&self.members, &members), without(&members, &self.members));
         for tasks in left.iter() {
+            Vec::from_iter(self.unstored.range(tasks.clone()).map(|(&task, _)| task))
+                .into_iter()
+                .for_each(|it| self.reveal(it));
             for (task, _) in self.records.extract_if(tasks.clone(), |_, _| true) {
                 journal.delete(RecordKey::Task(self.job, task));
             }
@@ -87,7 +94,13 @@ impl TaskTable {
         if before != after {
             *count_of(&mut self.counts, task, before) -= 1;
             *count_of(&mut self.counts, task, after) += 1;
+            self.reveal(task);
             self.set_finished(task..task + 1, after, journal);
+            if after.is_some() {
+                *count_of(&mut self.unstored_counts, task, after) += 1;
+                self.unstored.insert(task, journal.barrier());
+                journal.after_commit(AfterCommit::TaskFinished(self.job, task));
+            }
         }
         if after.is_none() || *count_of(&mut self.counts, task, after) <= DETAILS_KEPT {
             journal.put(RecordKey::Task(self.job, task), &record);
@@ -101,6 +114,30 @@ impl TaskTable {
     pub fn record_lengths(&self) -> impl Iterator<Item = usize> {
         let ranges = self.finished().map(|tasks| tasks.encoded_len());
         self.records.values().map(|record| record.encoded_len()).chain(ranges)
+    }
+
+    /// Lets clients see that a task has finished, if its latest finish is on disk.
+    pub fn announce(&mut self, task: u32, journal: &Journal) {
+        if self.unstored.get(&task).is_some_and(|&batch| journal.is_durable(batch)) {
+            self.reveal(task);
+        }
+    }
+
+    /// Whether a task has finished, and a crash could still undo that.
+    pub fn is_unannounced(&self, task: u32) -> bool {
+        self.unstored.contains_key(&task)
+    }
+
+    /// The counts that clients see, in which such a task is still running.
+    pub fn announced_counts(&self) -> Counts {
+        let (all, Counts { succeeded, failed, killed, .. }) = (self.counts[0], self.unstored_counts[0]);
+        Counts {
+            pending: all.pending,
+            running: succeeded + failed + killed,
+            succeeded: all.succeeded - succeeded,
+            failed: all.failed - failed,
+            killed: all.killed - killed,
+        }
     }
 
     /// Removes every trace from the store.
@@ -177,6 +214,13 @@ impl TaskTable {
         let succeeded = self.finished.overlapping(&all).filter(|(_, state)| **state == TaskState::Succeeded);
         settled.extend(succeeded.map(|(range, _)| range.clone()));
         settled.into_iter().map(move |tasks| tasks.start - all.start..tasks.end - all.start)
+    }
+
+    fn reveal(&mut self, task: u32) {
+        if self.unstored.remove(&task).is_some() {
+            let finished = self.final_state(task);
+            *count_of(&mut self.unstored_counts, task, finished) -= 1;
+        }
     }
 
     fn recount(&mut self) {

@@ -149,6 +149,13 @@ impl Core {
         self.note_if_up(id);
     }
 
+    pub(super) fn announce_task(&mut self, id: JobId, task: u32) {
+        if let Some(job) = self.jobs.get_mut(&id) {
+            job.tasks.announce(task, &self.journal);
+            self.changed.insert(id);
+        }
+    }
+
     /// Lets go of an exit whose effect has been written.
     pub(super) fn acknowledge(&mut self, id: JobId, container: ContainerId) {
         let job = self.job_mut(id);

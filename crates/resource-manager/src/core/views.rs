@@ -305,9 +305,9 @@ impl Core {
 }
 
 fn counts(job: &Job) -> job_status::Counts {
-    let mut counts = job.tasks.counts();
-    counts.running = job.live.roster.running_and_ready().0.min(counts.pending);
-    counts.pending -= counts.running;
+    let mut counts = job.tasks.announced_counts();
+    let running = job.live.roster.running_and_ready().0.min(counts.pending);
+    (counts.running, counts.pending) = (counts.running + running, counts.pending - running);
     if job.announced {
         counts.killed += std::mem::take(&mut counts.pending);
     }
@@ -352,6 +352,7 @@ fn has_had(job: &Job, task: TaskId) -> bool {
 
 fn task_state(job: &Job, task: u32) -> TaskState {
     match job.tasks.final_state(task) {
+        Some(_) if job.tasks.is_unannounced(task) => TaskState::Running,
         Some(state) => state,
         None if job.announced => TaskState::Killed,
         None if job.live.roster.running().contains_key(&task) => TaskState::Running,

@@ -32,4 +32,7 @@ pub struct DrainRecord {
     /// What had to be left behind.
     #[prost(string, tag = "10")]
     pub note: String,
+    /// When it was decommissioned, it was the only one to have stored how some of its containers ended.
+    #[prost(bool, tag = "11")]
+    pub had_exits: bool,
 }

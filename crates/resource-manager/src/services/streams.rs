@@ -11,7 +11,7 @@ use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::{Replies, Reply, Services};
 use crate::{
-    core::{Connection, Event},
+    core::{Connection, Event, claims_of},
     driver::Queue,
 };
 
@@ -22,7 +22,7 @@ impl Nodes for Services {
     async fn join(&self, request: Request<JoinRequest>) -> Reply<JoinReply> {
         let JoinRequest { node, public_key } = request.into_inner();
         let info = node.unwrap_or_default();
-        let claims = claims::Node { name: info.name.clone(), identity: info.identity.clone() };
+        let claims = claims_of(&info);
         self.core.write(|core, now| core.join(info, now)).await.map_err(|status| match status.code() {
             // The store is in trouble. A node manager tries again after this code, and exits after those.
             Code::ResourceExhausted | Code::DeadlineExceeded => Status::unavailable(status.message()),

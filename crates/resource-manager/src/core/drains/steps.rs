@@ -133,8 +133,10 @@ impl Core {
         if homes > 0 {
             self.add_drain_note(node, &format!("the state of {} stays on it", count(homes, "task")));
         }
-        let drain = self.drains.of(node);
-        (drain.record.cleared, drain.record.decommissioned) = (true, true);
+        let mut exits =
+            self.drains.nodes[&node].users.iter().flat_map(|job| self.jobs[job].live.exits.values());
+        let (had_exits, drain) = (exits.any(|(at, _)| *at == node), self.drains.of(node));
+        (drain.record.cleared, drain.record.decommissioned, drain.record.had_exits) = (true, true, had_exits);
         let what = match &*drain.record.note {
             "" => "is decommissioned".into(),
             note => format!("is decommissioned; {note}"),

@@ -42,7 +42,7 @@ fn a_node_is_believed_to_have_a_jobs_container_only_if_it_may_have_been_granted_
             world.connect(info.clone(), vec![]);
         }
         let link = world.connect(info, vec![task]);
-        let secrets = world.core.secrets_for(&claims::Node { name: "n2".into(), identity: vec![] }, JOB);
+        let secrets = world.core.secrets_for(&claims::Node { name: "n2".into(), ..Default::default() }, JOB);
         assert_eq!((secrets.is_ok(), world.orders(link).stop.is_empty()), (believed, believed));
     }
 }

@@ -92,8 +92,10 @@ fn a_master_that_acknowledges_no_exits_is_granted_nothing_until_it_does() {
 fn a_snapshot_can_be_neither_endless_nor_huge() {
     for (containers, reports, lost) in [(0, 9, true), (125_001, 2, false)] {
         let mut world = World::with_nodes(nodes(["n1"]));
-        let node =
-            world.core.attach_node(&claims::Node { name: "n1".into(), identity: vec![] }, world.now).unwrap();
+        let node = world
+            .core
+            .attach_node(&claims::Node { name: "n1".into(), ..Default::default() }, world.now)
+            .unwrap();
         for _ in 0..reports {
             let containers = vec![ContainerStatus::default(); containers];
             world.event(Event::NodeReported(

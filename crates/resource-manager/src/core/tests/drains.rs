@@ -392,3 +392,19 @@ fn of_two_copies_the_newer_is_shown_once_it_is_ready() {
         }
     }
 }
+
+#[test]
+fn a_restart_waits_for_a_decommissioned_node_that_holds_an_exit() {
+    let (mut world, master, task) = service();
+    world.drain(&["n2"], None);
+    world.exit_on("n2", &task);
+    world.let_go(master, "n2");
+    world.fetch_logs();
+    assert_eq!(world.node_status("n2").state(), NodeState::Decommissioned);
+    world.event(Event::Disconnected(world.links["n2"]));
+
+    let (mut world, master) = world.restart();
+    assert!(world.update(master).spec.is_none());
+    world.connect_node("n2", vec![ContainerStatus { exit: Some(Exit::with_code(0)), ..task.clone() }]);
+    assert_eq!(world.exits(master), [(task.container, ExitReason::Exited)]);
+}

@@ -117,6 +117,7 @@ fn a_node_that_keeps_joining_and_never_reports_is_lost() {
     for _ in 0..2 {
         let info = world.core.nodes[0].record.info.clone();
         world.core.join(info, world.now).unwrap();
+        world.commit();
         world.pass(TIMEOUT / 2, &[]);
     }
     world.commit();
@@ -178,4 +179,19 @@ fn nothing_is_placed_while_memory_is_far_ahead_of_the_disk() {
     assert!(world.core.next_deadline() > Some(world.now));
     world.commit();
     assert_eq!(world.grants(master).len(), 1);
+}
+
+#[test]
+fn a_task_is_shown_finished_only_once_that_is_stored() {
+    let (mut world, node, master, _, container) = World::with_running_task();
+    world.report(node, vec![ended(container, Some(0), Exit::with_code(0))]);
+    world.request(
+        master,
+        MasterRequest { acknowledged: vec![container], ..checkpoint(0, TaskState::Succeeded) },
+    );
+    for (state, running, succeeded) in [(TaskState::Running, 1, 0), (TaskState::Succeeded, 0, 1)] {
+        let counts = job_status::Counts { pending: 8, running, succeeded, ..Default::default() };
+        assert_eq!((world.tasks()[0].state(), world.status().counts), (state, Some(counts)));
+        world.commit();
+    }
 }

@@ -67,6 +67,6 @@ fn its_record_goes_with_the_last_job_that_has_logs_from_it() {
     world.pass_without(LAZY_WRITE_DELAY, &[]);
     let stored = Stored::decode(world.disk.clone()).unwrap();
     assert_eq!((stored.nodes.len(), stored.jobs.len()), (1, 0));
-    let claims = claims::Node { name: "n2".into(), identity: vec![] };
+    let claims = claims::Node { name: "n2".into(), ..Default::default() };
     assert_refused(world.core.attach_node(&claims, world.now), "start its node manager again");
 }

@@ -26,7 +26,7 @@ fn a_finished_job_keeps_its_results_and_can_be_run_again() {
 #[test]
 fn a_service_is_taken_over_as_it_runs_and_can_then_be_changed() {
     let mut world = world();
-    let n1 = claims::Node { name: "n1".into(), identity: vec![] };
+    let n1 = claims::Node { name: "n1".into(), ..Default::default() };
     assert_refused(
         world.core.attach_node(&n1, world.now),
         &format!("version 0 of the protocol, and the resource manager version {PROTOCOL}"),

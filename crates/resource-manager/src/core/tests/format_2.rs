@@ -26,7 +26,7 @@ fn submitted(world: &World, name: &str) -> JobSpec {
 fn upgrade(world: &mut World, name: &str, snapshot: Vec<ContainerStatus>) {
     let info = world.core.nodes.iter().map(|node| &node.record.info).find(|info| info.name == name).unwrap();
     let (info, now) = (NodeInfo { protocol: PROTOCOL, ..info.clone() }, world.now);
-    let claims = claims::Node { name: name.into(), identity: info.identity.clone() };
+    let claims = claims::Node { name: name.into(), identity: info.identity.clone(), fingerprint: 0 };
     world.core.join(info, now).unwrap();
     let link = world.core.attach_node(&claims, now).unwrap();
     world.links.insert(name.into(), link);
@@ -82,7 +82,7 @@ fn a_service_runs_on_under_a_new_master_and_can_be_rolled_back() {
     assert_eq!((progress.attempt, progress.master_failures), (2, 0));
     assert_eq!(Vec::from_iter(world.tasks().iter().map(|task| task.pid)), [99, 99]);
     let n2 = world.core.nodes.iter().map(|node| &node.record.info).find(|info| info.name == "n2").unwrap();
-    let n2 = claims::Node { name: "n2".into(), identity: n2.identity.clone() };
+    let n2 = claims::Node { name: "n2".into(), identity: n2.identity.clone(), fingerprint: 0 };
     assert_eq!(world.core.secrets_for(&n2, JOB).unwrap().values["key"], b"hush");
 
     let variables = |world: &World| submitted(world, "web").roles[0].launch.as_ref().unwrap().env.len();

@@ -47,7 +47,7 @@ fn no_lease_comes_before_the_stops_that_a_snapshot_calls_for() {
     let (mut world, _, _, claims, _) = World::with_running_task();
     world.lose("n1");
     let node =
-        world.core.attach_node(&claims::Node { name: "n1".into(), identity: vec![] }, world.now).unwrap();
+        world.core.attach_node(&claims::Node { name: "n1".into(), ..Default::default() }, world.now).unwrap();
     world.commit();
     let containers = vec![running(claims.container, None)];
     world.event(Event::NodeReported(
@@ -147,4 +147,26 @@ fn when_most_nodes_fall_silent_they_are_lost_late_and_one_at_a_time() {
     assert_eq!(world.time_to_next_loss(&["n3"]), TIMEOUT / 2 + TIMEOUT);
     world.pass_without(10 * TIMEOUT, &["n3"]);
     assert_eq!(world.lost(), 3);
+}
+
+#[test]
+fn a_node_that_waits_for_our_disk_is_not_silent() {
+    let mut world = World::with_nodes(nodes(["n1"]));
+    world.core.join(node("n1"), world.now).unwrap();
+    world.pass(TIMEOUT * 3, &[]);
+    world.commit();
+    for (passed, is_lost) in [(TIMEOUT / 2, false), (TIMEOUT / 2, true)] {
+        world.pass(passed, &[]);
+        assert_eq!(world.core.nodes[0].record.lost, is_lost);
+    }
+}
+
+#[test]
+fn a_node_joins_again_if_its_dead_predecessor_had_the_last_word() {
+    let (mut world, now) = (World::with_nodes([]), Time(0));
+    let (dead, living) = (node("n1"), NodeInfo { address: "host:2".into(), ..node("n1") });
+    [&living, &dead].into_iter().for_each(|info| world.core.join(info.clone(), now).unwrap());
+    assert!(matches!(world.core.attach_node(&claims_of(&living), now), Err(Refusal::NoSuchNode { .. })));
+    world.core.join(living.clone(), now).unwrap();
+    world.core.attach_node(&claims_of(&living), now).unwrap();
 }

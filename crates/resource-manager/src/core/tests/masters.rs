@@ -50,7 +50,7 @@ fn only_a_custom_masters_node_may_fetch_what_the_job_needs() {
         world.turn();
         let (start, node) = (
             world.orders_to("n1").start_masters.remove(0),
-            claims::Node { name: "n1".into(), identity: vec![] },
+            claims::Node { name: "n1".into(), ..Default::default() },
         );
         assert_eq!((&start.launch, &*start.job_name), (&launch, "job"));
         assert_eq!(world.core.secrets_for(&node, JOB).is_ok(), launch.is_some());

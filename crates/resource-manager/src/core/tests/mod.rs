@@ -320,8 +320,10 @@ impl World {
     fn connect(&mut self, info: NodeInfo, snapshot: Vec<ContainerStatus>) -> Connection {
         let name = info.name.clone();
         self.core.join(info, self.now).unwrap();
-        let node =
-            self.core.attach_node(&claims::Node { name: name.clone(), identity: vec![] }, self.now).unwrap();
+        let node = self
+            .core
+            .attach_node(&claims::Node { name: name.clone(), ..Default::default() }, self.now)
+            .unwrap();
         self.links.insert(name, node);
         self.commit();
         assert!(self.orders(node).welcome.is_some());

@@ -35,7 +35,7 @@ fn folder(world: &World, generation: u64, last_run: u64) -> past::Folder {
 }
 
 fn tell_past(world: &mut World, name: &str, folders: Vec<past::Folder>, epoch: u32) -> Connection {
-    let claims = claims::Node { name: name.into(), identity: vec![] };
+    let claims = claims::Node { name: name.into(), ..Default::default() };
     assert_refused(world.core.attach_node(&claims, world.now), "restored from a backup");
     world.core.join(NodeInfo { tells_past: true, ..node(name) }, world.now).unwrap();
     let link = world.core.attach_node(&claims, world.now).unwrap();

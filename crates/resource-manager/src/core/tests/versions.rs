@@ -166,7 +166,8 @@ fn the_packages_and_secrets_of_both_kept_versions_stay_available() {
         world.apply(needing(name)).unwrap();
         world.judge(master, "");
     }
-    let secrets = world.core.secrets_for(&claims::Node { name: "n1".into(), identity: vec![] }, JOB).unwrap();
+    let secrets =
+        world.core.secrets_for(&claims::Node { name: "n1".into(), ..Default::default() }, JOB).unwrap();
     assert_eq!(Vec::from_iter(secrets.values.into_keys()), ["b", "c"]);
     let packages = world.core.packages_in_use(world.now).into_iter().map(|(_, digest)| digest);
     assert_eq!(Vec::from_iter(packages), ["b".repeat(64), "c".repeat(64)]);
