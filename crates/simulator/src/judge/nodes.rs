@@ -1,0 +1,103 @@
+//! What has befallen each node, and whether it deserved to be declared lost.
+
+use std::{ops::Range, time::Duration};
+
+use heddle_protocol::{ContainerId, Time};
+
+use super::{Judge, Promise, jobs::History};
+use crate::{
+    dice::{MILLI, SECOND},
+    env::Host,
+};
+
+/// How long a node that can be heard again may take over that: a wait to reconnect, and some messages.
+const COMING_BACK: Duration = Duration::from_millis(1200);
+
+#[derive(Clone, Default)]
+pub struct Node {
+    last_heard: Time,
+    /// When something kept it from being heard.
+    outages: Vec<Range<Time>>,
+    /// It has been stopped on purpose, and was told that it may stay away.
+    is_excused: bool,
+    /// It was declared lost after any earlier container was granted.
+    pub void_before: u64,
+
+    pub is_drained: bool,
+    /// When it last had neither daemon to enforce its lease.
+    pub unguarded_at: Option<Time>,
+}
+
+impl Judge {
+    pub fn on_granted(&mut self, container: u64) {
+        self.next_container = ContainerId(container).next();
+    }
+
+    pub fn on_node_heard(&mut self, node: usize) {
+        self.nodes[node].last_heard = self.now;
+    }
+
+    /// The resource manager's own trouble is every node's.
+    pub fn on_outage(&mut self, host: Host, lasting: Duration) {
+        for (index, node) in self.nodes.iter_mut().enumerate() {
+            node.outages.extend(
+                [Host::Node(index), Host::Manager].contains(&host).then_some(self.now..self.now + lasting),
+            );
+        }
+    }
+
+    pub fn on_node_excused(&mut self, node: usize) {
+        self.nodes[node].is_excused = true;
+    }
+
+    pub fn on_node_manager_started(&mut self, node: usize) {
+        self.nodes[node].is_excused = false;
+    }
+
+    pub fn set_guarded(&mut self, node: usize, is_guarded: bool) {
+        if !is_guarded {
+            self.nodes[node].unguarded_at = Some(self.now);
+        }
+    }
+
+    pub fn on_node_lost(&mut self, index: usize) {
+        let (node, timeout) = (&self.nodes[index], self.settings.node_timeout);
+        // Less what the clocks may drift.
+        let allowed =
+            if node.is_excused && !node.is_drained { self.settings.restart_grace - SECOND } else { timeout };
+        let (silent, allowed) = (self.now.since(node.last_heard), allowed - allowed / 100);
+        let overlap =
+            |outage: &Range<Time>| outage.end.min(self.now).since(outage.start.max(node.last_heard));
+        let trouble: Duration = node.outages.iter().map(overlap).sum();
+        let heartbeat = timeout * 3 / 16 + 10 * MILLI;
+        if silent < allowed {
+            self.object(Promise::SparesTasks, format!("n{index} is declared lost after only {silent:?}"));
+        } else if trouble + heartbeat + COMING_BACK < timeout {
+            self.object(
+                Promise::SparesTasks,
+                format!("n{index} is declared lost for {trouble:?} of trouble"),
+            );
+        }
+        self.tally.nodes_lost += 1;
+        self.nodes[index].void_before = self.next_container.0;
+        self.on_machine_died(index);
+    }
+
+    pub fn on_machine_died(&mut self, node: usize) {
+        self.tasks_of(node).for_each(|task| task.lost_a_node = true);
+    }
+
+    pub fn on_exits_lost(&mut self, node: usize) {
+        self.tasks_of(node).for_each(|task| task.lost_a_keeper = true);
+    }
+
+    pub fn on_draining(&mut self, node: usize) {
+        self.nodes[node].is_drained = true;
+        self.tasks_of(node).for_each(|task| task.was_displaced = true);
+    }
+
+    fn tasks_of(&mut self, node: usize) -> impl Iterator<Item = &mut History> {
+        let tasks = self.submissions.iter_mut().flat_map(|submission| submission.tasks.values_mut());
+        tasks.filter(move |task| task.nodes.contains(&node))
+    }
+}
