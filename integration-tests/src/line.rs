@@ -6,7 +6,7 @@ use std::{
     net::{Shutdown, SocketAddr, TcpListener, TcpStream},
     sync::{
         Arc, RwLock,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU32, Ordering},
     },
     thread,
 };
@@ -18,6 +18,8 @@ pub struct Line {
     address: SocketAddr,
     /// Bytes pass only while this can be read.
     gate: Arc<RwLock<()>>,
+    /// Counts the calls of [`Line::go_deaf`].
+    era: Arc<AtomicU32>,
     is_dropped: Arc<AtomicBool>,
 }
 
@@ -31,16 +33,20 @@ impl Line {
         let line = Self {
             address: listener.local_addr().unwrap(),
             gate: Arc::default(),
+            era: Arc::default(),
             is_dropped: Arc::default(),
         };
         cluster.write(Self::FLAGS[1], join.replace(&manager, &line.address.to_string()));
-        let (gate, is_dropped) = (line.gate.clone(), line.is_dropped.clone());
+        let (gate, era, is_dropped) = (line.gate.clone(), line.era.clone(), line.is_dropped.clone());
         thread::spawn(move || {
             for near in listener.incoming().flatten().take_while(|_| !is_dropped.load(Ordering::SeqCst)) {
                 let Ok(far) = TcpStream::connect(&manager) else { continue };
                 for (from, to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
-                    let gate = gate.clone();
-                    thread::spawn(move || carry(&from, &to, &gate).or_else(|_| to.shutdown(Shutdown::Both)));
+                    let (gate, era, born) = (gate.clone(), era.clone(), era.load(Ordering::SeqCst));
+                    let is_deaf = move || era.load(Ordering::SeqCst) != born;
+                    thread::spawn(move || {
+                        carry(&from, &to, &gate, is_deaf).or_else(|_| to.shutdown(Shutdown::Both))
+                    });
                 }
             }
         });
@@ -52,6 +58,11 @@ impl Line {
     pub fn cut(&self) -> impl Sized {
         self.gate.write().unwrap()
     }
+
+    /// The connections that are open carry nothing more, and are not closed, as when a machine loses power.
+    pub fn go_deaf(&self) {
+        self.era.fetch_add(1, Ordering::SeqCst);
+    }
 }
 
 impl Drop for Line {
@@ -61,7 +72,12 @@ impl Drop for Line {
     }
 }
 
-fn carry(mut from: &TcpStream, mut to: &TcpStream, gate: &RwLock<()>) -> io::Result<()> {
+fn carry(
+    mut from: &TcpStream,
+    mut to: &TcpStream,
+    gate: &RwLock<()>,
+    is_deaf: impl Fn() -> bool,
+) -> io::Result<()> {
     let mut bytes = [0; 16 * 1024];
     to.set_nodelay(true)?;
     loop {
@@ -69,6 +85,7 @@ fn carry(mut from: &TcpStream, mut to: &TcpStream, gate: &RwLock<()>) -> io::Res
         drop(gate.read());
         match length {
             0 => return to.shutdown(Shutdown::Write),
+            _ if is_deaf() => {}
             _ => to.write_all(&bytes[..length])?,
         }
     }

@@ -1,4 +1,4 @@
-//! The project's chores: `cargo xtask demo`, `test`, `vm`, `chaos`, `bench` and `replay`.
+//! The project's chores: `cargo xtask demo`, `test`, `vm`, `sim`, `chaos`, `bench` and `replay`.
 
 mod apt;
 mod bench;
@@ -36,6 +36,12 @@ enum Chore {
     Vm {
         /// Only the tests whose names hold this
         filter: Option<String>,
+    },
+    /// Run the daemons' rules in one thread, under seeded faults, and check the promises. See `sim --help`
+    #[command(disable_help_flag = true)]
+    Sim {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
     },
     /// Kill and stop a real cluster's processes at random, and check that every promise is kept
     Chaos {
@@ -78,6 +84,10 @@ fn run(chore: Chore) -> anyhow::Result<()> {
         Chore::Test { quick: false, filter: None } => test::everything(),
         Chore::Test { filter, .. } => test::tests(filter.as_deref()),
         Chore::Vm { filter } => vm::run(filter.as_deref()),
+        Chore::Sim { arguments } => {
+            succeed(&mut cargo("build --profile sim --locked -p heddle-simulator"))?;
+            succeed(Command::new(programs("sim").join("heddle-simulator")).args(arguments))
+        }
         Chore::Chaos { faults, seed, programs } => {
             chaos::run(&programs.map_or_else(build_release, Ok)?, faults, seed)
         }

@@ -35,11 +35,10 @@ pub async fn join(options: &Options, credentials: &Credentials, node: NodeInfo) 
     let (listener, address) = listen(options, &credentials.address).await?;
     let capacity = capacity(options)?;
     let node = NodeInfo { address: address.clone(), capacity: Some(capacity), tells_past: true, ..node };
-    let (channel, key_pair) =
-        (credentials.endpoint()?.connect_lazy(), KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?);
+    let (endpoint, key_pair) = (credentials.endpoint()?, KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?);
     let request = JoinRequest { node: Some(node), public_key: key_pair.public_key_raw().into() };
-    let joiner = Bearer::new(&credentials.token)?.on(channel.clone());
-    let joined = manager::join(joiner.clone(), &credentials.address, request.clone()).await?;
+    let (channel, join_token) = (endpoint.connect_lazy(), Bearer::new(&credentials.token)?);
+    let joined = manager::join(join_token.on(channel.clone()), &credentials.address, request.clone()).await?;
     let token = Bearer::new(&joined.token)?;
     Ok(Member {
         listener,
@@ -47,8 +46,8 @@ pub async fn join(options: &Options, credentials: &Credentials, node: NodeInfo) 
         capacity,
         identity: Identity::from_pem(joined.certificate, key_pair.serialize_pem()),
         key: Key::new(&joined.key),
-        manager: manager::Membership { manager: token.on(channel), joiner, request },
-        downloads: token.on(credentials.endpoint()?.connect_lazy()),
+        downloads: token.on(endpoint.connect_lazy()),
+        manager: manager::Membership { endpoint, channel, token, join_token, request },
     })
 }
 

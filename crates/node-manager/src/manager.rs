@@ -5,11 +5,14 @@ use std::{net::IpAddr, time::Duration};
 use anyhow::{Context, anyhow};
 use heddle_protocol::{
     Backoff,
-    transport::{self, Authorized, ungroup},
+    transport::{self, Authorized, Bearer, ungroup},
     wire::{JoinReply, JoinRequest, NodeReport, nodes_client::NodesClient},
 };
-use tokio::{net::UdpSocket, sync::mpsc};
-use tonic::{Code, Status};
+use tokio::{net::UdpSocket, sync::mpsc, time::timeout};
+use tonic::{
+    Code, Status,
+    transport::{Channel, Endpoint},
+};
 
 use crate::{core::Event, driver::Handle};
 
@@ -21,8 +24,10 @@ const MANAGER_OUTDATED: &str = "the node is of a later release of Heddle\n\
 
 /// How a node that has joined calls the resource manager, and what it takes to join again.
 pub struct Membership {
-    pub manager: Authorized,
-    pub joiner: Authorized,
+    pub endpoint: Endpoint,
+    pub channel: Channel,
+    pub token: Bearer,
+    pub join_token: Bearer,
     pub request: JoinRequest,
 }
 
@@ -67,16 +72,23 @@ pub async fn join(manager: Authorized, address: &str, request: JoinRequest) -> a
 
 /// Keeps the stream open for as long as the resource manager will have us.
 pub async fn stay_attached(membership: Membership, address: &str, driver: Handle) -> anyhow::Error {
-    let Membership { manager, joiner, request } = membership;
+    let Membership { endpoint, mut channel, token, join_token, request } = membership;
     let mut outage = Outage::new(address);
     loop {
         let (reports, queue) = mpsc::channel(REPORT_QUEUE);
         // Weak, since the driver ends the stream by dropping its sender.
         let own_reports = reports.downgrade();
         driver.report_to(reports).await;
+        let mut manager = NodesClient::new(token.on(channel.clone()));
         let session = async {
-            let mut stream = NodesClient::new(manager.clone()).attach(ungroup(queue)).await?.into_inner();
-            while let Some(orders) = stream.message().await? {
+            let (mut stream, mut patience) =
+                (manager.attach(ungroup(queue)).await?.into_inner(), Duration::MAX);
+            // Its machine may have lost power, and TCP could take longer to find that out than it will wait for us.
+            let mut give_up = |_| {
+                channel = endpoint.connect_lazy();
+                Status::unavailable("it has stopped answering")
+            };
+            while let Some(orders) = timeout(patience, stream.message()).await.map_err(&mut give_up)?? {
                 if let Some(reports) = orders.tell_past.then(|| own_reports.upgrade()).flatten() {
                     let failed =
                         |error| Status::unavailable(format!("cannot list the state folders: {error}"));
@@ -96,6 +108,7 @@ pub async fn stay_attached(membership: Membership, address: &str, driver: Handle
                     }
                     tracing::info!(address, epoch = welcome.epoch, "connected to the resource manager");
                     outage.end(Duration::from_millis(welcome.heartbeat_ms));
+                    patience = Duration::from_millis(welcome.lease_ms).max(LONGEST_WAIT);
                 }
                 driver.send(Event::Orders(orders.into())).await;
             }
@@ -104,9 +117,10 @@ pub async fn stay_attached(membership: Membership, address: &str, driver: Handle
         let broken = session.await;
         driver.send(Event::Disconnected).await;
         match broken {
-            // It has been restored from a backup. Our credentials stay good, since they follow from its key.
+            // It has been restored from a backup, or our predecessor's call to join came after ours. Our
+            // credentials stay good, since they follow from its key.
             Err(status) if status.code() == Code::NotFound => {
-                match join(joiner.clone(), address, request.clone()).await {
+                match join(join_token.on(channel.clone()), address, request.clone()).await {
                     Ok(_) => outage.backoff.wait().await,
                     Err(refusal) => return refusal,
                 }

@@ -110,3 +110,14 @@ fn a_crash_between_a_grant_and_its_launch_runs_the_task_once_and_leaks_no_room()
         until("n1 to be empty", || cluster.node("n1")["containers"] == 0 && cluster.keeper("n1").is_some());
     }
 }
+
+#[test]
+fn a_node_gives_up_a_connection_that_has_gone_dead_before_it_is_lost() {
+    let mut cluster = Cluster::with_flags(0, &["--node-timeout", "12s"], &[]);
+    let line = Line::to_manager(&cluster);
+    cluster.add_node("n1", &Line::FLAGS);
+    line.go_deaf();
+    // Its order to start the master is among what is lost.
+    cluster.heddle(["run", "--", "true"]).ok();
+    assert_eq!(cluster.events("node_lost"), [""; 0]);
+}
