@@ -159,12 +159,7 @@ impl Capacity {
     pub(super) fn find(&self, need: Need<'_>, spread: Option<Group>) -> Option<NodeId> {
         let (barred, size, opportunistic) =
             (self.barred_racks(need), need.claim.size, need.rules.opportunistic);
-        let is_suitable = |id: NodeId| {
-            let node = &self.nodes[id.0];
-            self.exclusion(id, need.rules, &barred).is_none()
-                && node.occupied(&node.guaranteed, need, None).is_none()
-                && node.intrusion(need, None, self.now).is_none()
-        };
+        let is_suitable = |id| self.suits(id, need, &barred);
         let drawbacks = |node: &Node| {
             let in_rack = |group| if node.rack == 0 { 0 } else { self.services.of(&(group, node.rack)) };
             let neighbours = spread.map_or((0, 0), |group| (node.holds(group), in_rack(group)));
@@ -182,6 +177,27 @@ impl Capacity {
             }
         }
         best.map(|(.., id)| id).or_else(|| self.backfill(need))
+    }
+
+    /// The node with the least room that can take a guaranteed container.
+    pub(super) fn find_tightest(&self, need: Need<'_>) -> Option<NodeId> {
+        let barred = self.barred_racks(need);
+        let tightest = self.pools_for(need).filter_map(|pool| {
+            pool.unreserved.tightest_for(need.claim.size).find(|&id| self.suits(id, need, &barred))
+        });
+        let room = |id: &NodeId| {
+            let Resources { gpus, millicpus, memory_bytes } = self.nodes[id.0].unreserved();
+            (gpus, millicpus, memory_bytes)
+        };
+        tightest.min_by_key(room).or_else(|| self.backfill(need))
+    }
+
+    /// Whether a node from one of the container's pools can take it now.
+    fn suits(&self, id: NodeId, need: Need<'_>, barred_racks: &[&str]) -> bool {
+        let node = &self.nodes[id.0];
+        self.exclusion(id, need.rules, barred_racks).is_none()
+            && node.occupied(&node.guaranteed, need, None).is_none()
+            && node.intrusion(need, None, self.now).is_none()
     }
 
     fn backfill(&self, need: Need<'_>) -> Option<NodeId> {

@@ -81,6 +81,8 @@ struct Contenders {
     /// so that it costs the same to block a shape however many queues want it.
     blocked_by: Option<LineId>,
     is_blocked: bool,
+    /// It has been blocked, and its lines have never been empty since.
+    is_backlogged: bool,
 }
 
 #[derive(Debug)]
@@ -119,7 +121,13 @@ impl Lines {
         let shape = *self.shape_ids.entry(shape).or_insert_with_key(|shape| {
             self.open_shapes += 1;
             let (shape, lines) = (shape.clone(), BTreeMap::new());
-            self.shapes.insert(Contenders { shape, lines, blocked_by: None, is_blocked: false })
+            self.shapes.insert(Contenders {
+                shape,
+                lines,
+                blocked_by: None,
+                is_blocked: false,
+                is_backlogged: false,
+            })
         });
         let line = *self.shapes[shape].lines.entry(party).or_insert_with_key(|party| {
             let (party, tickets) = (party.clone(), BTreeSet::new());
@@ -170,6 +178,11 @@ impl Lines {
         self.open_shapes < self.shapes.len() || !self.at_limits.is_empty()
     }
 
+    /// Whether a line has had to wait for room, and asks of some other shape want room too.
+    pub fn is_contending(&self, id: LineId) -> bool {
+        self.shapes[self.lines[id].shape].is_backlogged && self.shapes.len() > 1
+    }
+
     /// The ask whose turn it is.
     pub fn next(&mut self, capacity: &Capacity) -> Option<(AskId, LineId)> {
         let prospects = self.blocked.prospects(capacity, |id| &self.shapes[id].shape);
@@ -212,7 +225,7 @@ impl Lines {
         self.edit(id, |line| line.parked = true);
         let shape = self.lines[id].shape;
         let contenders = &mut self.shapes[shape];
-        (contenders.is_blocked, contenders.blocked_by) = (true, Some(id));
+        (contenders.is_blocked, contenders.is_backlogged, contenders.blocked_by) = (true, true, Some(id));
         self.open_shapes -= 1;
         size.inspect(|&size| self.blocked.insert(shape, &contenders.shape, size));
     }

@@ -3,6 +3,7 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
+    iter,
 };
 
 use heddle_protocol::Resources;
@@ -72,6 +73,15 @@ impl Rooms {
             let roomy = nodes.iter().rev().take_while(move |(memory, _)| *memory >= size.memory_bytes);
             roomy.map(move |&(memory, id)| ((level, memory), id))
         })
+    }
+
+    /// The same nodes, with the fewest free GPUs first, then the least CPU, then the least memory.
+    pub fn tightest_for(&self, size: Resources) -> impl Iterator<Item = NodeId> {
+        let at_least = |gpus| Some(self.0.range(..=(Reverse(gpus), u64::MAX)).next_back()?.0.0);
+        iter::successors(at_least(size.gpus), move |Reverse(gpus)| at_least(gpus.checked_add(1)?))
+            .flat_map(move |gpus| self.0.range((gpus, size.millicpus)..=(gpus, u64::MAX)))
+            .flat_map(move |(_, nodes)| nodes.range((size.memory_bytes, NodeId(0))..))
+            .map(|&(_, id)| id)
     }
 
     /// Some nodes' room, among which is one that covers any other's.

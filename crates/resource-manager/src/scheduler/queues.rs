@@ -192,6 +192,20 @@ impl Queues {
         )
     }
 
+    /// Roughly what each of a leaf's jobs would hold, if they and all the queues that hold anything wanted more.
+    pub fn share_per_job(&self, leaf: QueueId) -> Resources {
+        let weight = |id: QueueId| u128::from(self[id].config.weight.max(1));
+        let by_weight = self.path(leaf).fold(self.cluster, |whole, id| {
+            let competes = |&other: &QueueId| {
+                self[other].parent == self[id].parent && (other == id || self[other].usage.task_count > 0)
+            };
+            let all: u128 = self.ids().filter(competes).map(weight).sum();
+            whole.map(|amount| (u128::from(amount) * weight(id) / all) as u64)
+        });
+        let jobs: u32 = self[leaf].priorities.iter().map(|(_, count)| count).sum();
+        by_weight.covering(self[leaf].guarantee).map(|amount| amount / u64::from(jobs.max(1)))
+    }
+
     /// Whether users' jobs in this queue can be held up apart from each other's.
     pub fn limits_users(&self, id: QueueId) -> bool {
         self.path(id).any(|id| self[id].config.user_max.is_some())

@@ -103,15 +103,21 @@ impl Scheduler {
         // A preference is not worth queueing for.
         let would_queue =
             |node| need.rules.opportunistic && !need.claim.size.fits_in(self.capacity.node(node).idle());
+        let spread = (ask.nature.service && id.purpose == Purpose::Task)
+            .then_some(Group { job: id.job, role: ask.role });
+        // If it broke up a gap that a larger task could use, its job would get the small gaps as well, out of turn.
+        let packs = || {
+            spread.is_none()
+                && !need.rules.opportunistic
+                && !ask.nature.gang
+                && self.asks[&id].line.is_some_and(|line| self.lines.is_contending(line))
+        };
         match ask.locality {
             Locality::Only(node) if takes_it(node) => Some(node),
             Locality::Prefer(node) if takes_it(node) && !would_queue(node) => Some(node),
             Locality::Only(_) => None,
-            Locality::Prefer(_) | Locality::Anywhere => self.capacity.find(
-                need,
-                (ask.nature.service && id.purpose == Purpose::Task)
-                    .then_some(Group { job: id.job, role: ask.role }),
-            ),
+            Locality::Prefer(_) | Locality::Anywhere if packs() => self.capacity.find_tightest(need),
+            Locality::Prefer(_) | Locality::Anywhere => self.capacity.find(need, spread),
         }
     }
 

@@ -24,7 +24,11 @@ use self::{
     victims::Toll,
 };
 use super::{
-    AskId, Containers, Scheduler, accounts::Usage, gangs::usage_of, queues::Limit, reservations::Reservation,
+    AskId, Containers, Scheduler,
+    accounts::{Account, Usage},
+    gangs::usage_of,
+    queues::Limit,
+    reservations::Reservation,
     serving::growth,
 };
 
@@ -252,7 +256,7 @@ impl<C: Containers> Review<'_, C> {
         if self.rivals.want_all_nodes_of(scheduler, id) {
             return 0;
         }
-        let (ask, usage) = (&scheduler.asks[&id].ask, scheduler.accounts[&id.job].usage);
+        let (ask, &Account { usage, queue, .. }) = (&scheduler.asks[&id].ask, &scheduler.accounts[&id.job]);
         let reserved = scheduler.capacity.reserved_nodes().iter().filter(|_| ask.only().is_none());
         let usable = reserved.inspect(|_| self.effort += 1).filter(|&&node| scheduler.could_use(id, node));
         let kept = usable.flat_map(|&node| &scheduler.capacity.node(node).reserved).map(|it| it.load.size);
@@ -260,9 +264,12 @@ impl<C: Containers> Review<'_, C> {
             Some(kept) => ask.claim.size.times_in(self.reservable() - kept),
             None => self.most_reserved(id),
         };
-        // They are all had out of turn, so not many more than an even split of the cluster would give it.
-        let even_split = scheduler.capacity.total().map(|amount| amount / scheduler.accounts.len() as u64);
-        let fair = ask.claim.size.times_in(even_split - usage.tasks).max(usage.task_count / 4).max(1);
+        if affordable <= 1 {
+            return affordable;
+        }
+        // They are all had out of turn, so not many more than it is short of its share.
+        let short = scheduler.queues.share_per_job(queue) - usage.tasks;
+        let fair = ask.claim.size.times_in(short).max(usage.task_count / 4).max(1);
         fair.min(affordable).min(PLACE_LIMIT)
     }
 

@@ -13,7 +13,7 @@ use super::{
     victims::{Harm, Toll, coverage},
 };
 use crate::scheduler::{
-    Ask, AskId, Containers, NodeId, Purpose, Scheduler, Tenant,
+    Ask, AskId, Containers, NodeId, Purpose, Scheduler, Share, Tenant,
     accounts::{Account, Usage},
     queues::Limit,
     reservations::{Places, Reservation},
@@ -209,6 +209,7 @@ impl<'a, C: Containers> Planner<'a, C> {
         if !self.sketches.contains_key(&node) {
             let tenants = Vec::from_iter(self.containers.on(node).filter(|it| !it.share.opportunistic));
             self.effort += 1 + tenants.len();
+            self.saw_hope |= tenants.iter().any(|tenant| self.is_renewed(ask, tenant));
             let fates = tenants.into_iter().map(|tenant| (tenant, self.fate(ask, &tenant)));
             let sketch = Sketch::new(scheduler.capacity.node(node), fates);
             self.sketches.insert(node, sketch);
@@ -300,9 +301,18 @@ impl<'a, C: Containers> Planner<'a, C> {
                 }
                 _ => Fate::Ends,
             },
-            (Approach::Wait, _) if tenant.share.nature.service => Fate::Stays,
+            (Approach::Wait, _) if tenant.share.nature.service || self.is_renewed(ask, tenant) => Fate::Stays,
             (Approach::Wait, _) => Fate::Ends,
         }
+    }
+
+    /// Whether a task's room would go to the next of the same ask, on top of what is reserved. To wait for it would
+    /// gain the job nothing, and let it keep the node for ever.
+    fn is_renewed(&self, ask: &Ask, tenant: &Tenant<'_>) -> bool {
+        let Share { job, purpose, claim, .. } = tenant.share;
+        (*job, *purpose, claim) == (Some(self.owner.job), Purpose::Task, &ask.claim)
+            && ask.count > 1
+            && !self.owner.is_gang()
     }
 
     fn is_victim_of_holder(&self, tenant: &Tenant<'_>) -> bool {

@@ -3,7 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::scheduler::{AskId, NodeId, Obstacle, Scheduler, queues::Limit};
+use crate::scheduler::{
+    AskId, NodeId, Obstacle, Scheduler,
+    queues::{Limit, QueueId},
+};
 
 /// The most rivals that are looked into, of those that could go to many nodes.
 const RIVAL_LIMIT: usize = 32;
@@ -11,19 +14,30 @@ const RIVAL_LIMIT: usize = 32;
 #[derive(Default)]
 pub struct Rivals {
     anywhere: Vec<AskId>,
+    /// Those that are left out of that. They still count in their own queues, where other queues' rivals may not.
+    by_queue: BTreeMap<QueueId, Vec<AskId>>,
     by_node: BTreeMap<NodeId, AskId>,
     by_limit: BTreeMap<Limit, AskId>,
 }
 
 impl Rivals {
     pub fn add(&mut self, scheduler: &Scheduler, id: AskId) {
-        match scheduler.asks[&id].ask.only() {
-            Some(node) if scheduler.could_use(id, node) => _ = self.by_node.entry(node).or_insert(id),
-            None if self.anywhere.len() < RIVAL_LIMIT && !self.want_all_nodes_of(scheduler, id) => {
-                self.anywhere.push(id)
+        if let Some(node) = scheduler.asks[&id].ask.only() {
+            if scheduler.could_use(id, node) {
+                self.by_node.entry(node).or_insert(id);
             }
-            _ => {}
+        } else if self.anywhere.len() < RIVAL_LIMIT && !self.want_all_nodes_of(scheduler, id) {
+            self.anywhere.push(id);
+        } else {
+            let own = self.by_queue.entry(scheduler.accounts[&id.job].queue).or_default();
+            own.extend((own.len() < RIVAL_LIMIT).then_some(id));
         }
+    }
+
+    /// Those that could go to many nodes, and that this ask has to give way to.
+    fn ahead_of(&self, scheduler: &Scheduler, id: AskId) -> impl Iterator<Item = AskId> {
+        let own = self.by_queue.get(&scheduler.accounts[&id.job].queue).into_iter().flatten();
+        own.chain(self.anywhere.iter().filter(move |&&rival| scheduler.keeps_ahead(rival, id))).copied()
     }
 
     /// Adds an ask that waits for a limit, and says whether it has the best claim to what that lets through.
@@ -32,9 +46,9 @@ impl Rivals {
         first == id || !scheduler.keeps_ahead(first, id)
     }
 
-    /// Those that this ask has to give way to.
+    /// Whether one that this ask has to give way to could use a node.
     pub fn of(&self, scheduler: &Scheduler, id: AskId) -> impl Fn(NodeId) -> bool {
-        let ahead = Vec::from_iter(self.anywhere.iter().copied().filter(|&it| scheduler.keeps_ahead(it, id)));
+        let ahead = Vec::from_iter(self.ahead_of(scheduler, id));
         move |node| {
             self.by_node.get(&node).is_some_and(|&rival| scheduler.keeps_ahead(rival, id))
                 || ahead.iter().any(|&rival| scheduler.could_use(rival, node))
@@ -45,7 +59,7 @@ impl Rivals {
     pub fn want_all_nodes_of(&self, scheduler: &Scheduler, id: AskId) -> bool {
         let parts = |id: AskId| (&scheduler.asks[&id].ask, &scheduler.accounts[&id.job].terms.user);
         let (ask, user) = parts(id);
-        self.anywhere.iter().filter(|&&rival| scheduler.keeps_ahead(rival, id)).any(|&rival| {
+        self.ahead_of(scheduler, id).any(|rival| {
             let (rival, its_user) = parts(rival);
             let rules = rival.rules();
             rival.claim.size.fits_in(ask.claim.size)

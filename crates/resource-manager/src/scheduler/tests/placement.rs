@@ -22,6 +22,23 @@ fn work_that_needs_no_gpu_keeps_off_them_while_it_can() {
 }
 
 #[test]
+fn a_task_that_has_waited_leaves_the_larger_gap_to_a_larger_task() {
+    let mut cluster = cluster(&[Resources { gpus: 1, ..size(1, 8) }, size(4, 8), size(2, 8)]);
+    let filling = cluster.start(1, ask(7, size(1, 1)));
+    cluster.want(id(2, 0), ask(3, size(1, 1))).start(3, ask(2, size(4, 1)));
+    filling.iter().for_each(|it| _ = cluster.end(it.id));
+    let started = cluster.turn().started;
+    assert_eq!((jobs_of(&started), nodes_of(&started)), (vec![2, 3, 2, 2], vec![2, 1, 2, 0]));
+}
+
+#[test]
+fn an_ask_that_fits_nowhere_does_not_keep_others_from_being_spread() {
+    let mut cluster = cluster(&[size(4, 8); 2]);
+    cluster.start(1, ask(1, size(5, 1)));
+    assert_eq!(nodes_of(&cluster.start(2, ask(4, size(1, 1)))), [1, 0, 1, 0]);
+}
+
+#[test]
 fn a_service_is_spread_over_racks_and_nodes_however_they_differ_in_size() {
     for (nature, expected) in [(SERVICE, [0, 2, 1, 3, 0]), (Nature::default(), [0; 5])] {
         let mut cluster = cluster(&[]);

@@ -185,7 +185,7 @@ fn nothing_that_fits_waits_for_ever_behind_an_endless_stream() {
 
 #[test]
 fn shares_converge_whoever_came_first() {
-    for seed in 0..SEEDS {
+    for seed in (0..SEEDS).chain([32, 40, 160, 185, 240, 260, 330, 495, 1082]) {
         let rng = &mut Rng::with_seed(seed);
         let weights = [(); 3].map(|()| rng.u32(1000..4000));
         let queues =

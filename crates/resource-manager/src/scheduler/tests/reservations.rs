@@ -33,6 +33,44 @@ fn nothing_is_reserved_where_any_exit_would_do() {
 }
 
 #[test]
+fn a_job_does_not_wait_for_its_own_tasks() {
+    let mut cluster = cluster(&[size(4, 64), size(60, 64)]);
+    let on = |node, count| Ask { locality: Locality::Only(NodeId(node)), ..ask(count, size(1, 1)) };
+    cluster.want(id(1, 0), on(0, 2)).start(2, on(1, 60));
+    cluster.start(3, ask(100, size(2, 1)));
+    cluster.wait(SECOND * 6);
+    assert_eq!([(); 2].map(|()| cluster.end_one_of(1)), [vec![], vec![3]]);
+    cluster.wait(SECOND);
+    assert_eq!(Vec::from_iter(cluster.scheduler.capacity.reserved_nodes()), [&NodeId(1)]);
+}
+
+#[test]
+fn room_is_reserved_for_no_more_than_a_jobs_weight_is_worth() {
+    for (weight, expected) in [(1000, 8), (49_000, 2)] {
+        let queues = [Queue::named(DEFAULT_QUEUE), Queue { weight, ..Queue::named("other") }];
+        let mut cluster = cluster(&[size(16, 64); 16]).with_queues(queues);
+        cluster.enrol(1, "bob", "other", 0).start(1, ask(256, size(1, 1)));
+        cluster.start(2, ask(100, size(2, 1)));
+        cluster.wait(SECOND * 6);
+        assert_eq!(cluster.scheduler.reservations.of(id(2, 0)).unwrap().count, expected);
+    }
+}
+
+#[test]
+fn nothing_is_reserved_past_a_job_of_the_same_queue_that_is_further_behind() {
+    let mut cluster =
+        cluster(&[size(8, 64)]).with_queues([Queue::named(DEFAULT_QUEUE), Queue::named("other")]);
+    cluster.start(1, ask(6, size(1, 1)));
+    cluster.start(2, ask(100, size(2, 1)));
+    cluster.start(3, ask(100, size(1, 1)));
+    assert_eq!(cluster.end_one_of(1), [3]);
+    // It is ahead of them both, but only since their queue had its last turn.
+    cluster.enrol(4, "bob", "other", 0).start(4, ask(100, size(1, 1)));
+    cluster.wait(SECOND * 6);
+    assert!(cluster.scheduler.reservations.is_empty());
+}
+
+#[test]
 fn reserved_room_is_lent_only_to_what_ends_in_time() {
     let (small, three) = (|| ask(1, size(1, 1)), || ask(3, size(1, 1)));
     for (running, later, starts) in [
