@@ -71,7 +71,6 @@ impl Devices {
                 return Err(format!("port {port}, which is in use"));
             }
             details.ports.insert(name.clone(), port);
-            details.fixed_ports.push(port);
         }
         for (name, _) in ports.iter().filter(|(_, port)| **port == 0) {
             let (first, last) = (*self.range.start(), *self.range.end());

@@ -110,11 +110,11 @@ impl Core {
             return;
         }
         match reserved {
-            Ok(ContainerDetails { ports, fixed_ports, gpus, .. }) => {
+            Ok(ContainerDetails { ports, gpus, .. }) => {
                 // They are reported with its pid.
                 self.containers.entry(id).and_modify(|container| {
                     container.set_detail(|details| &mut details.ports, ports);
-                    container.set_detail(|details| &mut details.fixed_ports, fixed_ports);
+
                     container.set_detail(|details| &mut details.gpus, gpus);
                 });
                 self.try_launch(id);

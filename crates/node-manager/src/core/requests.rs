@@ -64,7 +64,9 @@ impl Core {
             let (id, job) = (ContainerId(grant.container), JobId(grant.job));
             let started = self.start(grant, Version { revision, ..version.clone() }, |core| {
                 core.containers.entry(id).and_modify(|container| {
-                    (container.record.status.task, container.record.input) = (Some(task), input)
+                    (container.record.status.task, container.record.input) = (Some(task), input);
+                    // Long before it has them, so that a resource manager that restarts keeps them for it.
+                    container.set_detail(|details| &mut details.fixed_ports, context.launch.fixed_ports());
                 });
                 if hold {
                     core.set_hold(id, Hold::Fetching)

@@ -37,6 +37,8 @@ pub struct History {
     /// One of those has been lost or has died, or has lost its keeper and so its exit codes.
     pub lost_a_node: bool,
     pub lost_a_keeper: bool,
+    /// Its node manager died before it had stored a launch, which only the keeper then knew of.
+    pub was_unstored: bool,
     /// One has been drained, or the task is opportunistic.
     pub was_displaced: bool,
 }

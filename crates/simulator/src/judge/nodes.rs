@@ -91,6 +91,12 @@ impl Judge {
         self.tasks_of(node).for_each(|task| task.lost_a_keeper = true);
     }
 
+    pub fn on_launches_unstored(&mut self, is_stored: impl Fn(ContainerId) -> bool, node: usize) {
+        for run in self.runs.values().filter(|run| run.node == node && !is_stored(run.container)) {
+            self.submissions[run.command.submission].tasks.entry(run.task).or_default().was_unstored = true;
+        }
+    }
+
     pub fn on_draining(&mut self, node: usize) {
         self.nodes[node].is_drained = true;
         self.tasks_of(node).for_each(|task| task.was_displaced = true);

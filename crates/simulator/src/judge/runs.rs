@@ -23,8 +23,8 @@ pub struct Run {
     pub command: Command,
     pub task: TaskId,
     job: JobId,
-    container: ContainerId,
-    node: usize,
+    pub container: ContainerId,
+    pub node: usize,
     size: Resources,
     is_opportunistic: bool,
     ports: Vec<u32>,
@@ -169,7 +169,10 @@ impl Judge {
         let is_troubled = |task| {
             let history: Option<&History> = submission.tasks.get(&task);
             history.is_some_and(|it| {
-                it.lost_a_node || it.was_displaced || !self.preempted.is_disjoint(&it.containers)
+                it.lost_a_node
+                    || (it.lost_a_keeper && it.was_unstored)
+                    || it.was_displaced
+                    || !self.preempted.is_disjoint(&it.containers)
             })
         };
         // A standby is stopped to take over.

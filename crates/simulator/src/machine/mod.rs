@@ -8,7 +8,8 @@ mod ledger;
 mod node_manager;
 mod ports;
 
-use heddle_protocol::{PROTOCOL, Resources, wire::NodeInfo};
+use heddle_node_manager::pure::Stored;
+use heddle_protocol::{ContainerId, PROTOCOL, Resources, wire::NodeInfo};
 
 pub use self::folders::Folder;
 use self::{folders::Folders, keeper::Keeper, kernel::Kernel, ledger::Ledger, node_manager::NodeManager};
@@ -56,6 +57,10 @@ impl Machine {
     pub fn kill_node_manager(&mut self, env: &mut Env) {
         if let Some(node_manager) = self.node_manager.take() {
             self.base.disk.crash(env);
+            let stored = stored_in(&self.base.disk).containers;
+            let is_stored =
+                |id: ContainerId| stored.iter().any(|it| it.status.container == id.0 && it.status.pid != 0);
+            env.judge.on_launches_unstored(is_stored, self.base.index);
             env.bury(node_manager.pid);
         }
     }
@@ -108,6 +113,10 @@ impl Machine {
         left(ledger.entries.keys().next().map(|id| format!("{id} in its keeper's ledger")))?;
         left(self.node_manager.as_ref().and_then(|it| it.leftover(disk)))
     }
+}
+
+fn stored_in(disk: &Disk) -> Stored {
+    Stored::decode(disk.contents.clone()).expect("a node manager reads what it wrote")
 }
 
 impl Base {

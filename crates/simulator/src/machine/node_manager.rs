@@ -15,7 +15,7 @@ use heddle_resource_manager::pure::claims_of;
 use heddle_store::Batch;
 use tonic::{Code, Status};
 
-use super::{Base, CAPACITY, keeper::Keeper, ports::Ports};
+use super::{Base, CAPACITY, keeper::Keeper, ports::Ports, stored_in};
 use crate::{
     clock::Clock,
     dice::{MILLI, SECOND},
@@ -63,7 +63,7 @@ enum Phase {
 impl NodeManager {
     pub fn start(env: &mut Env, base: &mut Base) -> Self {
         let (pid, info) = (env.spawn(base.host()), base.info());
-        let mut stored = Stored::decode(base.disk.contents.clone()).expect("it reads what it wrote");
+        let mut stored = stored_in(&base.disk);
         let batch = if base.has_rebooted { stored.drop_running() } else { Batch::default() };
         base.disk.write(env, pid, 1, batch);
         env.judge.on_node_manager_started(base.index);
@@ -95,7 +95,7 @@ impl NodeManager {
     }
 
     pub fn leftover(&self, disk: &Disk) -> Option<String> {
-        let stored = Stored::decode(disk.contents.clone()).expect("it reads what it wrote").containers;
+        let stored = stored_in(disk).containers;
         let container = self.core.live().chain(&stored).next().map(|record| record.status.container);
         let container = container.map(|id| format!("a record of {}", ContainerId(id)));
         container.or(self.ports.any().map(|port| format!("port {port} in use")))

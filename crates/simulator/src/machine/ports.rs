@@ -22,7 +22,6 @@ impl Ports {
         }
         let mut details = ContainerDetails::default();
         for (name, port) in wanted {
-            details.fixed_ports.extend((port != 0).then_some(port));
             let free = (FIRST_PORT..).find(|port| !self.0.contains_key(port));
             details.ports.extend(free.map(|free| (name, if port == 0 { free } else { port })));
             self.reclaim(id, &details);

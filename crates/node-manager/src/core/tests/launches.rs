@@ -148,3 +148,11 @@ fn a_container_that_has_had_a_process_ends_with_its_pid() {
         assert_eq!((node.status(1).exit.is_some(), node.status(1).pid), (true, pid), "case {case}");
     }
 }
+
+#[test]
+fn a_snapshot_names_the_ports_that_a_container_has_yet_to_take() {
+    let mut node = Node::connected();
+    node.start(Launch { ports: [("http".into(), 80), ("peer".into(), 0)].into(), ..launch("a") }, task(1, 1));
+    node.welcome(3, 2);
+    assert_eq!((node.launches, node.details(1).fixed_ports), (0, vec![80]));
+}
