@@ -39,7 +39,12 @@ impl Seat {
 /// What must be added to the node's identity, so that no other copy of its data folder has the same.
 pub fn mark(data_dir: &Path, boot: &str, is_only_copy: bool) -> anyhow::Result<String> {
     let path = data_dir.join(FILE);
-    let earlier: Option<Seat> = fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    let unreadable =
+        || format!("cannot read {}\nhint: if this folder was never a copy, delete that file", path.display());
+    let earlier: Option<Seat> = match fs::read(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        bytes => Some(serde_json::from_slice(&bytes.with_context(unreadable)?).with_context(unreadable)?),
+    };
     let mark = earlier.as_ref().map(|earlier| earlier.mark.clone()).unwrap_or_default();
     let mut seat =
         Seat { inode: data_dir.metadata()?.ino(), boot: boot.into(), cards: network_cards(), mark };
@@ -51,6 +56,7 @@ pub fn mark(data_dir: &Path, boot: &str, is_only_copy: bool) -> anyhow::Result<S
         seat.mark = hex::encode(&uuid::Uuid::new_v4().as_bytes()[..6]);
         keeper::disown_containers(data_dir)
             .and_then(|()| save(&seat))
+            .and_then(|()| fs::File::open(data_dir)?.sync_all())
             .context("cannot note that the data folder has moved")?;
     } else if earlier.as_ref() != Some(&seat) {
         // On a full disk, what was noted before will do.

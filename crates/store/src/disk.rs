@@ -163,7 +163,9 @@ fn open_engine(site: &Site, found: &Found) -> Result<Engine, Error> {
     }
     let opened = match Engine::open(&site.folder) {
         // The log alone may be enough, and the seal will tell.
-        Err(error) if is_sealed && engine::is_damage(&error) => Engine::open_from_log(&site.folder),
+        Err(error) if (is_sealed || site.log_bytes() == 0) && engine::is_damage(&error) => {
+            Engine::open_from_log(&site.folder)
+        }
         opened => opened,
     };
     opened.map_err(|error| site.failed(error))

@@ -11,7 +11,7 @@ use crate::{
     Batch, Contents, Error, Progress,
     disk::{Disk, Extent, Site},
     engine,
-    guard::Guard,
+    guard::{Guard, Wedged},
     queue::{Queue, Request},
     snapshot::Copying,
 };
@@ -145,6 +145,11 @@ impl Writer {
         };
         let done = guard.run(bytes, move || work(&mut files).map(|value| (value, files)), report_stall);
         let done = done.unwrap_or_else(|wedged| {
+            if let Wedged::Panicked(_) = wedged {
+                // Its thread may hold a lock that all of sled shares, so only a new process can write again.
+                tracing::error!("{wedged}");
+                std::process::abort();
+            }
             sled.upgrade().inspect(|sled| sled.unplug());
             // Its commit may have got through, marker and all, so none of the log can be cut off.
             self.extent.log_bytes = u64::MAX;

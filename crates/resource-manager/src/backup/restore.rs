@@ -143,8 +143,9 @@ fn check_same_cluster(folder: &Path, stored: &Stored) -> anyhow::Result<()> {
 /// A store that works is later than any backup of it, so only its operator may give it up.
 async fn check_unusable(folder: &Path) -> anyhow::Result<()> {
     match Store::open_upgrading(folder, records::FORMAT, records::EARLIER_FORMATS) {
-        Err(error @ heddle_store::Error::Format { .. }) => return Err(error.into()),
-        Err(_) => {}
+        Err(heddle_store::Error::Damaged { .. }) => {}
+        Err(heddle_store::Error::Open { cause, .. }) if cause.raw_os_error() == Some(nix::libc::EIO) => {}
+        Err(error) => return Err(error.into()),
         Ok((store, contents)) => {
             store.close().await;
             ensure!(
@@ -206,6 +207,8 @@ async fn write_store(folder: &Path, contents: Contents) -> Result<(), heddle_sto
         }
         number += 1;
         store.enqueue(number, batch);
+        // Or the store would make one huge commit of all that was waiting.
+        store.durable().reached(number.saturating_sub(8)).await?;
     }
     store.durable().reached(number).await?;
     store.close().await;

@@ -35,7 +35,7 @@ impl Job {
 impl Core {
     /// What is left of a forgotten job hides nothing.
     pub fn may_see_inside(&self, caller: &claims::Client, id: JobId) -> bool {
-        self.job(id).map_or(true, |job| job.is_open_to(caller))
+        self.job(id).map_or(id <= self.last_job, |job| job.is_open_to(caller))
     }
 
     /// Whether an active job has had a task placed on, or has its custom master on, the node with these claims.

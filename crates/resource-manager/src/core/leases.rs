@@ -3,7 +3,7 @@
 //! A node is never declared lost while it may hold a lease. An ordinary one runs out well within the node
 //! timeout, so renewing it writes nothing. Any that is longer is on disk before it is granted.
 
-use std::{cmp::Ordering, time::Duration};
+use std::{cmp::Ordering, mem, time::Duration};
 
 use heddle_protocol::{PROTOCOL, Time, units::format_duration};
 
@@ -27,6 +27,8 @@ pub struct Lease {
     /// It is given no work while the disk may say that it is excused. So the next resource manager can
     /// tell from the disk which jobs must wait for it.
     pub resting: bool,
+    /// It is given none while others are, so any task is better placed elsewhere.
+    pub withheld: bool,
 }
 
 impl Lease {
@@ -94,7 +96,7 @@ impl Core {
     /// A node cuts its lease down to an ordinary one before it sends a snapshot.
     pub(super) fn end_grace(&mut self, id: NodeId, connection: Connection) {
         let node = &mut self.nodes[id.0];
-        node.lease = Lease { resting: node.lease.resting, ..Lease::default() };
+        node.lease = Lease { until: Time::default(), out_at: Time::default(), ..node.lease };
         if node.lease.resting {
             node.record.excused_ms = 0;
             self.note_of_node(id, "node_back", "is back after a planned stop");
@@ -144,7 +146,13 @@ impl Core {
     }
 
     fn grant_lease(&mut self, id: NodeId, until: Time, excused: bool) {
-        let until = if self.withholds_lease_of(id) { Time::default() } else { until };
+        let withheld = self.withholds_lease_of(id);
+        // While we listen every node is without, and only for a moment.
+        let is_alone = withheld && !self.is_listening();
+        if mem::replace(&mut self.nodes[id.0].lease.withheld, is_alone) != is_alone {
+            self.update_offer(id);
+        }
+        let until = if withheld { Time::default() } else { until };
         self.nodes[id.0].lease.until = until;
         self.order(id, |orders| (orders.lease_until, orders.excused) = (until.0, orders.excused || excused));
     }

@@ -252,7 +252,8 @@ impl Core {
 
     pub(super) fn update_offer(&mut self, id: NodeId) {
         let node @ Node { record: NodeRecord { info, lost, .. }, .. } = &self.nodes[id.0];
-        let standing = match node.is_connected() && node.problem.is_empty() && !node.lease.resting {
+        let is_idle = node.lease.resting || node.lease.withheld;
+        let standing = match node.is_connected() && node.problem.is_empty() && !is_idle {
             _ if *lost => Standing::Lost,
             true => Standing::Open,
             false => Standing::Closed,

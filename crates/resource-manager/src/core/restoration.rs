@@ -96,7 +96,8 @@ impl Core {
     fn leap_over(&mut self, seen: u32) {
         let Some(Restoration { record, .. }) = &mut self.restoration else { return };
         let floor = seen.saturating_add(LEAP).min(HIGHEST_FLOOR);
-        if floor > record.floor.saturating_add(LEAP / 2) {
+        let is_our_own = record.stage() == Stage::Over && seen <= self.epoch;
+        if !is_our_own && floor > record.floor.saturating_add(LEAP / 2) {
             record.floor = floor;
             self.journal.put(RecordKey::Restore, record);
             self.journal.after_commit(AfterCommit::FloorStored(floor));
@@ -180,9 +181,13 @@ impl Core {
         }
         let same = home.filter(|home| (&home.node, home.generation) == (&name, generation));
         let (is_same, used) = (same.is_some(), !slot.is_standby() || same.is_some_and(|home| home.used));
+        // A job that has been forgotten since may have gone on from its home.
+        let is_late = home.is_some()
+            && self.missing_nodes().next().is_none()
+            && self.restoration.as_ref().is_some_and(|it| it.record.stage() == Stage::Over);
         let Lineage { user, name: job_name } = &lineage;
         let task = format!("{} of {user}/{job_name}", slot.name(&role));
-        if !self.has_gone_on(&lineage) {
+        if !is_late && !self.has_gone_on(&lineage) {
             let home = Home { task: slot.0, node: name, generation, used, leased, former: None, last_run };
             self.journal.put(RecordKey::Home(user, job_name, &role, slot.0), &home);
             self.homes.insert(&lineage, &role, node, home);

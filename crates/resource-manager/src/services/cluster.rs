@@ -33,11 +33,12 @@ impl Cluster for Services {
         let (client, request): (Client, _) = (caller(&request)?, request.into_inner());
         let (owner, key) = (client.clone(), request.key.clone());
         // The job to run again may have been forgotten since this was first asked.
-        let made = self.core.write(move |core, _| {
-            core.job_with_key(&owner, &key).map(|job| core.job_status(&owner, job)).transpose()
-        });
-        if let Some(status) = made.await? {
-            return Ok(Response::new(status));
+        if let Some(job) = self.core.read(move |core| Ok(core.job_with_key(&owner, &key))).await? {
+            return self
+                .core
+                .write_unchecked(move |core, _| core.job_status(&client, job))
+                .await
+                .map(Response::new);
         }
         let owner = client.clone();
         let spec =
@@ -83,7 +84,11 @@ impl Cluster for Services {
         let (client, mut request) = (caller(&request)?, request.into_inner());
         let storage =
             self.check_spec(&client, request.spec.get_or_insert_default(), !request.dry_run).await?;
-        self.core.write(move |core, now| core.apply(&client, request, storage, now)).await.map(Response::new)
+        let storage = self.core.check_store().and(storage);
+        self.core
+            .write_unchecked(move |core, now| core.apply(&client, request, storage, now))
+            .await
+            .map(Response::new)
     }
 
     async fn rollback(&self, request: Request<RollbackRequest>) -> Reply<JobStatus> {
@@ -231,7 +236,9 @@ impl Cluster for Services {
         let (client, request) = (caller(&request)?, request.into_inner());
         let (reply, packages) = self.core.write(move |core, now| core.purge(&client, request, now)).await?;
         sweeper::release(&self.core, &self.packages, packages).await?;
-        self.archivist.sweep().await?;
+        if reply.next.is_none() {
+            self.archivist.sweep().await?;
+        }
         Ok(Response::new(reply))
     }
 
