@@ -70,7 +70,7 @@ impl Scheduler {
             let ask = &self.asks[&id].ask;
             let need = ask.need(&self.accounts[&id.job].terms.user);
             let its_own = reserved.find(|&node| self.capacity.obstacle_to_owner(node, need, None).is_none());
-            let node = its_own.or_else(|| self.choose_node(id, ask, need, |_| None)).ok_or(id)?;
+            let node = its_own.or_else(|| self.choose_node(id, ask, need, false, |_| None)).ok_or(id)?;
             let share = ask.share(id, self.capacity.now);
             self.capacity.occupy(node, &share);
             placed.push(Placement { ask: id, node, share, replaces: None });

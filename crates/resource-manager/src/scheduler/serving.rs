@@ -3,8 +3,8 @@
 use heddle_protocol::{JobId, Resources, Time};
 
 use super::{
-    Ask, AskId, Containers, Group, Locality, NO_RULES, Need, NodeId, Placement, Purpose, Scheduler, Share,
-    accounts::Usage, queues::Limit,
+    Ask, AskId, Containers, Entry, Group, Locality, NO_RULES, Need, NodeId, Placement, Purpose, Scheduler,
+    Share, accounts::Usage, queues::Limit,
 };
 
 /// Why an ask was not met.
@@ -74,7 +74,7 @@ impl Scheduler {
         if id.is_gang() {
             return self.serve_gang(id.job);
         }
-        let (ask, account) = (&self.asks[&id].ask, &self.accounts[&id.job]);
+        let (Entry { ask, line, .. }, account) = (&self.asks[&id], &self.accounts[&id.job]);
         let (need, share) = (ask.need(&account.terms.user), ask.share(id, self.capacity.now));
         let replaced =
             need.rules.replaces.and_then(|(node, old)| Some((node, old, containers.replaceable(old)?)));
@@ -86,7 +86,9 @@ impl Scheduler {
         let fits_its_own = |node| self.capacity.obstacle_to_owner(node, need, freed_on(node)).is_none();
         let reserved = self.reservations.ripe_node(id, fits_its_own);
         let may_roam = in_turn || self.reservations.is_only_promise(id);
-        let node = reserved.or_else(|| self.choose_node(id, ask, need, freed_on).filter(|_| may_roam));
+        let is_contending = line.is_some_and(|line| self.lines.is_contending(line));
+        let node = reserved
+            .or_else(|| self.choose_node(id, ask, need, is_contending, freed_on).filter(|_| may_roam));
         let node = node.ok_or(Halt::Room(Some(ask.claim.size)))?;
         let replaces = replaced_on(node).map(|replaced| replaced.1);
         Ok(vec![self.count_off(Placement { ask: id, node, share, replaces })])
@@ -97,6 +99,7 @@ impl Scheduler {
         id: AskId,
         ask: &Ask,
         need: Need<'_>,
+        is_contending: bool,
         freed_on: impl Fn(NodeId) -> Option<&'a Share>,
     ) -> Option<NodeId> {
         let takes_it = |node| self.capacity.obstacle(node, need, freed_on(node)).is_none();
@@ -106,17 +109,12 @@ impl Scheduler {
         let spread = (ask.nature.service && id.purpose == Purpose::Task)
             .then_some(Group { job: id.job, role: ask.role });
         // If it broke up a gap that a larger task could use, its job would get the small gaps as well, out of turn.
-        let packs = || {
-            spread.is_none()
-                && !need.rules.opportunistic
-                && !ask.nature.gang
-                && self.asks[&id].line.is_some_and(|line| self.lines.is_contending(line))
-        };
+        let packs = is_contending && spread.is_none() && !need.rules.opportunistic;
         match ask.locality {
             Locality::Only(node) if takes_it(node) => Some(node),
             Locality::Prefer(node) if takes_it(node) && !would_queue(node) => Some(node),
             Locality::Only(_) => None,
-            Locality::Prefer(_) | Locality::Anywhere if packs() => self.capacity.find_tightest(need),
+            Locality::Prefer(_) | Locality::Anywhere if packs => self.capacity.find_tightest(need),
             Locality::Prefer(_) | Locality::Anywhere => self.capacity.find(need, spread),
         }
     }
