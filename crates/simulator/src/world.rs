@@ -81,9 +81,8 @@ impl<'a> World<'a> {
     /// Lets a suspended process go on. It may see to its timers before or after what has come.
     pub fn resume(&mut self, pid: Pid) {
         let Some(mut waiting) = self.env.suspended.remove(&pid) else { return };
-        if self.env.dice.one_in(2) {
-            waiting.sort_by_key(|input| !matches!(input, Input::Alarm));
-        }
+        let timers_first = self.env.dice.one_in(2);
+        waiting.sort_by_key(|input| matches!(input, Input::Alarm) != timers_first);
         waiting.into_iter().for_each(|input| self.deliver(pid, input));
     }
 

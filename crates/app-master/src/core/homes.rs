@@ -130,6 +130,18 @@ impl BuiltIn {
         }
     }
 
+    /// A node has one folder for all of a task's copies, so a standby gives it up to an earlier copy that has moved in.
+    /// That happens when a takeover is undone while a move to the same node is under way.
+    pub(super) fn make_way(&mut self, task: TaskId) {
+        let Some((current, container)) = self.tasks[&task].current.zip(self.container_of(task)) else {
+            return;
+        };
+        let mut earlier = (0..task.copy()).filter_map(|copy| self.home_of(task.with_copy(copy)));
+        if earlier.any(|home| home.node == container.node) {
+            self.stop(current);
+        }
+    }
+
     pub(super) fn forget_home(&mut self, task: TaskId) {
         self.set_home(Home { task: task.0, ..Home::default() });
     }

@@ -259,6 +259,7 @@ impl BuiltIn {
         if role.gang {
             return self.follow_gang(task, role);
         }
+        self.make_way(task);
         self.resume_if_committed(task, role);
         self.follow_actions(task, role);
         self.follow_drain(task, role);

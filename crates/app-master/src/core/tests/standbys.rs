@@ -186,3 +186,14 @@ fn a_standby_that_has_never_caught_up_has_not_after_a_move_either() {
     world.pass(60 * SECOND);
     assert_eq!((world.place(0), world.place(standby(0, 1))), ("-", "n3"));
 }
+
+#[test]
+fn a_standby_makes_way_for_a_task_whose_home_has_come_to_its_node() {
+    let mut world = World::started(&[2, 2], with_standbys(1, 1));
+    assert_eq!((world.place(0), world.place(standby(0, 1))), ("n1", "n2"));
+    world.homes.insert(0, Home { task: 0, ..world.homes[&standby(0, 1)].clone() });
+    world.strike(0, Exit::with_code(1));
+    world.replace_master();
+    world.pass(SECOND);
+    assert_eq!((world.place(0), world.place(standby(0, 1))), ("n2", "n1"));
+}
