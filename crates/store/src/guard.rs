@@ -104,15 +104,28 @@ fn any_thread_waits_for_a_disk() -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::{
+        env,
+        process::{self, Command},
+    };
+
     use super::*;
 
     #[test]
     fn a_panic_comes_back_as_its_message_and_does_not_unwind() {
+        // In a process of its own, since the harness cannot end while a thread is in the panic hook.
+        const PASSED: i32 = 42;
+        if env::var_os("ALONE").is_none() {
+            let name = thread::current().name().unwrap().to_owned();
+            let alone =
+                Command::new(env::current_exe().unwrap()).arg(name).env("ALONE", "").output().unwrap();
+            return assert_eq!(alone.status.code(), Some(PASSED), "{alone:?}");
+        }
         let (guard, held) = (Guard::start().unwrap(), Arc::new(()));
         assert_eq!(guard.run(0, || 7, drop).unwrap(), 7);
         let theirs = held.clone();
         let panicked = guard.run::<()>(0, move || panic!("lost page {}", Arc::strong_count(&theirs)), drop);
         assert_eq!(panicked.unwrap_err().to_string(), "the storage engine gave up, saying `lost page 2`");
-        assert_eq!(Arc::strong_count(&held), 2);
+        process::exit(if Arc::strong_count(&held) == 2 { PASSED } else { 1 });
     }
 }
