@@ -85,7 +85,7 @@ impl Core {
         if self.lease.until > longest {
             self.lease.until = longest;
             self.share_lease();
-            self.effects.push(Effect::DrainKeeper);
+            self.effects.push(Effect::CutLease(longest.since(self.booted).as_micros() as u64));
         }
     }
 

@@ -130,8 +130,9 @@ pub enum Effect {
     /// Give the keeper the streams that were made for a container's launch: a client's, or a custom master's.
     PassStreams(ContainerId),
     Keeper(Command),
-    /// Go no further until the keeper's commands are out of our hands.
-    DrainKeeper,
+    /// The lease now ends sooner: so many microseconds after boot. Go no further until that would hold even if both
+    /// we and the keeper died, or the keeper is stuck.
+    CutLease(u64),
     /// Do to leased containers what the keeper should, in case it does not.
     StandIn(Intervention, Vec<ContainerId>),
     KeepSpare,

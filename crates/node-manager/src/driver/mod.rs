@@ -189,7 +189,7 @@ impl Driver {
     }
 
     async fn carry_out(&mut self, effect: Effect) -> anyhow::Result<()> {
-        let Parts { keeper, localizer, devices, .. } = &mut self.parts;
+        let Parts { keeper, keeper_setup, localizer, devices, .. } = &mut self.parts;
         match effect {
             Effect::Localize(plan) => self.chores.localize(plan),
             Effect::Link(plan, into) => self.chores.link(plan, into),
@@ -213,9 +213,12 @@ impl Driver {
                 self.streams.remove(&id).into_iter().for_each(|streams| keeper.pass(streams))
             }
             Effect::Keeper(command) => keeper.send(command),
-            Effect::DrainKeeper => keeper.drain().await,
+            Effect::CutLease(until) => {
+                stand_in::cut_lease(keeper_setup, until);
+                keeper.drain().await
+            }
             Effect::StandIn(intervention, containers) => {
-                stand_in::intervene(&self.parts.keeper_setup, intervention, &containers)
+                stand_in::intervene(keeper_setup, intervention, &containers)
             }
             Effect::KeepSpare => keeper.send(Command::KeepSpare(localizer.spare.clone())),
             Effect::FreeFolder(id, folder) => self.chores.free_folder(id, folder),

@@ -106,6 +106,11 @@ impl Ledger {
         (!leased.is_empty()).then_some((u64::from_le_bytes(*until), leased))
     }
 
+    /// Sets the lease in a ledger that a keeper has open.
+    pub fn poke_lease(path: &Path, until: u64) -> io::Result<()> {
+        File::options().write(true).open(path)?.write_all_at(&until.to_le_bytes(), LEASE_AT)
+    }
+
     /// In microseconds after boot. Zero if none was ever written.
     pub fn lease(&self) -> u64 {
         let mut bytes = [0; 8];

@@ -42,6 +42,13 @@ pub async fn guard_lease(setup: KeeperSetup) {
     }
 }
 
+/// Shortens the lease for the next node manager or keeper, in case this keeper never reads the order to.
+pub fn cut_lease(setup: &KeeperSetup, until: u64) {
+    if let Err(error) = Ledger::poke_lease(&setup.data_dir.join(FOLDER).join(LEDGER), until) {
+        tracing::warn!(%error, "cannot note that the restart grace is over");
+    }
+}
+
 /// `containers` must be in order.
 pub fn intervene(setup: &KeeperSetup, intervention: Intervention, containers: &[ContainerId]) {
     if let Err(error) = try_to_intervene(setup, intervention, containers) {

@@ -66,7 +66,10 @@ impl NodeManager {
                 .into_iter()
                 .zip([command])
                 .for_each(|(to, it)| env.send(to, Message::Command(it.into()))),
-            Effect::DrainKeeper => self.keeper.into_iter().for_each(|keeper| env.network.flush(keeper)),
+            Effect::CutLease(until) => {
+                base.ledger.lease_until = until;
+                self.keeper.into_iter().for_each(|keeper| env.network.flush(keeper))
+            }
             Effect::StandIn(what, containers) => {
                 base.ledger.stand_in(env, &mut base.kernel, what, &containers)
             }

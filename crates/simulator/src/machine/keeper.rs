@@ -33,6 +33,8 @@ pub struct Keeper {
     /// What the first has sent, and has yet to be obeyed.
     commands: VecDeque<Command>,
     notes: BTreeMap<ContainerId, Vec<Bytes>>,
+    /// As it last heard. The ledger may say less.
+    lease_until: u64,
     is_lease_out: bool,
 }
 
@@ -68,6 +70,7 @@ impl Keeper {
             callers: VecDeque::new(),
             commands: VecDeque::new(),
             notes: BTreeMap::new(),
+            lease_until: ledger.lease_until,
             is_lease_out,
         }
     }
@@ -96,17 +99,15 @@ impl Keeper {
             }
         }
         if !self.is_lease_out {
-            env.wake(self.pid, kernel.clock.when_up_for(ledger.lease_until));
+            env.wake(self.pid, kernel.clock.when_up_for(self.lease_until));
         }
     }
 }
 
 impl Turn<'_, '_> {
     fn renew_first(&mut self) {
-        if !self.keeper.is_lease_out && self.ledger.lease_until <= self.kernel.clock.uptime(self.env.now) {
-            take_renewal(&mut self.keeper.commands)
-                .into_iter()
-                .for_each(|until| self.ledger.lease_until = until);
+        if !self.keeper.is_lease_out && self.keeper.lease_until <= self.kernel.clock.uptime(self.env.now) {
+            take_renewal(&mut self.keeper.commands).into_iter().for_each(|until| self.set_lease(until));
         }
     }
 
@@ -130,7 +131,7 @@ impl Turn<'_, '_> {
                 version: VERSION,
                 containers: self.ledger.entries.values().map(|entry| entry.held.clone()).collect(),
                 notes: notes.into_iter().map(|note| note.to_vec()).collect(),
-                lease_until: self.ledger.lease_until,
+                lease_until: self.keeper.lease_until,
                 ..Greeting::default()
             };
             self.env.send(next, Message::Greeting(greeting.into()));
@@ -153,7 +154,7 @@ impl Turn<'_, '_> {
             Command::Pause(id) => self.set_paused(ContainerId(id), true),
             Command::Resume(id) => self.set_paused(ContainerId(id), false),
             Command::Lease(until) => {
-                self.ledger.lease_until = until;
+                self.set_lease(until);
                 self.watch_lease();
             }
             Command::KeepSpare(_)
@@ -218,8 +219,12 @@ impl Turn<'_, '_> {
         }
     }
 
+    fn set_lease(&mut self, until: u64) {
+        (self.keeper.lease_until, self.ledger.lease_until) = (until, until);
+    }
+
     fn watch_lease(&mut self) {
-        let is_out = self.ledger.lease_until <= self.kernel.clock.uptime(self.env.now);
+        let is_out = self.keeper.lease_until <= self.kernel.clock.uptime(self.env.now);
         if std::mem::replace(&mut self.keeper.is_lease_out, is_out) != is_out {
             let leased = self.ledger.entries.values_mut().filter(|entry| entry.is_leased);
             leased.for_each(|entry| entry.set_frozen(self.env, self.kernel, is_out));

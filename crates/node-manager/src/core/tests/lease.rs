@@ -168,12 +168,12 @@ fn a_restart_grace_outlives_the_node_manager_and_ends_at_the_next_welcome() {
     assert!(!core.finish_turn(now).iter().any(is_of_lease));
     let welcome = Some(Welcome { epoch: 2, incarnation: 2, heartbeat_ms: 1, lease_ms: LEASE_MS });
     core.handle(Event::Orders(NodeOrders { welcome, ..NodeOrders::default() }.into()), now);
-    let [Effect::Keeper(Command::Lease(until)), Effect::DrainKeeper, Effect::Report(_)] =
+    let [Effect::Keeper(Command::Lease(until)), Effect::CutLease(cut), Effect::Report(_)] =
         &*core.finish_turn(now)
     else {
         panic!("expected the cut to leave before the snapshot")
     };
-    assert_eq!(*until, (100_000 + LEASE_MS - EARLY_MS) * 1000);
+    assert_eq!([*until, *cut], [(100_000 + LEASE_MS - EARLY_MS) * 1000; 2]);
 }
 
 #[test]

@@ -169,7 +169,7 @@ impl Node {
                     self.event(Event::Reserved(container, reserved.ok_or("the port".into())));
                 }
                 Effect::Keeper(Command::Lease(until)) if !self.leases_by_hand => self.keeper_lease = until,
-                Effect::DrainKeeper if !self.leases_by_hand => {}
+                Effect::CutLease(_) if !self.leases_by_hand => {}
                 Effect::Keeper(command) => self.to_keeper.push_back(command),
                 Effect::FreeFolder(_, folder) => drop(self.folders.remove(&folder)),
                 Effect::Free(status, last) => {
