@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use heddle_protocol::{JobId, token::Key, wire::ExitReason};
+use heddle_protocol::{ContainerId, JobId, token::Key, wire::ExitReason};
 use heddle_resource_manager::pure::{Connection, Core, Effects, Event, Refusal, Settings, Stored};
 use tonic::Status;
 
@@ -34,6 +34,8 @@ pub struct Manager {
     connections: BTreeMap<Socket, Connection>,
     /// The one stream on which each node is heard.
     nodes: BTreeMap<usize, Socket>,
+    /// The job and the container of the master on each of the others.
+    masters: BTreeMap<Connection, (JobId, ContainerId)>,
     durable: u64,
     /// What waits for each batch to be on disk.
     waiting: VecDeque<(u64, Sequel)>,
@@ -58,8 +60,9 @@ impl ManagerHost {
         env.judge.on_manager_started(self.epoch, &core);
         env.network.listen(Address::MANAGER, pid);
         env.wake_soon(pid);
-        let (sockets, connections, nodes, waiting) = Default::default();
-        self.daemon = Some(Manager { pid, core, clock, sockets, connections, nodes, durable: 1, waiting });
+        let (sockets, connections, nodes, masters, waiting) = Default::default();
+        self.daemon =
+            Some(Manager { pid, core, clock, sockets, connections, nodes, masters, durable: 1, waiting });
     }
 
     pub fn kill(&mut self, env: &mut Env) {
@@ -108,9 +111,10 @@ impl Manager {
                 self.nodes.insert(node_named(&claims.name), socket);
                 self.open(socket, connection)
             }),
-            (Message::Manage(claims), _) => {
-                self.core.attach_master(&claims, now).map(|it| self.open(socket, it))
-            }
+            (Message::Manage(claims), _) => self.core.attach_master(&claims, now).map(|connection| {
+                self.masters.insert(connection, (JobId(claims.job), ContainerId(claims.container)));
+                self.open(socket, connection)
+            }),
             (message, Some(connection)) => {
                 let event = match message {
                     Message::Report(report) => {
@@ -183,6 +187,10 @@ impl Manager {
 
     /// The judge sees all that a client who watched every job could.
     fn show_judge(&self, env: &mut Env, Effects { outbox, changed, events, .. }: &Effects) {
+        for (connection, pages) in &outbox.to_masters {
+            let (job, master) = self.masters[connection];
+            env.judge.on_master_served(job, master, pages.messages.iter().any(|it| !it.grants.is_empty()));
+        }
         for update in outbox.to_masters.values().flat_map(|pages| &pages.messages) {
             update.grants.iter().for_each(|grant| env.judge.on_granted(grant.container));
             update.preemptions.iter().for_each(|notice| env.judge.on_preempting(notice.container));

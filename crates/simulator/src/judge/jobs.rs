@@ -89,6 +89,16 @@ impl Judge {
         }
     }
 
+    /// A master has been sent something. Once one has had a grant, no earlier one may hear of the job again.
+    pub fn on_master_served(&mut self, job: JobId, master: ContainerId, is_granted: bool) {
+        match self.masters.get(&job).filter(|&&latest| master < latest) {
+            Some(latest) => {
+                self.object(Promise::RunsOnce, format!("{job} has two masters, {master} and {latest}"))
+            }
+            None => self.masters.extend(is_granted.then_some((job, master))),
+        }
+    }
+
     /// Sees what a client would, if it asked about a job now.
     pub fn look_at(&mut self, core: &Core, job: JobId) {
         let Some(submission) = self.submissions.iter_mut().find(|it| it.job == Some(job)) else { return };

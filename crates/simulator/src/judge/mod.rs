@@ -12,7 +12,7 @@ mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use heddle_protocol::{ContainerId, Time};
+use heddle_protocol::{ContainerId, JobId, Time};
 use heddle_resource_manager::pure::Settings;
 
 use self::{jobs::Submission, nodes::Node, runs::Lineages};
@@ -37,6 +37,8 @@ pub struct Judge {
     runs: BTreeMap<Pid, Run>,
     lineages: Lineages,
     preempted: BTreeSet<ContainerId>,
+    /// Each job's latest master to have had a grant.
+    masters: BTreeMap<JobId, ContainerId>,
     /// No task has been granted this container, or a later one.
     next_container: ContainerId,
     violation: Option<Violation>,
@@ -44,7 +46,7 @@ pub struct Judge {
 
 impl Judge {
     pub fn new(nodes: usize, settings: Settings) -> Self {
-        let (now, tally, expects_preemption, submissions, runs, lineages, preempted, violation) =
+        let (now, tally, expects_preemption, submissions, runs, lineages, preempted, masters, violation) =
             Default::default();
         let (nodes, next_container) = (vec![Node::default(); nodes], ContainerId(0));
         Self {
@@ -57,6 +59,7 @@ impl Judge {
             runs,
             lineages,
             preempted,
+            masters,
             next_container,
             violation,
         }
