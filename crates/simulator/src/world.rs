@@ -62,14 +62,15 @@ impl<'a> World<'a> {
             |world: &Self| if world.faults.open == 0 { Ok(()) } else { Err("faults remain".into()) };
         self.run_until(Promise::Heals, is_calm)?;
 
-        // A request that is still on its way could undo the operator's own repairs.
         self.env.note(format_args!("CALM"));
         self.operator.restore_service(&mut self.env);
         self.run_until(Promise::Heals, |world| world.operator.check_idle())?;
+        // Again, since a request that was still on its way may have undone that.
         self.operator.restore_service(&mut self.env);
+        let calm = self.env.now;
         self.run_until(Promise::Heals, |world| {
             world.operator.check_idle()?;
-            world.env.judge.check_whole(world.core()?)
+            world.env.judge.check_whole(world.core()?, world.env.now.since(calm))
         })?;
 
         self.env.note(format_args!("CLEARING UP"));
@@ -89,7 +90,7 @@ impl<'a> World<'a> {
     fn run_until(
         &mut self,
         promise: Promise,
-        check: fn(&Self) -> Result<(), String>,
+        check: impl Fn(&Self) -> Result<(), String>,
     ) -> Result<(), Violation> {
         let deadline = self.env.now + PATIENCE;
         while let Err(why) = check(self) {

@@ -1,12 +1,18 @@
 //! What the operator has asked for, what it could have been told, and whether each job is whole in the end.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use heddle_protocol::{ContainerId, JobId, TaskId, wire::*};
+use heddle_protocol::{ContainerId, JobId, TaskId, Time, wire::*};
 use heddle_resource_manager::pure::Core;
 
 use super::{Judge, Promise};
 use crate::{operator::admin, workload::Program};
+
+/// Longer than the workload lets a task back off.
+const CRASH_LOOP: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Submission {
@@ -23,8 +29,8 @@ pub struct Submission {
     pub finished: BTreeSet<TaskId>,
     pub outcome: Option<JobState>,
     pub tasks: BTreeMap<TaskId, History>,
-    /// What its latest process ran.
-    pub last_program: Option<Program>,
+    /// When a process of a bad version last started.
+    pub crashed_at: Option<Time>,
 }
 
 #[derive(Default)]
@@ -122,31 +128,33 @@ impl Judge {
         }
     }
 
-    /// Says what is amiss, unless every job has ended as it should or has all its tasks.
-    pub fn check_whole(&self, core: &Core) -> Result<(), String> {
+    /// Says what is amiss, unless every job has ended as it should or has all its tasks, so long after the faults.
+    pub fn check_whole(&self, core: &Core, waited: Duration) -> Result<(), String> {
         for (index, submission) in self.submissions.iter().enumerate() {
             let job = submission.job.ok_or_else(|| format!("submission {index} has no job"))?;
             let status = core.job_status(&admin(), job).map_err(|refusal| refusal.to_string())?;
             let whole = match (status.kind(), status.state()) {
                 (_, state) if submission.is_killed => require(state.is_final(), "has not ended"),
                 (JobKind::Batch, _) => submission.check_done(&status),
-                _ => self.check_serving(index, &status),
+                _ => self.check_serving(index, &status, waited),
             };
             whole.map_err(|why| format!("{job} {why} ({:?}: {})", status.state(), status.diagnostics))?;
         }
         Ok(())
     }
 
-    fn check_serving(&self, submission: usize, status: &JobStatus) -> Result<(), String> {
+    fn check_serving(&self, submission: usize, status: &JobStatus, waited: Duration) -> Result<(), String> {
         let (role, rollout) = (&status.roles[0], status.rollout.as_ref().map(Rollout::state));
+        // A bad version is kept, and even gone back to, if it came when there was no task to try it on.
+        let is_crashing =
+            self.submissions[submission].crashed_at.is_some_and(|at| self.now < at + CRASH_LOOP);
+        if is_crashing && rollout != Some(RolloutState::Updating) && waited > 2 * CRASH_LOOP {
+            return Ok(());
+        }
         require(
             matches!(rollout, Some(RolloutState::Complete | RolloutState::RolledBack)),
             "is still changing",
         )?;
-        // A version that crashes is kept if it came when there was no task to try it on.
-        if self.submissions[submission].last_program == Some(Program::Crash) {
-            return Ok(());
-        }
         require(status.state() == JobState::Running && role.ready == role.tasks, "is not said to be up")?;
 
         let runs = Vec::from_iter(self.runs.values().filter(|run| run.command.submission == submission));

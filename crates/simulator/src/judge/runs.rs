@@ -13,7 +13,7 @@ use super::{Judge, Promise, jobs::History};
 use crate::{
     env::{Host, Pid},
     machine::CAPACITY,
-    workload::Command,
+    workload::{Command, Program},
 };
 
 /// How long a daemon that comes back to a lease that is out may take to freeze what runs under it.
@@ -91,7 +91,9 @@ impl Judge {
     pub fn on_started(&mut self, pid: Pid, run: Run) {
         self.tally.runs += 1;
         self.on_submitted(run.command.submission, run.job);
-        self.submissions[run.command.submission].last_program = Some(run.command.program);
+        if run.command.program == Program::Crash {
+            self.submissions[run.command.submission].crashed_at = Some(self.now);
+        }
         self.history(&run).was_displaced |= run.is_opportunistic;
 
         self.check_unfinished(&run)

@@ -285,7 +285,8 @@ impl NodeManager {
             (self.backoff, self.longest_wait) =
                 (Backoff::FRESH, SECOND.min(MILLI * welcome.heartbeat_ms as u32));
         }
-        self.is_excused |= orders.excused;
+        // A snapshot ends the grace.
+        self.is_excused = orders.excused || (self.is_excused && orders.welcome.is_none());
         self.core.handle(Event::Orders(orders), self.clock.read(env.now));
     }
 
