@@ -76,6 +76,8 @@ impl BuiltIn {
     /// Makes `node` the task's home, with a new folder unless it already is. Nothing may run there until
     /// that is stored.
     pub(super) fn settle_on(&mut self, task: TaskId, role: &Role, node: &str, first: ContainerId) {
+        // From now on it may have one.
+        self.task_mut(task).failed_moves.found_no_folder = false;
         let home = match self.home_of(task) {
             Some(home) if home.node == node => home.clone(),
             _ => Home { node: node.to_owned(), generation: first.0, ..self.leaving(task, first) },

@@ -114,7 +114,6 @@ impl Core {
                 // They are reported with its pid.
                 self.containers.entry(id).and_modify(|container| {
                     container.set_detail(|details| &mut details.ports, ports);
-
                     container.set_detail(|details| &mut details.gpus, gpus);
                 });
                 self.try_launch(id);

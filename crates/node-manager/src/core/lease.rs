@@ -85,21 +85,21 @@ impl Core {
         if self.lease.until > longest {
             self.lease.until = longest;
             self.share_lease();
-            self.effects.push(Effect::CutLease(longest.since(self.booted).as_micros() as u64));
+            self.effects.push(Effect::CutLease(self.after_boot(longest)));
         }
     }
 
     /// Has the keeper and the timers follow the lease.
     pub(super) fn share_lease(&mut self) {
-        let Lease { until, keeper_until, .. } = &mut self.lease;
-        if self.jobs.is_empty() && keeper_until <= until {
+        let until = self.lease.until;
+        if self.jobs.is_empty() && self.lease.keeper_until <= until {
             return;
         }
-        if mem::replace(keeper_until, *until) != *until {
-            self.effects.push(Effect::Keeper(Command::Lease(until.since(self.booted).as_micros() as u64)));
+        if mem::replace(&mut self.lease.keeper_until, until) != until {
+            self.effects.push(Effect::Keeper(Command::Lease(self.after_boot(until))));
         }
-        self.timers.set(Timer::Lease, *until);
-        self.timers.set(Timer::StandIn, *until + MARGIN);
+        self.timers.set(Timer::Lease, until);
+        self.timers.set(Timer::StandIn, until + MARGIN);
     }
 
     /// The lease has run out, or has been renewed after that.

@@ -288,6 +288,11 @@ impl Core {
         mem::take(&mut self.effects)
     }
 
+    /// A time as the keeper and the store have it: in microseconds after boot.
+    fn after_boot(&self, time: Time) -> u64 {
+        time.since(self.booted).as_micros() as u64
+    }
+
     pub fn next_deadline(&self) -> Option<Time> {
         self.timers.next()
     }

@@ -58,7 +58,7 @@ impl Core {
 
     /// Keeps in step what follows from whether a container's process is running, or is held still.
     pub(super) fn follow_process(&mut self, id: ContainerId) {
-        let (frozen, uptime) = (self.is_frozen(id), self.now.since(self.booted).as_micros() as u64);
+        let (frozen, uptime) = (self.is_frozen(id), self.after_boot(self.now));
         let Some(container) = self.containers.get_mut(&id) else { return };
         let paused = matches!(container.state(), State::Paused | State::Resuming);
         let is_still = paused || frozen || container.is_yielding();

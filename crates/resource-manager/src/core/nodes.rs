@@ -12,7 +12,6 @@ use heddle_protocol::{
     transport::split_address,
     wire::{ContainerStatus, NodeAccess, NodeInfo, NodeOrders, NodeReport, Welcome, claims},
 };
-
 use prost::Message;
 use ring::digest::{SHA256, digest};
 

@@ -339,7 +339,7 @@ fn metrics(job: &Job) -> job_status::Metrics {
         container_count: roles.map(|(role, facts)| facts.tasks * (1 + role.standbys)).sum(),
         running_containers: running,
         needed_containers: unfinished.saturating_sub(running),
-        completed_containers: tasks.succeeded + standbys.succeeded,
+        completed_containers: job.tasks.announced_counts().succeeded + standbys.succeeded,
         allocated_containers_in_buffer: (live.unsettled.len() + live.roster.held.len()) as u32,
     }
 }
