@@ -22,6 +22,10 @@ use tonic::{
         server::TcpIncoming,
     },
 };
+use tonic_health::{
+    pb::health_server::HealthServer,
+    server::{HealthReporter, HealthService},
+};
 
 use crate::{auth::Authenticate, token::Key, wire};
 
@@ -169,6 +173,8 @@ pub struct Listener {
     socket: TcpListener,
     /// The address that was bound, with its real port.
     pub address: SocketAddr,
+    /// What the health service says. It starts as serving.
+    pub health: HealthReporter,
 }
 
 impl Listener {
@@ -176,7 +182,7 @@ impl Listener {
     pub async fn bind(address: &str) -> Result<Self, ListenError> {
         let bind = async {
             let socket = TcpListener::bind(address).await?;
-            io::Result::Ok(Self { address: socket.local_addr()?, socket })
+            io::Result::Ok(Self { address: socket.local_addr()?, socket, health: HealthReporter::new() })
         };
         bind.await.map_err(|cause| {
             let hint = match cause.kind() {
@@ -212,7 +218,7 @@ impl Listener {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
         let routes = routes
-            .add_service(tonic_health::server::health_reporter().1)
+            .add_service(HealthServer::new(HealthService::from_health_reporter(self.health)))
             .add_service(reflection().build_v1().expect("the descriptors were compiled in"))
             .add_service(reflection().build_v1alpha().expect("the descriptors were compiled in"));
         Server::builder()

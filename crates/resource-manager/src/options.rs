@@ -78,6 +78,7 @@ impl Options {
         Settings {
             node_timeout: self.node_timeout,
             restart_grace: self.restart_grace,
+            overlap: Duration::ZERO,
             keep_jobs: self.keep_jobs as usize,
             keep_size: self.keep_jobs_size,
             keep_for: self.keep_jobs_for,

@@ -35,6 +35,7 @@ impl<'a> World<'a> {
         let (mut dice, calm) = (Dice::new(seed), Time(0) + STORM);
         let (nodes, node_timeout) = (dice.roll(2..=4) as usize, SECOND * 4 * dice.roll(1..=2));
         let settings = Settings {
+            overlap: Duration::ZERO,
             node_timeout,
             restart_grace: 30 * SECOND,
             keep_jobs: 1000,

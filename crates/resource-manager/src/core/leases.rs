@@ -67,16 +67,17 @@ impl Core {
     /// Waits out what our predecessors granted, and stores what we will, before any node is welcomed.
     pub(super) fn inherit_leases(&mut self, longest_ms: u64) {
         let (longest, grace) = (Duration::from_millis(longest_ms), self.grace());
+        let last_granted = self.now + self.settings.overlap;
         for node in self.nodes.iter_mut().filter(|node| !node.record.lost) {
             // A node of another release is refused until it is upgraded, which is no reason to replace its tasks.
             let to_upgrade = if node.record.info.protocol == PROTOCOL { Duration::ZERO } else { grace };
             let excused = Duration::from_millis(node.record.excused_ms).max(to_upgrade);
-            node.lease.out_at = self.now + outlasting(longest.max(excused));
+            node.lease.out_at = last_granted + outlasting(longest.max(excused));
         }
         match longest_ms.cmp(&(self.lease_length().as_millis() as u64)) {
             Ordering::Less => self.store_lease_length(),
             Ordering::Equal => {}
-            Ordering::Greater => self.timers.set(Timer::LeasesOutlived, self.now + outlasting(longest)),
+            Ordering::Greater => self.timers.set(Timer::LeasesOutlived, last_granted + outlasting(longest)),
         }
     }
 

@@ -104,6 +104,8 @@ pub struct Settings {
     pub node_timeout: Duration,
     /// How long a daemon that is stopped on purpose may stay away.
     pub restart_grace: Duration,
+    /// How long a predecessor may go on granting leases after we have taken over. Zero with no standbys.
+    pub overlap: Duration,
     /// How many finished jobs are remembered, in how much memory, and for how long.
     pub keep_jobs: usize,
     pub keep_size: Option<Size>,

@@ -41,6 +41,7 @@ use crate::{records::Stored, refusal::Refusal};
 const TIMEOUT: Duration = Duration::from_secs(8);
 const GRACE: Duration = Duration::from_secs(300);
 const SETTINGS: Settings = Settings {
+    overlap: Duration::ZERO,
     node_timeout: TIMEOUT,
     restart_grace: GRACE,
     keep_jobs: 10,
