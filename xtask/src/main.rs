@@ -1,9 +1,11 @@
-//! The project's chores: `cargo xtask demo`, `test`, `vm`, `sim`, `chaos`, `bench` and `replay`.
+//! The project's chores: `cargo xtask demo`, `test`, `vm`, `compose`, `sim`, `chaos`, `bench` and `replay`.
 
 mod apt;
 mod bench;
 mod chaos;
+mod compose;
 mod demo;
+mod docker;
 mod python;
 mod test;
 mod vm;
@@ -26,7 +28,7 @@ enum Chore {
     Demo,
     /// Check formatting and lints, and run every test. As root, this installs the system packages that they need
     Test {
-        /// Only the tests, without lints, docs, the demo or the VM, and installing nothing
+        /// Only the tests, without lints, docs, the demo, Docker or the VM, and installing nothing
         #[arg(long)]
         quick: bool,
         /// Only the tests whose names hold this; implies --quick
@@ -34,6 +36,11 @@ enum Chore {
     },
     /// Run the tests of limits in a VM that has cgroup v2. As root, this installs qemu and busybox if need be
     Vm {
+        /// Only the tests whose names hold this
+        filter: Option<String>,
+    },
+    /// Run the tests of the compose clusters. They need root and Docker, and install debootstrap if need be
+    Compose {
         /// Only the tests whose names hold this
         filter: Option<String>,
     },
@@ -84,6 +91,7 @@ fn run(chore: Chore) -> anyhow::Result<()> {
         Chore::Test { quick: false, filter: None } => test::everything(),
         Chore::Test { filter, .. } => test::tests(filter.as_deref()),
         Chore::Vm { filter } => vm::run(filter.as_deref()),
+        Chore::Compose { filter } => compose::run(filter.as_deref()),
         Chore::Sim { arguments } => {
             succeed(&mut cargo("build --profile sim --locked -p heddle-simulator"))?;
             succeed(Command::new(programs("sim").join("heddle-simulator")).args(arguments))
