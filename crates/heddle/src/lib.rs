@@ -4,7 +4,7 @@ mod options;
 
 use std::{
     io::{self, Write},
-    process::ExitCode,
+    process::{ExitCode, Termination},
 };
 
 use nix::sys::{
@@ -13,15 +13,15 @@ use nix::sys::{
 };
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use crate::options::options;
+pub use crate::options::{command, options};
 
 /// Room for a connection from every node and master. Tasks inherit it, and some loop over it.
 const OPEN_FILES: u64 = 65_536;
 
 /// Runs a daemon, with its log on standard error.
-pub fn serve(
+pub fn serve<T: Termination>(
     mut runtime: tokio::runtime::Builder,
-    daemon: impl Future<Output = anyhow::Result<()>>,
+    daemon: impl Future<Output = anyhow::Result<T>>,
 ) -> ExitCode {
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
     if let Ok((soft @ ..OPEN_FILES, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
@@ -50,8 +50,9 @@ pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
 }
 
 /// Reports a daemon's end.
-pub fn exit_code(result: anyhow::Result<()>) -> ExitCode {
-    let Err(error) = result else { return ExitCode::SUCCESS };
-    let _ = writeln!(io::stderr(), "error: {error:#}");
-    ExitCode::FAILURE
+pub fn exit_code(result: anyhow::Result<impl Termination>) -> ExitCode {
+    result.map(Termination::report).unwrap_or_else(|error| {
+        let _ = writeln!(io::stderr(), "error: {error:#}");
+        ExitCode::FAILURE
+    })
 }

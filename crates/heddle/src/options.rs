@@ -18,18 +18,7 @@ const BAD_USAGE: i32 = 2;
 ///
 /// `config_variable` names the file. It is not `HEDDLE_CONFIG`, which names a client's credentials.
 pub fn options<T: Parser>(config_variable: &'static str) -> T {
-    let config = Arg::new("config")
-        .long("config")
-        .value_name("FILE")
-        .env(config_variable)
-        .value_parser(value_parser!(PathBuf))
-        .help("A TOML file with any of these options, such as: data_dir = \"/var/lib/heddle\"");
-    let mut command = T::command()
-        .mut_args(|flag| {
-            let variable = format!("HEDDLE_{}", flag.get_id().as_str().to_uppercase());
-            flag.env(variable)
-        })
-        .arg(config);
+    let mut command = command::<T>(config_variable);
     let first_look = command.clone().ignore_errors(true).try_get_matches().unwrap_or_default();
     if let Ok(Some(file)) = first_look.try_get_one::<PathBuf>("config") {
         command = with_defaults(command, file).unwrap_or_else(|error| {
@@ -38,6 +27,22 @@ pub fn options<T: Parser>(config_variable: &'static str) -> T {
         });
     }
     T::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+}
+
+/// A daemon's grammar, with its variables and `--config`.
+pub fn command<T: Parser>(config_variable: &'static str) -> Command {
+    let config = Arg::new("config")
+        .long("config")
+        .value_name("FILE")
+        .env(config_variable)
+        .value_parser(value_parser!(PathBuf))
+        .help("A TOML file with any of these options, such as: data_dir = \"/var/lib/heddle\"");
+    T::command()
+        .mut_args(|flag| {
+            let variable = format!("HEDDLE_{}", flag.get_id().as_str().to_uppercase());
+            flag.env(variable)
+        })
+        .arg(config)
 }
 
 fn with_defaults(mut command: Command, file: &Path) -> Result<Command, FileError> {

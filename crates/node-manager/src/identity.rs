@@ -1,6 +1,6 @@
 //! Ties a data folder to one node of one cluster.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 use heddle_protocol::spec::check_name;
@@ -8,6 +8,7 @@ use heddle_store::{Batch, Store};
 use prost::Message;
 
 use crate::{
+    boot::Boot,
     records::{NODE_KEY, NodeRecord, Stored},
     storage,
 };
@@ -50,10 +51,11 @@ pub async fn establish(
             node.name
         );
     }
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").context("cannot read /proc")?;
+    let boot = Boot::current().context("cannot read /proc")?;
 
-    let mut batch = if node.boot == boot { Batch::default() } else { stored.drop_running() };
-    (node.name, node.authority, node.boot) = (name, authority.to_owned(), boot);
+    let mut batch =
+        if boot.is_named(node.boot.as_bytes()) { Batch::default() } else { stored.drop_running() };
+    (node.name, node.authority, node.boot) = (name, authority.to_owned(), boot.name());
     batch.put(NODE_KEY.into(), node.encode_to_vec());
     store.enqueue(1, batch);
     store.durable().reached_at_last(1).await?;

@@ -6,6 +6,7 @@
 mod accounts;
 mod address_guard;
 mod audit;
+mod boot;
 mod cache;
 mod checker;
 mod core;
@@ -35,6 +36,7 @@ mod shutdown;
 mod start_request;
 mod state;
 mod storage;
+mod supervision;
 
 /// The rules without their driver, for the simulator. This is no stable interface.
 #[doc(hidden)]
@@ -52,7 +54,7 @@ pub mod pure {
     };
 }
 
-use std::{env, path::Path, pin::pin, sync::Arc};
+use std::{path::Path, pin::pin, sync::Arc};
 
 use anyhow::{Context, ensure};
 use heddle_protocol::{
@@ -91,6 +93,7 @@ use crate::{
 pub use crate::{
     keeper::{KEEPER_FLAG, run_keeper},
     options::Options,
+    supervision::{LAUNCHER_FLAG, run_init, run_launcher},
 };
 
 /// Runs the node manager until `stop` completes.
@@ -106,7 +109,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
 async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let (credentials, clock, mut stop) = (Credentials::load(&options.join)?, Clock::start(), pin!(stop));
     let (labels, named) = (options.labels()?, options.named_resources()?);
-    let program = env::current_exe().context("cannot find this program's own file")?;
+    let program = supervision::own_program()?;
     let _lock = PidLock::acquire(&options.data_dir, DAEMON_LOCK)?;
     let data_dir = options.data_dir.canonicalize()?;
     let identify = async {
@@ -128,7 +131,8 @@ async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Resu
     let states = StateFolders::open(&data_dir, options.state_dir.as_deref(), &node.tag())?;
     let accounts = Accounts::new(options.user.clone(), options.first_uid, options.allow_account.clone());
     let tree = format!("heddle-{}{mark}", node.tag());
-    let keeper_setup = KeeperSetup { data_dir, program, tree, use_cgroups: !options.watch_limits };
+    let (use_cgroups, launcher) = (!options.watch_limits, options.keeper_socket.clone());
+    let keeper_setup = KeeperSetup { data_dir, program, tree, use_cgroups, launcher };
     // The keeper or the resource manager may be away for longer than the lease, and the core needs both.
     let lease_guard = tokio::spawn(stand_in::guard_lease(keeper_setup.clone()));
     let (keeper, greeting) = tokio::select! {

@@ -102,6 +102,10 @@ pub struct Options {
     #[arg(long, num_args = 0..=1, default_value_t = false, default_missing_value = "true", action = clap::ArgAction::Set, value_name = "BOOL", require_equals = true)]
     pub watch_limits: bool,
 
+    /// Have the keeper started in its own systemd unit, through this socket. heddle-nm.service sets it
+    #[arg(long, value_name = "FILE")]
+    pub keeper_socket: Option<PathBuf>,
+
     /// No other copy of the data folder is in use, so this is the same node even if the folder has moved
     #[arg(long, num_args = 0..=1, default_value_t = false, default_missing_value = "true", action = clap::ArgAction::Set, value_name = "BOOL", require_equals = true)]
     pub only_copy: bool,

@@ -26,7 +26,7 @@ pub struct NodeRecord {
     /// The certificate of the cluster that it joined.
     #[prost(string, tag = "3")]
     pub authority: String,
-    /// Linux's id of the boot in which the containers were started.
+    /// The name of the boot in which the containers were started.
     #[prost(string, tag = "4")]
     pub boot: String,
 }

@@ -2,6 +2,7 @@
 
 mod clocks;
 mod fencing;
+mod first_process;
 mod machines;
 mod waiting;
 

@@ -1,20 +1,30 @@
-//! The node manager, and its keeper.
+//! The node manager, its keeper, and what stands above them in Docker and under systemd.
 
-use std::{env, process::ExitCode};
+use std::{
+    env,
+    process::{self, ExitCode},
+};
 
-use heddle_node_manager::{KEEPER_FLAG, run, run_keeper};
+use heddle::{exit_code, serve, stop_signal};
+use heddle_node_manager::{KEEPER_FLAG, LAUNCHER_FLAG, Options, run, run_init, run_keeper, run_launcher};
+use tokio::runtime::Builder;
 
 fn main() -> ExitCode {
-    if let [_, flag, data_dir, cgroups @ ..] = &*Vec::from_iter(env::args_os())
-        && flag == KEEPER_FLAG
-    {
-        return heddle::exit_code(run_keeper(
-            data_dir.as_ref(),
-            cgroups.first().and_then(|name| name.to_str()),
-        ));
+    match &*Vec::from_iter(env::args_os()) {
+        [_, flag, data_dir, cgroups @ ..] if flag == KEEPER_FLAG => {
+            exit_code(run_keeper(data_dir.as_ref(), cgroups.first().and_then(|name| name.to_str())))
+        }
+        [_, flag] if flag == LAUNCHER_FLAG => {
+            serve(Builder::new_current_thread(), async { run_launcher(stop_signal()?).await })
+        }
+        _ => {
+            let options: Options = heddle::options("HEDDLE_NM_CONFIG");
+            serve(Builder::new_current_thread(), async {
+                match process::id() {
+                    1 => run_init(&options.data_dir, stop_signal()?).await,
+                    _ => run(options, stop_signal()?).await.map(|()| ExitCode::SUCCESS),
+                }
+            })
+        }
     }
-    let options = heddle::options("HEDDLE_NM_CONFIG");
-    heddle::serve(tokio::runtime::Builder::new_current_thread(), async {
-        run(options, heddle::stop_signal()?).await
-    })
 }

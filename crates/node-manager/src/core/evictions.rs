@@ -26,6 +26,15 @@ impl Core {
         self.cut_grace(id, grace.unwrap_or(Duration::MAX));
     }
 
+    /// Ends every container as a reboot would, but with its grace, and while we can still say so.
+    pub(super) fn shut_down(&mut self) {
+        self.health.is_shutting_down = true;
+        let why = Exit::because(ExitReason::NodeLost, format!("{} was shut down", self.around.node));
+        for id in Vec::from_iter(self.live().map(|record| ContainerId(record.status.container))) {
+            self.tell(id, Event::Kill(why.clone()));
+        }
+    }
+
     /// Has a container that is being stopped killed within this time, even if we are restarted.
     pub(super) fn cut_grace(&mut self, id: ContainerId, grace: Duration) {
         let Some(container) = self.containers.get_mut(&id).filter(|container| container.is_ending()) else {

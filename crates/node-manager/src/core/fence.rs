@@ -13,6 +13,8 @@ pub enum Stale {
     Expired,
     #[error("the grant was revoked, or has been used")]
     Spent,
+    #[error("the node is shutting down")]
+    Shutdown,
 }
 
 #[derive(Debug, Default)]

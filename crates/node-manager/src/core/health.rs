@@ -11,6 +11,7 @@ pub const FAULT_MEMORY: Duration = Duration::from_secs(30);
 pub struct Health {
     /// What the last look at the disks, and the last run of the script, found.
     pub probed: Option<String>,
+    pub is_shutting_down: bool,
     faults: u32,
     last_fault: String,
 }
@@ -27,6 +28,9 @@ impl Health {
 
     /// Empty if there is none.
     pub fn problem(&self) -> String {
+        if self.is_shutting_down {
+            return "its machine is shutting down".into();
+        }
         let faults = (self.faults >= FAULT_LIMIT)
             .then(|| format!("{FAULT_LIMIT} launches in a row failed; the last: {}", self.last_fault));
         self.probed.clone().or(faults).unwrap_or_default()

@@ -94,6 +94,8 @@ pub enum Event {
     Checked(ContainerId, u64, Finding),
     /// The node manager is being stopped, and its machine is not.
     Leaving,
+    /// The machine is going down, and its containers must end first.
+    ShuttingDown,
     /// A keeper has connected. It may be a new one.
     KeeperGreeted(Greeting),
     KeeperReported(Held),
@@ -247,6 +249,7 @@ impl Core {
             Event::PeersFiled(job, result) => self.on_peers_filed(job, result),
             Event::Checked(id, number, finding) => self.on_checked(id, number, finding),
             Event::Leaving => self.ask_to_be_excused(),
+            Event::ShuttingDown => self.shut_down(),
             Event::KeeperGreeted(greeting) => self.reconcile(greeting),
             Event::KeeperReported(held) => self.on_keeper_report(held),
             Event::HungUp(id) => self.tell(id, lifecycle::Event::Kill(Exit::by_signal(libc::SIGHUP))),

@@ -97,6 +97,11 @@ impl Core {
         self.session.as_ref().is_some_and(|session| session.leaving && !session.excused)
     }
 
+    /// Whether the resource manager may yet say that it has stored the end of a container.
+    pub fn awaits_receipts(&self) -> bool {
+        self.session.is_some() && !self.containers.is_empty()
+    }
+
     /// A container's status has changed.
     pub(super) fn note_change(&mut self, id: ContainerId) {
         self.session.iter_mut().for_each(|session| _ = session.changed.insert(id));

@@ -94,6 +94,9 @@ impl Core {
         if self.containers.contains_key(&id) {
             return Ok(());
         }
+        if self.health.is_shutting_down {
+            return Err(Stale::Shutdown);
+        }
         self.fence.admit(&grant, self.now)?;
         let mut container = Container::new(ContainerRecord {
             status: ContainerStatus {

@@ -3,7 +3,7 @@
 mod chores;
 mod handle;
 
-use std::{collections::HashMap, mem, os::fd::OwnedFd, pin::pin, sync::Arc, time::Duration};
+use std::{collections::HashMap, future, mem, os::fd::OwnedFd, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::bail;
 use heddle_protocol::{
@@ -11,7 +11,10 @@ use heddle_protocol::{
     wire::{Exit, NodeReport, Usage},
 };
 use heddle_store::{Progress, Store};
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::{
+    sync::{Notify, mpsc, oneshot},
+    time::sleep,
+};
 
 use self::chores::Chores;
 pub use self::handle::{Handle, Inbox};
@@ -26,11 +29,12 @@ use crate::{
         stand_in,
     },
     localizer::Localizer,
-    peers, shutdown,
+    peers,
+    shutdown::{self, Occasion},
 };
 
-/// How long a node manager that is stopping waits for its restart grace.
-const EXCUSE_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a node manager that is stopping waits for the resource manager's last word.
+const PARTING_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What a driver is made from.
 pub struct Parts {
@@ -95,15 +99,20 @@ impl Driver {
         self.chores.free_leftovers(|id| self.parts.core.is_live(id));
         self.sweep_peers();
         // Asking may take a moment, in which heartbeats must go on.
-        let mut is_shutdown = false;
-        let stop = async {
-            stop.await;
-            is_shutdown = shutdown::is_under_way().await;
-        };
-        self.serve(&mut inbox, stop, |_| true).await?;
-        if !is_shutdown {
-            self.handle(Event::Leaving);
-            self.serve(&mut inbox, tokio::time::sleep(EXCUSE_PATIENCE), Core::awaits_excuse).await?;
+        let (stop, mut occasion) = (shutdown::occasion(stop)?, Occasion::Restart);
+        self.serve(&mut inbox, async { occasion = stop.await }, |_| true).await?;
+        match occasion {
+            Occasion::Restart => {
+                self.handle(Event::Leaving);
+                self.serve(&mut inbox, sleep(PARTING_PATIENCE), Core::awaits_excuse).await?;
+            }
+            Occasion::LikelyShutdown => {}
+            Occasion::Shutdown => {
+                tracing::info!("the machine is shutting down; stopping its tasks");
+                self.handle(Event::ShuttingDown);
+                self.serve(&mut inbox, future::pending(), |core| core.live().next().is_some()).await?;
+                self.serve(&mut inbox, sleep(PARTING_PATIENCE), Core::awaits_receipts).await?;
+            }
         }
         self.parts.core.save();
         self.finish_turn().await?;

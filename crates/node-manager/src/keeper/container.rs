@@ -116,7 +116,7 @@ impl Container {
     /// The first process that its entry names, unless that has been reaped.
     pub fn find_leader(&self) -> Option<Pid> {
         let pid = Pid::from_raw(self.entry.held.pid.cast_signed())?;
-        procfs::stat(pid).filter(|stat| stat.started <= self.entry.held.born).map(|_| pid)
+        procfs::started_at(pid).filter(|&started| started <= self.entry.held.born).map(|_| pid)
     }
 
     pub fn resize(&mut self, limits: Limits, group: Option<Group<'_>>) {

@@ -143,7 +143,7 @@ fn the_node_manager_can_stand_in_for_its_keeper() {
     let mut keeper = Keeper::new();
     let pids = [1, 2].map(|container| keeper.launch(container, false).unwrap());
     let data_dir = keeper.data.path().to_owned();
-    let setup = KeeperSetup { data_dir, program: "".into(), tree: String::new(), use_cgroups: false };
+    let setup = KeeperSetup { data_dir, ..KeeperSetup::default() };
     for (intervention, states) in
         [(Intervention::Freeze, "ST"), (Intervention::Thaw, "SS"), (Intervention::Kill, "SZ")]
     {

@@ -19,8 +19,8 @@ use super::{
     procfs,
     protocol::{Held, Limits},
 };
+use crate::boot::Boot;
 
-const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 const SLOT_BYTES: usize = 512;
 /// A slot starts with the pid and the time of birth. The entry follows, after its length.
 const STAMP_BYTES: usize = 12;
@@ -51,7 +51,7 @@ pub struct Entry {
     pub frozen: bool,
 }
 
-/// Where in the file. The first slot holds the id of the boot, and the lease, instead.
+/// Where in the file. The first slot holds the name of the boot, and the lease, instead.
 #[derive(Clone, Copy, Debug)]
 pub struct Slot(u64);
 
@@ -68,16 +68,19 @@ pub struct Stamp<'a>(&'a File, Slot);
 impl Ledger {
     /// Gives back the entries of this boot.
     pub fn open(path: &Path) -> io::Result<(Self, Vec<(Slot, Entry)>)> {
-        let boot = fs::read(BOOT_ID)?;
+        let boot = Boot::current()?;
         let mut file =
             File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
         let mut old = Vec::new();
         file.read_to_end(&mut old)?;
-        if !old.starts_with(&boot) {
+        if !is_of(&boot, &old) {
             // It is never emptied, since a full disk might not give its first block back.
             file.set_len(LEASE_AT)?;
-            file.write_all_at(&boot, 0)?;
             old.clear();
+        }
+        let name = format!("{:\0<1$}", boot.name(), LEASE_AT as usize);
+        if !old.starts_with(name.as_bytes()) {
+            file.write_all_at(name.as_bytes(), 0)?;
         }
         let (mut ledger, mut entries) = (Self { file, free: Vec::new(), end: SLOT_BYTES as u64 }, Vec::new());
         for bytes in old.chunks(SLOT_BYTES).skip(1) {
@@ -92,18 +95,21 @@ impl Ledger {
 
     /// The entries of a ledger that a keeper has open.
     pub fn peek(path: &Path) -> io::Result<Vec<(Slot, Entry)>> {
-        let bytes = fs::read(path)?;
-        let slots = (0..).step_by(SLOT_BYTES).zip(bytes.chunks(SLOT_BYTES)).skip(1);
-        Ok(slots.filter_map(|(at, bytes)| Some((Slot(at), decode(bytes)?))).collect())
+        Ok(entries(&fs::read(path)?))
     }
 
     /// The lease in a ledger of this boot, and the containers that run under it, if there are any.
     pub fn peek_lease(path: &Path) -> Option<(u64, Vec<ContainerId>)> {
-        let (boot, bytes) = fs::read(BOOT_ID).ok().zip(fs::read(path).ok())?;
-        let until = bytes.get(LEASE_AT as usize..).filter(|_| bytes.starts_with(&boot))?.first_chunk()?;
-        let leased = bytes.chunks(SLOT_BYTES).skip(1).filter_map(decode).filter(|entry| entry.leased);
+        let bytes = Self::read_current(path)?;
+        let until = bytes.get(LEASE_AT as usize..)?.first_chunk()?;
+        let leased = entries(&bytes).into_iter().map(|(_, entry)| entry).filter(|entry| entry.leased);
         let leased = Vec::from_iter(leased.map(|entry| ContainerId(entry.held.container)));
         (!leased.is_empty()).then_some((u64::from_le_bytes(*until), leased))
+    }
+
+    /// The entries of a ledger, if it is of this boot.
+    pub fn peek_current(path: &Path) -> Vec<(Slot, Entry)> {
+        Self::read_current(path).map(|bytes| entries(&bytes)).unwrap_or_default()
     }
 
     /// Sets the lease in a ledger that a keeper has open.
@@ -151,6 +157,11 @@ impl Ledger {
         self.free.push(slot);
     }
 
+    fn read_current(path: &Path) -> Option<Vec<u8>> {
+        let boot = Boot::current().ok()?;
+        fs::read(path).ok().filter(|bytes| is_of(&boot, bytes))
+    }
+
     fn grow(&mut self) -> Slot {
         self.end += SLOT_BYTES as u64;
         Slot(self.end - SLOT_BYTES as u64)
@@ -162,6 +173,15 @@ impl Stamp<'_> {
         rustix::io::pwrite(self.0, &stamp_bytes(pid.as_raw_pid().cast_unsigned(), procfs::uptime()), self.1.0)
             .map(drop)
     }
+}
+
+fn is_of(boot: &Boot, ledger: &[u8]) -> bool {
+    boot.is_named(ledger.get(..LEASE_AT as usize).unwrap_or(ledger))
+}
+
+fn entries(ledger: &[u8]) -> Vec<(Slot, Entry)> {
+    let slots = (0..).step_by(SLOT_BYTES).zip(ledger.chunks(SLOT_BYTES)).skip(1);
+    slots.filter_map(|(at, bytes)| Some((Slot(at), decode(bytes)?))).collect()
 }
 
 fn stamp_bytes(pid: u32, born: u64) -> [u8; STAMP_BYTES] {

@@ -2,15 +2,14 @@
 
 use std::{
     collections::VecDeque,
+    ffi::OsStr,
     fs::{self, File},
-    io::{self, ErrorKind, IoSlice},
-    mem::MaybeUninit,
+    io::{self, ErrorKind},
     os::{
-        fd::{AsFd, AsRawFd, OwnedFd},
+        fd::{AsRawFd, OwnedFd},
         unix::net::UnixListener,
     },
-    path::PathBuf,
-    process::Stdio,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -24,13 +23,13 @@ use prost::{
     Message,
     bytes::{Buf, BytesMut},
 };
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use tokio::{io::Interest, net::UnixStream};
 
 use super::{
-    FOLDER, KEEPER_FLAG,
+    FOLDER, KEEPER_FLAG, descriptors,
     protocol::{Command, Greeting, Request, VERSION},
 };
+use crate::supervision::request_keeper;
 
 /// A keeper that is just exiting can take a connection and drop it.
 const ATTEMPTS: usize = 6;
@@ -40,7 +39,7 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(1);
 const BUFFER_BYTES: usize = 16 * 1024;
 
 /// How to find a node's keeper, or start one.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct KeeperSetup {
     pub data_dir: PathBuf,
     pub program: PathBuf,
@@ -48,6 +47,19 @@ pub struct KeeperSetup {
     pub tree: String,
     /// For a new keeper. One that is running goes on as it was started.
     pub use_cgroups: bool,
+    /// The socket of a launcher, which is to start it instead of us.
+    pub launcher: Option<PathBuf>,
+}
+
+impl KeeperSetup {
+    fn start(&self, streams: [OwnedFd; 3]) -> io::Result<()> {
+        let mut arguments = vec![self.data_dir.clone().into_os_string()];
+        arguments.extend(self.use_cgroups.then(|| self.tree.clone().into()));
+        match &self.launcher {
+            Some(socket) => request_keeper(socket, &arguments, &streams),
+            None => spawn_keeper(&self.program, &arguments, streams),
+        }
+    }
 }
 
 pub struct KeeperLink {
@@ -92,15 +104,8 @@ impl KeeperLink {
                 let _ = fs::remove_file(&path);
                 let listener = UnixListener::bind(&path)?;
                 let socket = UnixStream::connect(&path).await?;
-                tokio::process::Command::new(&setup.program)
-                    .arg(KEEPER_FLAG)
-                    .arg(&setup.data_dir)
-                    .args(setup.use_cgroups.then_some(&setup.tree))
-                    .env_clear()
-                    .stdin(OwnedFd::from(listener))
-                    .stdout(Stdio::null())
-                    .stderr(File::options().append(true).create(true).open(private.join("log"))?)
-                    .spawn()?;
+                let log = File::options().append(true).create(true).open(private.join("log"))?;
+                setup.start([listener.into(), log.try_clone()?.into(), log.into()])?;
                 socket
             }
             connected => connected?,
@@ -136,9 +141,9 @@ impl KeeperLink {
         while !self.outbox.is_empty() {
             let sent = match self.streams.front() {
                 None => self.socket.try_write(&self.outbox),
-                Some(streams) => self
-                    .socket
-                    .try_io(Interest::WRITABLE, || send_with(&self.socket, &self.outbox[..1], streams)),
+                Some(streams) => self.socket.try_io(Interest::WRITABLE, || {
+                    descriptors::send(&self.socket, &self.outbox[..1], streams)
+                }),
             };
             // If the keeper has gone, what it last said must still be read. The end of that reports it.
             let Some(sent) = unless_blocked(sent).unwrap_or(Some(self.outbox.len())) else { return };
@@ -188,12 +193,15 @@ impl KeeperLink {
     }
 }
 
-fn send_with(socket: &UnixStream, bytes: &[u8], streams: &[OwnedFd; 3]) -> io::Result<usize> {
-    let (streams, mut space) =
-        (streams.each_ref().map(AsFd::as_fd), [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))]);
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&streams));
-    Ok(sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?)
+/// Starts a keeper as our own child. Its first stream is the socket to listen on.
+pub fn spawn_keeper(
+    program: &Path,
+    arguments: &[impl AsRef<OsStr>],
+    streams: [OwnedFd; 3],
+) -> io::Result<()> {
+    let ([stdin, stdout, stderr], mut keeper) = (streams, tokio::process::Command::new(program));
+    keeper.arg(KEEPER_FLAG).args(arguments).env_clear();
+    keeper.stdin(stdin).stdout(stdout).stderr(stderr).spawn().map(drop)
 }
 
 fn unless_blocked(result: io::Result<usize>) -> io::Result<Option<usize>> {
@@ -214,8 +222,7 @@ mod tests {
         let data = tempfile::tempdir().unwrap();
         fs::create_dir(data.path().join(FOLDER)).unwrap();
         let listener = UnixListener::bind(data.path().join(FOLDER).join("socket")).unwrap();
-        let data_dir = data.path().to_owned();
-        let setup = KeeperSetup { data_dir, program: "".into(), tree: String::new(), use_cgroups: false };
+        let setup = KeeperSetup { data_dir: data.path().to_owned(), ..KeeperSetup::default() };
         let greeting = Greeting { version: VERSION, ..Greeting::default() };
         let keeper = async {
             let (mut socket, _) = listener.accept().await.unwrap();

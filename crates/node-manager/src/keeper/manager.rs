@@ -2,20 +2,17 @@
 
 use std::{
     collections::VecDeque,
-    io::{self, ErrorKind, IoSliceMut, Write},
-    mem::MaybeUninit,
+    io::{self, ErrorKind, Write},
     os::unix::net::UnixStream,
 };
 
 use heddle_protocol::frames::{put_frame, take_frame};
 use prost::bytes::{Buf, BytesMut};
-use rustix::{
-    event::{PollFd, PollFlags},
-    net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg},
-};
+use rustix::event::{PollFd, PollFlags};
 
 use super::{
     containers::Containers,
+    descriptors,
     protocol::{Command, News, Notice, Request, take_renewal},
 };
 
@@ -78,18 +75,10 @@ impl Manager {
     }
 
     fn read(&mut self, containers: &mut Containers) -> io::Result<()> {
-        let (mut bytes, mut space) =
-            ([0; READ_BYTES], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))]);
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let buffers = &mut [IoSliceMut::new(&mut bytes)];
-        match recvmsg(&self.socket, buffers, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes {
+        let mut bytes = [0; READ_BYTES];
+        match descriptors::receive(&self.socket, &mut bytes, &mut containers.passed)? {
             0 => return Err(ErrorKind::UnexpectedEof.into()),
             length => self.inbox.extend_from_slice(&bytes[..length]),
-        }
-        for message in control.drain() {
-            if let RecvAncillaryMessage::ScmRights(descriptors) = message {
-                containers.passed.extend(descriptors);
-            }
         }
         while let Some(Request { command }) = take_frame(&mut self.inbox)? {
             self.commands.extend(command);

@@ -3,11 +3,12 @@
 //! It lets the node manager stop, crash or be upgraded without any container noticing, and holds
 //! exit statuses meanwhile. It has no async runtime, and decides nothing but what a limit or the lease
 //! dictates. It exits when it has no node manager and nothing to hold. SIGTERM makes it kill its
-//! containers and exit.
+//! containers and exit. SIGPWR makes it send them SIGTERM, and exit when they have.
 
 mod cgroups;
 mod container;
 mod containers;
+pub mod descriptors;
 mod lease;
 #[cfg(test)]
 mod lease_tests;
@@ -40,11 +41,13 @@ use rustix::{
     process,
 };
 
-use self::{containers::Containers, manager::Manager};
+use self::{container::Container, containers::Containers, ledger::Ledger, manager::Manager};
 pub use self::{
+    procfs::started_at,
     spawn::{STUCK, node_fault, open_log},
     watchdog::PATIENCE as SPAWN_PATIENCE,
 };
+use crate::shutdown;
 
 /// The first argument that makes `heddle-nm` a keeper. The node's data folder follows and then,
 /// unless it is to use none, the name of its tree of cgroups.
@@ -63,14 +66,14 @@ pub fn run_keeper(data_dir: &Path, cgroups: Option<&str>) -> anyhow::Result<()> 
     process::chdir("/")?;
     umask(Mode::S_IWGRP | Mode::S_IWOTH);
     // Blocked and not ignored, since a child would inherit "ignored" but clears its mask.
-    let awaited = Signal::SIGCHLD | Signal::SIGTERM;
+    let awaited = Signal::SIGCHLD | Signal::SIGTERM | shutdown::SIGNAL;
     (awaited | Signal::SIGPIPE | Signal::SIGHUP | Signal::SIGINT).thread_block()?;
     let keeper = Keeper {
         listener: io::stdin().as_fd().try_clone_to_owned()?.into(),
         signals: SignalFd::with_flags(&awaited, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
         containers: Containers::open(&data_dir.join(FOLDER), cgroups)?,
         manager: None,
-        stopping: false,
+        course: Course::Serving,
     };
     Ok(keeper.serve()?)
 }
@@ -78,6 +81,15 @@ pub fn run_keeper(data_dir: &Path, cgroups: Option<&str>) -> anyhow::Result<()> 
 /// Has a node's keeper kill its containers and exit.
 pub fn dismiss(data_dir: &Path) {
     PidLock::holder(data_dir, KEEPER_LOCK).into_iter().for_each(|keeper| _ = kill(keeper, Signal::SIGTERM));
+}
+
+/// Whether a task is running on a node, or has ended and the keeper still holds the news.
+pub fn has_tasks(data_dir: &Path) -> bool {
+    let has_keeper = PidLock::holder(data_dir, KEEPER_LOCK).is_some();
+    let entries = Ledger::peek_current(&data_dir.join(FOLDER).join(LEDGER)).into_iter();
+    // Only the built-in master has no limits, and another takes over all that it had.
+    let mut tasks = entries.filter(|(_, entry)| entry.limits.is_some());
+    tasks.any(|(slot, entry)| has_keeper || Container::new(entry, slot).find_leader().is_some())
 }
 
 /// Keeps the next keeper from adopting the containers of the data folder that this one was copied from.
@@ -91,24 +103,26 @@ struct Keeper {
     signals: SignalFd,
     containers: Containers,
     manager: Option<Manager>,
-    stopping: bool,
+    course: Course,
+}
+
+/// It only ever goes forward.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Course {
+    Serving,
+    /// The containers have been sent SIGTERM.
+    Waiting,
+    Killing,
 }
 
 impl Keeper {
     fn serve(mut self) -> io::Result<()> {
         // The node manager connected before it started us.
         self.accept()?;
-        while if self.stopping {
-            self.containers.any_running()
-        } else {
-            self.manager.is_some() || !self.containers.is_empty()
-        } {
+        while self.is_needed() {
             let [called, signalled, alarmed, has_commands] = self.wait()?;
             if signalled {
-                while let Some(signal) = self.signals.read_signal()? {
-                    self.stopping |= signal.ssi_signo == Signal::SIGTERM as u32;
-                }
-                self.containers.reap();
+                self.heed_signals()?;
             }
             if alarmed {
                 self.containers.answer_alarms()?;
@@ -125,11 +139,35 @@ impl Keeper {
             if called {
                 self.accept()?;
             }
-            if self.stopping && (signalled || has_commands) {
-                self.containers.kill_all();
+            if self.course == Course::Killing && (signalled || has_commands) {
+                self.containers.stop_all(Container::kill);
             }
         }
         self.hang_up();
+        Ok(())
+    }
+
+    fn is_needed(&self) -> bool {
+        match self.course {
+            Course::Serving => self.manager.is_some() || !self.containers.is_empty(),
+            Course::Waiting | Course::Killing => self.containers.any_running(),
+        }
+    }
+
+    fn heed_signals(&mut self) -> io::Result<()> {
+        let before = self.course;
+        while let Some(signal) = self.signals.read_signal()? {
+            self.course = self.course.max(match Signal::try_from(signal.ssi_signo.cast_signed())? {
+                Signal::SIGTERM => Course::Killing,
+                shutdown::SIGNAL => Course::Waiting,
+                _ => Course::Serving,
+            });
+        }
+        // First, so that no exit of a container's own is taken for our doing.
+        self.containers.reap();
+        if (before, self.course) == (Course::Serving, Course::Waiting) {
+            self.containers.stop_all(Container::terminate);
+        }
         Ok(())
     }
 

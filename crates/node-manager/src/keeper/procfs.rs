@@ -38,9 +38,15 @@ pub fn stat(pid: Pid) -> Option<Stat> {
         state: fields.first()?.chars().next()?,
         cpu_micros: (14..=17).map(field).sum::<Option<u64>>()? * MICROS_PER_TICK,
         threads: field(20)? as u32,
-        started: field(22)? * MICROS_PER_TICK,
+        // A time namespace can put it before the boot, which wraps around.
+        started: field(22)?.wrapping_mul(MICROS_PER_TICK),
         resident_bytes: field(24)? * rustix::param::page_size() as u64,
     })
+}
+
+/// In microseconds after boot, rounded down.
+pub fn started_at(pid: Pid) -> Option<u64> {
+    Some(stat(pid)?.started)
 }
 
 pub fn parse_pids(list: &str) -> impl Iterator<Item = Pid> {

@@ -83,3 +83,14 @@ fn an_eviction_revokes_an_unused_grant() {
     assert_eq!(node.exit_reason(), Some(ExitReason::Unused));
     assert_eq!(node.start(launch("a"), task(1, 1)), Some(Stale::Spent));
 }
+
+#[test]
+fn a_shutdown_gives_each_task_its_grace_and_lets_no_other_start() {
+    let mut node = Node::stubborn();
+    node.event(Event::ShuttingDown);
+    assert_eq!(node.start(launch("a"), task(2, 1)), Some(Stale::Shutdown));
+    node.elapse(59_999);
+    assert_eq!(node.process(1), Some(Still::No));
+    node.elapse(1);
+    assert_eq!(node.exit_reason(), Some(ExitReason::NodeLost));
+}

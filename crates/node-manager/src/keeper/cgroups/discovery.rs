@@ -67,7 +67,8 @@ pub fn enable_controllers(group: &Path) -> io::Result<()> {
     let members: Vec<_> = parse_pids(&fs::read_to_string(group.join("cgroup.procs"))?).collect();
     // Only the root of the hierarchy, which has no type, is spared the rule.
     if !members.is_empty() && group.join("cgroup.type").exists() {
-        if members.iter().any(|&pid| pid != getpid() && Some(pid) != getppid()) {
+        // Pid 1 is here only if this is a container, whose whole group is ours.
+        if members.iter().any(|&pid| pid != getpid() && Some(pid) != getppid() && !pid.is_init()) {
             return Err(io::Error::other(format!("{} is shared with other programs", group.display())));
         }
         fs::create_dir_all(group.join(DAEMONS))?;

@@ -138,8 +138,8 @@ impl Containers {
         }
     }
 
-    pub fn kill_all(&mut self) {
-        Vec::from_iter(self.held.keys().copied()).into_iter().for_each(|id| self.stop(id, Container::kill));
+    pub fn stop_all(&mut self, signal: fn(&mut Container, Option<Group<'_>>)) {
+        Vec::from_iter(self.held.keys().copied()).into_iter().for_each(|id| self.stop(id, signal));
     }
 
     /// Drops what was the last node manager's alone. The next may have another address, or a newer master.
