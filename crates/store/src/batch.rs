@@ -1,6 +1,6 @@
 //! Records, and changes to them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, iter, mem};
 
 /// A group stops growing here, so that the first of its batches is not kept waiting. One batch may be far
 /// larger: sled frees no space in the middle of one, and what it frees at the end is reused after our sync.
@@ -41,12 +41,19 @@ impl Batch {
 
     /// Applies the writes to records in memory, as a store would to those on disk.
     pub fn apply_to(self, contents: &mut Contents) {
-        for (key, value) in self.writes {
-            match value {
-                Some(value) => contents.insert(key, value),
-                None => contents.remove(&key),
-            };
-        }
+        apply(self.into_writes(), contents);
+    }
+
+    /// Full batches that together set all these records. There is at least one.
+    pub fn all_of(contents: Contents) -> impl Iterator<Item = Self> {
+        let (mut records, mut is_first) = (contents.into_iter().peekable(), true);
+        iter::from_fn(move || {
+            let mut batch = Self::default();
+            while let Some((key, value)) = records.next_if(|_| !batch.is_full()) {
+                batch.put(key, value);
+            }
+            (mem::take(&mut is_first) || !batch.is_empty()).then_some(batch)
+        })
     }
 
     /// Adds writes that come after these.
@@ -60,8 +67,21 @@ impl Batch {
         self.writes.iter().map(|(key, value)| (&key[..], value.as_deref()))
     }
 
+    pub(crate) fn into_writes(self) -> impl Iterator<Item = (Vec<u8>, Option<Vec<u8>>)> {
+        self.writes.into_iter()
+    }
+
     /// The size of those writes.
     pub(crate) fn size(&self) -> u64 {
         self.writes().map(|(key, value)| (key.len() + value.map_or(0, <[u8]>::len)) as u64).sum()
+    }
+}
+
+pub(crate) fn apply(writes: impl Iterator<Item = (Vec<u8>, Option<Vec<u8>>)>, contents: &mut Contents) {
+    for (key, value) in writes {
+        match value {
+            Some(value) => contents.insert(key, value),
+            None => contents.remove(&key),
+        };
     }
 }

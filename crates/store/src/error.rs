@@ -31,6 +31,27 @@ pub enum Error {
     Stalled,
     #[error("the store is closed")]
     Closed,
+    #[error("{0}")]
+    EtcdSettings(String),
+    #[error("cannot reach etcd at {urls}: {cause}")]
+    EtcdAway { urls: String, cause: String },
+    #[error("etcd is full")]
+    EtcdFull,
+    #[error("etcd refuses: {0}")]
+    EtcdRefuses(String),
+    /// A revision or a lease that was in use has gone. Starting afresh will do.
+    #[error("etcd has moved on: {0}")]
+    EtcdMovedOn(String),
+    #[error(
+        "the store in {place} has format `{}`, and this program reads `{expected}`\n\
+         hint: a newer version of Heddle has led this cluster; upgrade this one",
+        .found.escape_debug()
+    )]
+    EtcdFormat { place: String, found: String, expected: &'static str },
+    #[error("the store in {place} is damaged: {problem}")]
+    EtcdDamaged { place: String, problem: String },
+    #[error("it does not lead: {0}")]
+    NotLeading(String),
 }
 
 /// What can still be read of a damaged store. Any record may be missing, or be an earlier version.
@@ -58,15 +79,27 @@ impl Error {
         Self::Write(Arc::new(cause))
     }
 
-    /// Whether the fault is the disk's, so that a later try may succeed.
-    pub(crate) fn may_pass(&self) -> bool {
+    /// What an operator can do about trouble with writing.
+    pub fn remedy(&self) -> &'static str {
+        match self {
+            Self::EtcdFull => "make room in etcd (`etcdctl defrag`, and then `etcdctl alarm disarm`)",
+            Self::EtcdSettings(_) | Self::EtcdAway { .. } | Self::EtcdRefuses(_) => "see to etcd",
+            _ => "see to its disk",
+        }
+    }
+
+    /// Whether the fault is the disk's or etcd's, so that a later try may succeed.
+    pub fn may_pass(&self) -> bool {
         use ErrorKind::*;
         match self {
             Self::Open { cause, .. } => {
                 !matches!(cause.kind(), PermissionDenied | NotADirectory | IsADirectory | AlreadyExists)
             }
             Self::Write(_) | Self::Read(_) | Self::Stalled => true,
+            Self::EtcdSettings(_) | Self::EtcdAway { .. } | Self::EtcdFull => true,
+            Self::EtcdRefuses(_) | Self::EtcdMovedOn(_) => true,
             Self::Format { .. } | Self::Damaged { .. } | Self::Closed => false,
+            Self::EtcdFormat { .. } | Self::EtcdDamaged { .. } | Self::NotLeading(_) => false,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Durable state with group commit, on sled.
+//! Durable state with group commit, on sled or on [etcd].
 //!
 //! A daemon reads everything once, when it opens its store, and from then on only writes. Batches
 //! are queued without waiting for the disk. One thread applies whatever has queued up, syncs once,
@@ -11,6 +11,7 @@ mod batch;
 mod disk;
 mod engine;
 mod error;
+pub mod etcd;
 mod guard;
 mod layout;
 mod marker;
@@ -44,6 +45,8 @@ use crate::{
 pub struct Store {
     queue: Arc<Queue>,
     durable: Durable,
+    /// On etcd, that in which it was opened.
+    term: Option<etcd::Term>,
 }
 
 impl Store {
@@ -67,7 +70,7 @@ impl Store {
         let writer = Writer::new(site, opened, queue.clone(), progress);
         let started = thread::Builder::new().name("store".into()).spawn(|| writer.run());
         started.map_err(|cause| Error::opening(folder, cause))?;
-        Ok((Self { queue, durable: Durable(durable) }, contents))
+        Ok((Self { queue, durable: Durable(durable), term: None }, contents))
     }
 
     /// Like [`Self::open_upgrading`], but waits for a disk that is full or failing.
@@ -93,6 +96,19 @@ impl Store {
     /// Queues a batch. Its `number` must be larger than the last one's. Batches become durable in order.
     pub fn enqueue(&self, number: u64, batch: Batch) {
         self.queue.push(Request::Write(number, batch));
+    }
+
+    /// Whether its owner may act on what it has read. Once that is false, the store is [lost](Self::lost).
+    pub fn is_ours(&self) -> bool {
+        self.term.as_ref().is_none_or(etcd::Term::holds)
+    }
+
+    /// Waits until another may have taken the store over, which on sled is never.
+    pub async fn lost(&self) -> Error {
+        match &self.term {
+            Some(term) => term.ended().await,
+            None => std::future::pending().await,
+        }
     }
 
     /// A way to wait for batches.

@@ -12,6 +12,23 @@ pub struct Progress {
     pub trouble: Option<Error>,
 }
 
+pub fn report_commit(progress: &watch::Sender<Progress>, number: u64) {
+    if progress.send_replace(Progress { durable: number, trouble: None }).trouble.is_some() {
+        tracing::info!("the store can be written again");
+    }
+}
+
+pub fn report_trouble(progress: &watch::Sender<Progress>, trouble: &Error) {
+    progress.send_if_modified(|progress| {
+        let last = progress.trouble.replace(trouble.clone());
+        let is_news = last.is_none_or(|last| last.to_string() != trouble.to_string());
+        if is_news {
+            tracing::error!("{trouble}; running work goes on, and nothing is acknowledged meanwhile");
+        }
+        is_news
+    });
+}
+
 /// Follows a store's [`Progress`].
 #[derive(Clone, Debug)]
 pub struct Durable(pub(crate) watch::Receiver<Progress>);

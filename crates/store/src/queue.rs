@@ -1,10 +1,12 @@
-//! What waits for the store's thread. Adding to it never blocks, however slow the disk.
+//! What waits for the store's writer. Adding to it never blocks, however slow the disk.
 
 use std::{
     collections::VecDeque,
     sync::{Condvar, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
+
+use tokio::sync::Notify;
 
 use crate::{Batch, snapshot::Reply};
 
@@ -22,7 +24,9 @@ pub enum Request {
 #[derive(Debug, Default)]
 pub struct Queue {
     state: Mutex<State>,
+    /// One for a writer that is a thread, and one for a task.
     changed: Condvar,
+    changed_for_task: Notify,
 }
 
 #[derive(Debug, Default)]
@@ -46,7 +50,7 @@ impl Queue {
             (.., request) => state.requests.push_back(request),
         }
         drop(state);
-        self.changed.notify_one();
+        self.wake_writer();
     }
 
     pub fn try_pop(&self) -> Option<Request> {
@@ -60,15 +64,34 @@ impl Queue {
         state.unwrap_or_else(PoisonError::into_inner).requests.pop_front()
     }
 
+    /// The same, for a task.
+    pub async fn next(&self) -> Option<Request> {
+        loop {
+            match (self.is_closed(), self.try_pop()) {
+                (false, None) => self.changed_for_task.notified().await,
+                (_, request) => return request,
+            }
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.lock().is_closed
+    }
+
     pub fn close(&self) {
         self.lock().is_closed = true;
-        self.changed.notify_one();
+        self.wake_writer();
     }
 
     /// Waits this long, unless it is closed.
     pub fn stays_open_for(&self, pause: Duration) -> bool {
         let waited = self.changed.wait_timeout_while(self.lock(), pause, |state| !state.is_closed);
         !waited.unwrap_or_else(PoisonError::into_inner).0.is_closed
+    }
+
+    fn wake_writer(&self) {
+        self.changed.notify_one();
+        self.changed_for_task.notify_one();
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {

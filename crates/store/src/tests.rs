@@ -1,35 +1,21 @@
+//! What only sled can do wrong. The suite for both kinds of store is with the product's tests, since it starts etcd.
+
 use std::{fs, ops::Range, path::PathBuf, time::SystemTime};
 
 use super::*;
 use crate::engine::Engine;
 
 #[tokio::test]
-async fn records_of_any_size_come_back_whole_and_make_no_blobs() {
+async fn large_records_make_no_blobs_which_sled_would_never_sync() {
     let folder = tempfile::tempdir().unwrap();
-    let (mut rng, mut expected) = (fastrand::Rng::with_seed(1), Contents::new());
-    for _ in 0..4 {
-        let (store, contents) = Store::open(folder.path(), "test 1").unwrap();
-        assert_eq!(contents, expected);
-        for number in 1..=60 {
-            // One key is a prefix of the next, to catch chunks that are taken for each other's.
-            let key = vec![0; rng.usize(1..6)];
-            let length = rng.choice([0, 1, 3999, 4000, 4001, 8000, 250_000]).unwrap();
-            let mut batch = Batch::default();
-            if rng.u8(..4) == 0 {
-                expected.remove(&key);
-                batch.delete(key);
-            } else {
-                let value = vec![rng.u8(..); length];
-                expected.insert(key.clone(), value.clone());
-                batch.put(key, value);
-            }
-            store.enqueue(number, batch);
-        }
-        store.durable().reached(60).await.unwrap();
-        // sled never syncs the files in this folder.
-        assert_eq!(fs::read_dir(folder.path().join("blobs")).unwrap().count(), 0);
-        store.close().await;
+    let ((store, _), mut rng) = (Store::open(folder.path(), "test 1").unwrap(), fastrand::Rng::with_seed(1));
+    for number in 1..=200 {
+        let mut batch = Batch::default();
+        batch.put(vec![0; rng.usize(1..6)], vec![rng.u8(..); rng.choice([1, 4000, 8000, 250_000]).unwrap()]);
+        store.enqueue(number, batch);
     }
+    store.durable().reached(200).await.unwrap();
+    assert_eq!(fs::read_dir(folder.path().join("blobs")).unwrap().count(), 0);
 }
 
 #[tokio::test]
@@ -41,21 +27,6 @@ async fn another_format_is_refused_by_name_and_is_not_touched() {
     let error = Store::open(folder.path(), "test 1").unwrap_err().to_string();
     assert!(files(folder.path()) == before);
     assert!(error.contains("has format `test 2`, and this program reads `test 1`"), "{error}");
-}
-
-#[tokio::test]
-async fn an_earlier_format_is_raised_by_the_first_commit_and_not_before() {
-    let folder = tempfile::tempdir().unwrap();
-    let upgrade = || Store::open_upgrading(folder.path(), "test 2", &["test 1"]).unwrap().0;
-    Store::open(folder.path(), "test 1").unwrap().0.close().await;
-    upgrade().close().await;
-    Store::open(folder.path(), "test 1").unwrap().0.close().await;
-
-    let store = upgrade();
-    store.enqueue(1, Batch::default());
-    store.close().await;
-    assert!(matches!(Store::open(folder.path(), "test 1"), Err(Error::Format { .. })));
-    assert!(Store::open(folder.path(), "test 2").unwrap().1.is_empty());
 }
 
 #[tokio::test]

@@ -12,6 +12,7 @@ use crate::{
     disk::{Disk, Extent, Site},
     engine,
     guard::{Guard, Wedged},
+    progress,
     queue::{Queue, Request},
     snapshot::Copying,
 };
@@ -19,7 +20,7 @@ use crate::{
 /// How long a disk that has failed is left alone.
 pub const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// A disk that takes this many seconds over one commit is in trouble.
-const STALL_SECONDS: u64 = 10;
+pub const STALL_SECONDS: u64 = 10;
 
 /// A store that is open, and the thread on which it is used.
 pub struct Opened {
@@ -90,7 +91,7 @@ impl Writer {
     fn store(&mut self, number: u64, group: &Arc<Batch>) -> bool {
         let mut tried = self.commit(group);
         while let Err(trouble) = &tried {
-            self.report(trouble);
+            progress::report_trouble(&self.progress, trouble);
             if !self.queue.stays_open_for(RETRY_PAUSE) {
                 return false;
             }
@@ -98,9 +99,7 @@ impl Writer {
                 tried = self.commit(group);
             }
         }
-        if self.progress.send_replace(Progress { durable: number, trouble: None }).trouble.is_some() {
-            tracing::info!("the store can be written again");
-        }
+        progress::report_commit(&self.progress, number);
         true
     }
 
@@ -140,7 +139,7 @@ impl Writer {
         let sled = files.disk.engine();
         let report_stall = |seconds| {
             if seconds >= STALL_SECONDS {
-                self.report(&Error::Stalled);
+                progress::report_trouble(&self.progress, &Error::Stalled);
             }
         };
         let done = guard.run(bytes, move || work(&mut files).map(|value| (value, files)), report_stall);
@@ -173,16 +172,5 @@ impl Writer {
         }
         self.extent = extent;
         Ok(opened)
-    }
-
-    fn report(&self, trouble: &Error) {
-        self.progress.send_if_modified(|progress| {
-            let last = progress.trouble.replace(trouble.clone());
-            let is_news = last.is_none_or(|last| last.to_string() != trouble.to_string());
-            if is_news {
-                tracing::error!("{trouble}; running work goes on, and nothing is acknowledged meanwhile");
-            }
-            is_news
-        });
     }
 }
