@@ -1,6 +1,6 @@
 //! The one task that owns the core: it feeds it events, and carries out its effects.
 
-use std::{collections::HashMap, convert::Infallible, time::Duration};
+use std::{collections::HashMap, convert::Infallible, future, time::Duration};
 
 use heddle_protocol::{
     Clock, JobId, Time,
@@ -83,6 +83,10 @@ impl Driver {
             }
             self.core.follow_wall_clock(Clock::wall(), clock.now());
             let Effects { batch, outbox, changed, events, drain_news } = self.core.finish_turn(clock.now());
+            // Only now, since we may have been held up anywhere in the turn, and a successor elected meanwhile.
+            if !store.is_ours() {
+                return future::pending().await;
+            }
             let mut stalled =
                 self.nodes.send(outbox.to_nodes.into_iter().map(|(to, pages)| (to, pages.messages)));
             stalled.extend(
@@ -110,11 +114,13 @@ impl Driver {
             }
 
             tokio::select! {
-                Some(work) = inbox.recv() => work(&mut self, clock.now()),
+                // A turn knows of every commit that its callers know of.
+                biased;
                 Progress { durable, trouble } = durable.changed() => {
                     self.core.set_store_failing(trouble.is_some(), clock.now());
                     self.core.handle(Event::Committed(durable), clock.now());
                 }
+                Some(work) = inbox.recv() => work(&mut self, clock.now()),
                 () = clock.sleep_until(self.core.next_deadline()) => {}
             }
             // Whatever else is already waiting shares the turn, and so its commit and its messages.
@@ -155,7 +161,7 @@ fn log(wire::Event { job, kind, message, .. }: &wire::Event) {
 impl Handle {
     /// Hands the core an event.
     pub async fn send(&self, event: Event) {
-        // The driver stops only as the daemon does.
+        // The driver stops only when its term has ended.
         let _ = self.inbox.send(Box::new(|driver, now| driver.core.handle(event, now))).await;
     }
 
@@ -269,7 +275,7 @@ impl Handle {
 
 /// What callers get when the driver has gone.
 pub fn stopping() -> Status {
-    Status::unavailable("the resource manager is stopping")
+    Status::unavailable("the resource manager is stopping, or no longer leads")
 }
 
 /// The sending ends of one kind of stream.

@@ -4,10 +4,14 @@ use std::{path::PathBuf, time::Duration};
 
 use heddle_protocol::{
     transport::parse_address,
-    units::{Size, parse_duration},
+    units::{Size, format_duration, parse_duration},
 };
+use heddle_store::etcd::TERM;
 
-use crate::core::Settings;
+use crate::{core::Settings, replicated::EtcdOptions};
+
+/// A lease has at least nine sixteenths of the node timeout left when a leader dies, and must outlast the election.
+const LEAST_REPLICATED_TIMEOUT: Duration = TERM.saturating_mul(3);
 
 /// Heddle's resource manager: keeps the cluster's jobs, and shares its nodes among them.
 ///
@@ -20,7 +24,7 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     pub data_dir: PathBuf,
 
-    /// Put a file from `heddle backup` in the data folder, and exit
+    /// Put a file from `heddle backup` in the data folder, or in etcd, and exit
     #[arg(long, value_name = "FILE")]
     pub restore: Option<PathBuf>,
 
@@ -71,14 +75,28 @@ pub struct Options {
     /// How much is kept of the logs of drained nodes, all together
     #[arg(long, value_name = "SIZE", default_value = "4GiB")]
     pub log_archive_limit: Size,
+
+    #[command(flatten)]
+    pub(crate) etcd: EtcdOptions,
 }
 
 impl Options {
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            !self.etcd.is_used() || self.node_timeout >= LEAST_REPLICATED_TIMEOUT,
+            "with a --node-timeout of {}, tasks would be frozen whenever the leader changes\n\
+             hint: with --etcd it must be at least {}",
+            format_duration(self.node_timeout),
+            format_duration(LEAST_REPLICATED_TIMEOUT)
+        );
+        Ok(())
+    }
+
     pub(crate) fn settings(&self) -> Settings {
         Settings {
             node_timeout: self.node_timeout,
             restart_grace: self.restart_grace,
-            overlap: Duration::ZERO,
+            overlap: if self.etcd.is_used() { TERM } else { Duration::ZERO },
             keep_jobs: self.keep_jobs as usize,
             keep_size: self.keep_jobs_size,
             keep_for: self.keep_jobs_for,

@@ -55,12 +55,13 @@ pub enum Refusal {
     DiskFull,
     #[error(
         "the resource manager can store nothing just now, so this was refused ({0})\n\
-         hint: see to its disk, and try again; running tasks go on meanwhile"
+         hint: {remedy}, and try again; running tasks go on meanwhile",
+        remedy = .0.remedy()
     )]
     StoreFailing(heddle_store::Error),
     #[error(
         "the outcome is unknown: the resource manager took this, but has been unable to store it ({0})\n\
-         hint: it takes effect if the disk comes back before the resource manager stops, so look before you repeat it"
+         hint: it takes effect if the store comes back before the resource manager stops, so look before you repeat it"
     )]
     OutcomeUnknown(heddle_store::Error),
     #[error(
@@ -83,6 +84,7 @@ pub enum Refusal {
 impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
         use Refusal::*;
+        use heddle_store::Error::{Closed, NotLeading};
         let code = match refusal {
             InvalidJob(_) | BadRequest { .. } | PackageTooLarge(_) => Code::InvalidArgument,
             NameInUse { .. } | NodeNameInUse(_) => Code::AlreadyExists,
@@ -101,6 +103,10 @@ impl From<Refusal> for Status {
             | NotRunning { .. }
             | NothingFailed(_)
             | PackagesGone => Code::FailedPrecondition,
+            // The caller asks again, of whichever leads by then.
+            StoreFailing(NotLeading(_) | Closed) | OutcomeUnknown(NotLeading(_) | Closed) => {
+                Code::Unavailable
+            }
             DiskFull | StoreFailing(_) | TooManyActions { .. } => Code::ResourceExhausted,
             OutcomeUnknown(_) => Code::DeadlineExceeded,
             Reconnect => Code::Unavailable,

@@ -18,7 +18,7 @@ use tonic::Status;
 
 use self::format::{Entry, FORMAT, Header, Package, Record};
 pub use self::{
-    restore::{refuse_if_cut_short, restore},
+    restore::{Backup, STORE, refuse_if_cut_short, restore},
     salvage::{open_store, salvage},
 };
 use crate::{

@@ -5,75 +5,148 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufRead},
+    io::{self, BufReader, Read, Take},
+    mem,
     path::Path,
     time::Duration,
 };
 
 use anyhow::{Context, bail, ensure};
 use heddle_protocol::{
-    Clock, Time, backup,
-    credentials::Credentials,
-    files::{DAEMON_LOCK, PidLock, create_private_dir},
-    spec::check_name,
+    Clock, Time, backup, credentials::Credentials, files::create_private_dir, spec::check_name,
     units::format_duration,
 };
 use heddle_store::{Batch, Contents, Store};
 
 use super::format::{Entry, FORMAT, Package, Record};
 use crate::{
+    Options,
+    daemon::JOIN_FILE,
+    files::Files,
     package_store::PackageStore,
     records::{self, Stored, restore::fence},
+    replicated,
 };
 
-pub(super) const STORE: &str = "store";
+pub const STORE: &str = "store";
 const UNFINISHED: &str = "store.restoring";
 const UPGRADE: &str = "hint: restore it with the release of Heddle that made it, or a later one";
 
-/// A backup, read as far as its packages.
-struct Backup<R> {
-    taken_at: Time,
+/// A backup that has been checked and fenced, and read as far as its packages.
+pub struct Backup {
+    age: Duration,
     contents: Contents,
+    active_jobs: usize,
+    nodes: usize,
     first_package: Option<Entry>,
-    rest: R,
+    rest: Take<BufReader<File>>,
 }
 
-pub async fn restore(file: &Path, folder: &Path) -> anyhow::Result<()> {
-    let cannot_use = || format!("cannot restore {}", file.display());
-    let opened = File::open(file).with_context(cannot_use)?;
-    let Backup { taken_at, mut contents, first_package, rest } = read(&opened).with_context(cannot_use)?;
-    let now = Clock::wall();
-    // Fencing counts on the clock.
-    ensure!(
-        now >= taken_at,
-        "{}: this machine's clock is {} behind the time at which it was taken\nhint: set the clock",
-        cannot_use(),
-        in_seconds(taken_at.since(now))
-    );
-    fence(&mut contents, now).with_context(cannot_use)?;
-    let stored = Stored::decode(contents.clone())?;
-    check_same_cluster(folder, &stored).with_context(cannot_use)?;
-
-    let _lock = PidLock::acquire(folder, DAEMON_LOCK)?;
+pub async fn restore(options: &Options, file: &Path) -> anyhow::Result<()> {
+    let folder = &options.data_dir;
+    let mut backup = Backup::open(file, folder)?;
     let cannot_install = || format!("cannot restore into {}", folder.display());
     // First, since a store that is damaged enough to make sled panic leaves it unable to write another.
-    prepare(folder, contents).await.with_context(cannot_install)?;
+    prepare(folder, backup.take_contents()).await.with_context(cannot_install)?;
     let store = folder.join(STORE);
     if store.symlink_metadata().is_ok() {
         check_unusable(&store).await.inspect_err(|_| _ = fs::remove_dir_all(folder.join(UNFINISHED)))?;
     }
     let install = async {
-        unpack(first_package, rest, &PackageStore::open(folder.join("packages"))?).await?;
-        put_in_place(folder, now)
+        backup.unpack(&Files::open(options, None).await?.packages).await?;
+        put_in_place(folder, Clock::wall())?;
+        anyhow::Ok(replicated::forget_etcd(folder)?)
     };
     install.await.with_context(cannot_install)?;
-    tracing::info!(
-        age = in_seconds(now.since(taken_at)),
-        active_jobs = stored.jobs.values().filter(|job| job.progress.finished_at.is_none()).count(),
-        nodes = stored.nodes.len(),
-        "the backup is restored; start heddle-rm without --restore, at the address that nodes know"
-    );
+    backup.announce();
     Ok(())
+}
+
+impl Backup {
+    /// It must be of the cluster that the data `folder` belongs to, if that belongs to any.
+    pub fn open(file: &Path, folder: &Path) -> anyhow::Result<Self> {
+        Self::read(file, folder).with_context(|| format!("cannot restore {}", file.display()))
+    }
+
+    pub fn take_contents(&mut self) -> Contents {
+        mem::take(&mut self.contents)
+    }
+
+    pub async fn unpack(&mut self, packages: &PackageStore) -> anyhow::Result<()> {
+        let mut next = self.first_package.take();
+        while let Some(entry) = next {
+            let Entry::Package(Package { user }) = entry else {
+                bail!("the backup's entries are out of order")
+            };
+            // It becomes part of a path.
+            ensure!(
+                check_name(&user).is_ok(),
+                "the backup has a file of `{}`, who cannot be a user",
+                user.escape_debug()
+            );
+            let mut upload = packages.begin_upload()?;
+            next = Entry::read(&mut self.rest)?;
+            while let Some(Entry::Piece(piece)) = &next {
+                upload.write(piece).await?;
+                next = Entry::read(&mut self.rest)?;
+            }
+            packages.keep(&user, upload).await?;
+        }
+        Ok(())
+    }
+
+    pub fn announce(&self) {
+        tracing::info!(
+            age = in_seconds(self.age),
+            active_jobs = self.active_jobs,
+            nodes = self.nodes,
+            "the backup is restored; start heddle-rm without --restore, at the address that nodes know"
+        );
+    }
+
+    fn read(file: &Path, folder: &Path) -> anyhow::Result<Self> {
+        let file = File::open(file)?;
+        let (format, length) = backup::open(&file).map(|(format, unread)| (format, unread.limit()))?;
+        let mut rest = BufReader::new(file).take(length);
+        ensure!(
+            format == FORMAT,
+            "it has format `{}`, and this program reads `{FORMAT}`\n{UPGRADE}",
+            format.escape_debug()
+        );
+        let Some(Entry::Header(header)) = Entry::read(&mut rest)? else { bail!("it has no header") };
+        ensure!(
+            header.records == records::FORMAT || records::EARLIER_FORMATS.contains(&&*header.records),
+            "its records have format `{}`, and this program reads `{}`\n{UPGRADE}",
+            header.records.escape_debug(),
+            records::FORMAT
+        );
+        let mut contents = Contents::new();
+        let first_package = loop {
+            match Entry::read(&mut rest)? {
+                Some(Entry::Record(Record { key, value })) => drop(contents.insert(key, value)),
+                first_package => break first_package,
+            }
+        };
+        let (now, taken_at) = (Clock::wall(), Time(header.taken_at));
+        // Fencing counts on the clock.
+        ensure!(
+            now >= taken_at,
+            "this machine's clock is {} behind the time at which it was taken\nhint: set the clock",
+            in_seconds(taken_at.since(now))
+        );
+        fence(&mut contents, now)?;
+        let stored = Stored::decode(contents.clone())?;
+        check_same_cluster(folder, &stored)?;
+        let active_jobs = stored.jobs.values().filter(|job| job.progress.finished_at.is_none()).count();
+        Ok(Self {
+            age: now.since(taken_at),
+            contents,
+            active_jobs,
+            nodes: stored.nodes.len(),
+            first_package,
+            rest,
+        })
+    }
 }
 
 /// Makes a store of these records, beside the place of the data folder's own.
@@ -104,34 +177,9 @@ pub fn refuse_if_cut_short(folder: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn read(file: &File) -> anyhow::Result<Backup<impl BufRead>> {
-    let (format, mut rest) = backup::open(file)?;
-    ensure!(
-        format == FORMAT,
-        "it has format `{}`, and this program reads `{FORMAT}`\n{UPGRADE}",
-        format.escape_debug()
-    );
-    let Some(Entry::Header(header)) = Entry::read(&mut rest)? else { bail!("it has no header") };
-    ensure!(
-        header.records == records::FORMAT || records::EARLIER_FORMATS.contains(&&*header.records),
-        "its records have format `{}`, and this program reads `{}`\n{UPGRADE}",
-        header.records.escape_debug(),
-        records::FORMAT
-    );
-    let mut contents = Contents::new();
-    loop {
-        match Entry::read(&mut rest)? {
-            Some(Entry::Record(Record { key, value })) => drop(contents.insert(key, value)),
-            first_package => {
-                return Ok(Backup { taken_at: Time(header.taken_at), contents, first_package, rest });
-            }
-        }
-    }
-}
-
 fn check_same_cluster(folder: &Path, stored: &Stored) -> anyhow::Result<()> {
     let authority = stored.cluster.as_ref().map(|cluster| cluster.authority.trim());
-    let credentials = Credentials::load(&folder.join("join.toml"));
+    let credentials = Credentials::load(&folder.join(JOIN_FILE));
     ensure!(
         credentials.ok().is_none_or(|credentials| Some(credentials.authority.trim()) == authority),
         "it is of another cluster than the one in {}\nhint: use that cluster's backup, or a new --data-dir",
@@ -173,38 +221,10 @@ fn begin(unfinished: &Path) -> io::Result<()> {
     Ok(())
 }
 
-async fn unpack(
-    mut next: Option<Entry>,
-    mut rest: impl BufRead,
-    packages: &PackageStore,
-) -> anyhow::Result<()> {
-    while let Some(entry) = next {
-        let Entry::Package(Package { user }) = entry else { bail!("the backup's entries are out of order") };
-        // It becomes part of a path.
-        ensure!(
-            check_name(&user).is_ok(),
-            "the backup has a file of `{}`, who cannot be a user",
-            user.escape_debug()
-        );
-        let mut upload = packages.begin_upload()?;
-        next = Entry::read(&mut rest)?;
-        while let Some(Entry::Piece(piece)) = &next {
-            upload.write(piece).await?;
-            next = Entry::read(&mut rest)?;
-        }
-        packages.keep(&user, upload).await?;
-    }
-    Ok(())
-}
-
 async fn write_store(folder: &Path, contents: Contents) -> Result<(), heddle_store::Error> {
     let (store, _) = Store::open(folder, records::FORMAT)?;
-    let (mut records, mut number) = (contents.into_iter().peekable(), 0);
-    while records.peek().is_some() {
-        let mut batch = Batch::default();
-        while let Some((key, value)) = records.next_if(|_| !batch.is_full()) {
-            batch.put(key, value);
-        }
+    let mut number = 0;
+    for batch in Batch::all_of(contents) {
         number += 1;
         store.enqueue(number, batch);
         // Or the store would make one huge commit of all that was waiting.

@@ -5,10 +5,7 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, anyhow, bail};
-use heddle_protocol::{
-    Clock,
-    files::{DAEMON_LOCK, PidLock},
-};
+use heddle_protocol::Clock;
 use heddle_store::{Contents, Error, Remains, Store};
 
 use super::restore::{STORE, prepare, put_in_place};
@@ -33,7 +30,6 @@ pub async fn open_store(folder: &Path) -> anyhow::Result<(Store, Stored)> {
 pub async fn salvage(folder: &Path) -> anyhow::Result<()> {
     let store = folder.join(STORE);
     anyhow::ensure!(store.is_dir(), "there is no store in {}", folder.display());
-    let _lock = PidLock::acquire(folder, DAEMON_LOCK)?;
     let remains = match Store::open_upgrading(&store, records::FORMAT, records::EARLIER_FORMATS) {
         Err(Error::Damaged { remains, .. }) => remains,
         Err(error) => return Err(error.into()),

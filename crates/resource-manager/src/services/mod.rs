@@ -4,6 +4,7 @@ mod archiving;
 mod cluster;
 mod drains;
 mod following;
+mod front;
 mod log_relay;
 mod node_calls;
 mod packages;
@@ -20,6 +21,7 @@ use heddle_protocol::wire::{
 use heddle_store::Snapshots;
 use tonic::{Response, Status, service::Routes};
 
+pub use self::front::Front;
 use self::{archiving::Archivist, log_relay::LogRelay, node_calls::NodeCalls};
 use crate::{authority::Authority, driver::Handle, log_archive::LogArchive, package_store::PackageStore};
 
@@ -28,7 +30,7 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 struct Services {
     core: Handle,
-    authority: Authority,
+    authority: Arc<Authority>,
     packages: PackageStore,
     nodes: Arc<NodeCalls>,
     logs: Arc<LogRelay>,
@@ -38,7 +40,7 @@ struct Services {
 
 pub fn routes(
     core: Handle,
-    authority: Authority,
+    authority: Arc<Authority>,
     packages: PackageStore,
     archive: LogArchive,
     snapshots: Snapshots,

@@ -1,0 +1,163 @@
+//! What a resource manager has for as long as it runs, and the terms for which it leads.
+
+use std::{fs, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use heddle_protocol::{
+    ADMIN, Clock,
+    credentials::Credentials,
+    files::write_private,
+    transport::{Listener, split_address},
+    wire::{User, claims},
+};
+use heddle_store::{Batch, Store};
+use prost::Message;
+
+use crate::{
+    Options,
+    authority::Authority,
+    core::Core,
+    driver::{Driver, Handle},
+    files::Files,
+    records::{ClusterRecord, RecordKey, Stored},
+    services::{self, Front},
+    sweeper,
+};
+
+pub const ADMIN_FILE: &str = "admin.toml";
+pub const JOIN_FILE: &str = "join.toml";
+/// How long a stop waits for its last commit, and then for the leases that it extends to be sent.
+const LAST_COMMIT: Duration = Duration::from_secs(5);
+const LAST_MESSAGES: Duration = Duration::from_millis(200);
+
+pub struct Daemon<'a> {
+    pub options: &'a Options,
+    pub front: Front,
+    /// What others are told to dial.
+    pub address: String,
+    authority: Arc<Authority>,
+    files: Files,
+    clock: Clock,
+}
+
+/// How a term ended.
+pub enum Ending {
+    /// We were told to stop.
+    Stopped { extended_leases: bool },
+    /// Another may lead by now.
+    Deposed(heddle_store::Error),
+}
+
+impl<'a> Daemon<'a> {
+    /// Also gives the future that serves its port.
+    pub async fn new(
+        options: &'a Options,
+        cluster: &ClusterRecord,
+        listener: Listener,
+        files: Files,
+    ) -> anyhow::Result<(Self, impl Future<Output = anyhow::Result<()>> + use<>)> {
+        let (authority, address) = (Authority::new(cluster)?, advertised_address(options, &listener));
+        let identity = authority.manager_identity(&split_address(&address)?.0)?;
+        let front = Front::new(address.clone(), options.etcd.is_used(), listener.health.clone()).await;
+        let serving = listener.serve(front.routes(), identity, authority.key.clone());
+        let daemon =
+            Self { options, front, address, authority: authority.into(), files, clock: Clock::start() };
+        Ok((daemon, async { Ok(serving.await?) }))
+    }
+
+    /// Serves the cluster in `store`, whose `epoch` has been [begun](begin_epoch), until `stop` or its loss.
+    pub async fn lead(
+        &self,
+        store: Store,
+        stored: Stored,
+        epoch: u32,
+        stop: impl Future<Output = ()>,
+    ) -> anyhow::Result<Ending> {
+        let ((packages, archive), jobs) = (self.files.for_term()?, stored.jobs.len());
+        let (key, settings) = (self.authority.key.clone(), self.options.settings());
+        let core = Core::recover(stored, key, epoch, settings, self.clock.now());
+        let (core, driver) = Driver::start(core, &store, packages.clone(), self.clock);
+        let sweeping = tokio::spawn(sweeper::keep_sweeping(core.clone(), packages.clone()));
+        let routes =
+            services::routes(core.clone(), self.authority.clone(), packages, archive, store.snapshots());
+        self.front.lead(epoch, routes).await;
+        tracing::info!(address = self.address, epoch, jobs, "resource manager is ready");
+        let ending = tokio::select! {
+                never = driver => match never {},
+                why = store.lost() => Ending::Deposed(why),
+                extended_leases = hand_over(stop, &core) => Ending::Stopped { extended_leases },
+        };
+        // Followers hang up on hearing this, and so might miss their longer leases.
+        if !matches!(ending, Ending::Stopped { extended_leases: true }) {
+            self.front.step_down().await;
+        }
+        sweeping.abort();
+        store.close().await;
+        Ok(ending)
+    }
+
+    /// Writes the files for clients and nodes. They name every one of `addresses`.
+    pub fn write_credentials(&self, addresses: &[String]) -> anyhow::Result<()> {
+        let account = self.options.admin_account.clone().unwrap_or_default();
+        let user = User { name: ADMIN.into(), account, number: 0 };
+        let admin = claims::Holder::Client(claims::Client { user: Some(user), admin: true });
+        for (name, holder) in [(ADMIN_FILE, admin), (JOIN_FILE, claims::Holder::Joiner(claims::Joiner {}))] {
+            let credentials = Credentials {
+                address: addresses.join(","),
+                token: self.authority.key.issue_token(holder),
+                authority: self.authority.certificate.clone(),
+                isolated: false,
+            };
+            let (path, text) = (self.options.data_dir.join(name), credentials.to_toml());
+            // On a full disk, the file from the last start will do if it says the same.
+            write_private(&path, &text)
+                .or_else(|error| {
+                    fs::read_to_string(&path).is_ok_and(|old| old == text).then_some(()).ok_or(error)
+                })
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(())
+    }
+}
+
+impl Ending {
+    /// Waits for what must be sent before the process exits.
+    pub async fn linger(&self) {
+        if let Self::Stopped { extended_leases: true } = self {
+            tokio::time::sleep(LAST_MESSAGES).await;
+        }
+    }
+}
+
+/// Waits for `stop`, and then makes it safe for us to be away for the restart grace. True if that took longer leases.
+async fn hand_over(stop: impl Future<Output = ()>, core: &Handle) -> bool {
+    stop.await;
+    let excused = core.write(|core, now| Ok(core.prepare_to_stop(now)));
+    let Ok(Ok(nodes @ 1..)) = tokio::time::timeout(LAST_COMMIT, excused).await else { return false };
+    tracing::info!(nodes, "extending leases for the restart");
+    // The turn that answers this has heard of the commit, and so grants them.
+    core.read(|_| Ok(())).await.is_ok()
+}
+
+/// Nodes and masters know only the old address, so "any port" means the last one if it is free.
+pub async fn listen(address: &str, last_port: u32) -> anyhow::Result<Listener> {
+    if let (host, 0) = split_address(address)?
+        && let Ok(listener) = Listener::bind(&format!("{host}:{last_port}")).await
+    {
+        return Ok(listener);
+    }
+    Ok(Listener::bind(address).await?)
+}
+
+pub fn advertised_address(options: &Options, listener: &Listener) -> String {
+    options.advertise.clone().unwrap_or_else(|| listener.reachable_address().to_string())
+}
+
+/// Nothing is granted until the raised epoch is on disk, so no number is ever given out twice.
+pub async fn begin_epoch(store: &Store, cluster: &mut ClusterRecord) -> Result<(), heddle_store::Error> {
+    cluster.epoch += 1;
+    let mut batch = Batch::default();
+    batch.put(RecordKey::Cluster.encode(), cluster.encode_to_vec());
+    store.enqueue(1, batch);
+    store.durable().reached_at_last(1).await
+}

@@ -1,0 +1,204 @@
+//! A resource manager that shares its cluster with others, through etcd. It stands by, and leads when it is elected.
+
+mod note;
+mod options;
+mod restore;
+mod settling;
+
+use std::{cell::Cell, convert::Infallible, time::Duration};
+
+use anyhow::Context;
+use futures_util::FutureExt;
+use heddle_store::{
+    Error, Store,
+    etcd::{Election, Etcd, Members, Replica, Term},
+};
+use tokio::time::sleep;
+
+use self::note::Note;
+pub use self::{
+    note::{forget_etcd, refuse_if_on_etcd},
+    options::EtcdOptions,
+    restore::{restore, salvage},
+};
+use crate::{
+    Options,
+    daemon::{self, Daemon, Ending},
+    files::Files,
+    records::{self, Stored},
+};
+
+/// How often a standby reads what the leader has written. It hears of the leader's end at once.
+const CATCH_UP_INTERVAL: Duration = Duration::from_millis(500);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+const NOTE_INTERVAL: Duration = Duration::from_secs(10);
+const STOPPED: Ending = Ending::Stopped { extended_leases: false };
+
+struct Replicated<'a> {
+    daemon: Daemon<'a>,
+    etcd: Etcd,
+    /// That of our cluster.
+    authority: String,
+    /// As it was last written.
+    note: Cell<Note>,
+}
+
+pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+    let etcd = options.etcd.connect()?;
+    let served = serve(options, &etcd, stop).await;
+    etcd.resign().await;
+    served?.linger().await;
+    Ok(())
+}
+
+async fn serve(options: &Options, etcd: &Etcd, stop: impl Future<Output = ()>) -> anyhow::Result<Ending> {
+    let (folder, stop) = (&options.data_dir, stop.shared());
+    let mut replica = replica_of(etcd);
+    let start = async {
+        let mut note = Note::read(folder)?;
+        let listener = daemon::listen(&options.listen, note.port.into()).await?;
+        let address = daemon::advertised_address(options, &listener);
+        let cluster = settling::settle(etcd, &mut replica, folder, &address).await?;
+        note.port = listener.address.port();
+        note.check(etcd, &replica, folder)?;
+        note.write(folder)?;
+        let files = Files::open(options, Some(etcd.files())).await?;
+        let (daemon, serving) = Daemon::new(options, &cluster, listener, files).await?;
+        let this = Replicated { daemon, etcd: etcd.clone(), authority: cluster.authority, note: note.into() };
+        let mut members = etcd.members(&address);
+        let addresses = members.list().await.unwrap_or_else(|_| vec![address]);
+        this.publish(&addresses)?;
+        anyhow::Ok((this, serving, members, addresses))
+    };
+    let (this, serving, members, addresses) = tokio::select! {
+        started = start => started?,
+        () = stop.clone() => return Ok(STOPPED),
+    };
+    let ending = tokio::select! {
+        ending = this.take_turns(replica, stop) => ending,
+        never = this.keep_folder_current(members, addresses) => match never {},
+        served = serving => served.map(|()| STOPPED),
+    };
+    etcd.resign().await;
+    this.update_note();
+    ending
+}
+
+fn replica_of(etcd: &Etcd) -> Replica {
+    etcd.replica(records::FORMAT, records::EARLIER_FORMATS)
+}
+
+impl Replicated<'_> {
+    async fn take_turns(
+        &self,
+        mut replica: Replica,
+        stop: impl Future<Output = ()> + Clone,
+    ) -> anyhow::Result<Ending> {
+        loop {
+            let (store, stored, epoch) = tokio::select! {
+                biased;
+                () = stop.clone() => return Ok(STOPPED),
+                elected = self.stand_by(&mut replica) => elected?,
+            };
+            match self.daemon.lead(store, stored, epoch, stop.clone()).await? {
+                Ending::Deposed(why) => tracing::warn!(%why, "stepping down; running work goes on"),
+                stopped => return Ok(stopped),
+            }
+        }
+    }
+
+    /// Returns when we lead, with the new epoch.
+    async fn stand_by(&self, replica: &mut Replica) -> anyhow::Result<(Store, Stored, u32)> {
+        loop {
+            let turn = async {
+                match self.etcd.campaign(&self.daemon.address).await? {
+                    Election::Won(term) => self.take_over(replica, term).await.map(Some),
+                    Election::Lost { leader, revision } => {
+                        if self.daemon.front.stand_by(Ok(leader.clone())) {
+                            tracing::info!(address = self.daemon.address, leader, "standing by");
+                        }
+                        self.catch_up(replica).await?;
+                        self.etcd.await_election(revision, CATCH_UP_INTERVAL).await;
+                        Ok(None)
+                    }
+                }
+            };
+            match turn.await {
+                Ok(Some(elected)) => return Ok(elected),
+                Ok(None) => {}
+                Err(error) => {
+                    let trouble = passing(error)?;
+                    if self.daemon.front.stand_by(Err(trouble.clone())) {
+                        tracing::error!("{trouble}; will keep trying");
+                    }
+                    self.etcd.resign().await;
+                    sleep(RETRY_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    async fn take_over(&self, replica: &mut Replica, term: Term) -> anyhow::Result<(Store, Stored, u32)> {
+        self.catch_up(replica).await?;
+        let (store, contents) = replica.open(term);
+        let mut stored = Stored::decode(contents).with_context(|| format!("cannot use {}", self.etcd))?;
+        let mut cluster = stored.cluster.take().context("the store has no cluster")?;
+        daemon::begin_epoch(&store, &mut cluster).await?;
+        Ok((store, stored, cluster.epoch))
+    }
+
+    /// Fails for good if etcd no longer has our cluster, or all of it.
+    async fn catch_up(&self, replica: &mut Replica) -> anyhow::Result<()> {
+        let (folder, position) = (&self.daemon.options.data_dir, self.etcd.furthest_position());
+        replica.catch_up().await?;
+        settling::check_cluster(
+            &self.etcd,
+            settling::cluster_in(replica.contents())?.as_ref(),
+            &self.authority,
+            folder,
+        )?;
+        Note { position, ..self.note.get() }.check(&self.etcd, replica, folder)
+    }
+
+    /// Keeps the credentials files naming every resource manager, and the note saying how far etcd has got.
+    async fn keep_folder_current(&self, mut members: Members, mut published: Vec<String>) -> Infallible {
+        loop {
+            members.changed(NOTE_INTERVAL).await;
+            if let Some(addresses) = members.list().await.ok().filter(|listed| *listed != published) {
+                match self.publish(&addresses) {
+                    Ok(()) => published = addresses,
+                    Err(error) => tracing::warn!("{error:#}"),
+                }
+            }
+            self.update_note();
+        }
+    }
+
+    fn update_note(&self) {
+        let last = self.note.get();
+        let note = Note { position: self.etcd.furthest_position().max(last.position), ..last };
+        // On a full disk the last one will do.
+        if note != last && note.write(&self.daemon.options.data_dir).is_ok() {
+            self.note.set(note);
+        }
+    }
+
+    fn publish(&self, addresses: &[String]) -> anyhow::Result<()> {
+        self.daemon.front.set_addresses(addresses.to_vec());
+        self.daemon.write_credentials(addresses)
+    }
+}
+
+/// Describes trouble that may pass. Any other error is given back.
+fn passing(error: anyhow::Error) -> anyhow::Result<String> {
+    match error.downcast_ref::<Error>() {
+        Some(full @ Error::EtcdFull) => Ok(format!("{full}, so {}", full.remedy())),
+        Some(trouble) if trouble.may_pass() || matches!(trouble, Error::NotLeading(_)) => {
+            Ok(trouble.to_string())
+        }
+        Some(Error::EtcdDamaged { .. }) => Err(anyhow::anyhow!(
+            "{error}\nhint: to go back to a file from `heddle backup`, stop every resource manager, and run one with --restore FILE"
+        )),
+        _ => Err(error),
+    }
+}
