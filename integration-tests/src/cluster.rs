@@ -6,8 +6,7 @@ use std::{
     fs::{self, File},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::{self, Command},
-    sync::atomic::{AtomicU8, Ordering},
+    process::Command,
     thread,
 };
 
@@ -19,7 +18,7 @@ use nix::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Outcome, Run, eventually, is_alive, programs, scratch, signal, until};
+use crate::{Etcd, Outcome, Run, eventually, is_alive, own_host, programs, scratch, signal, until};
 
 const ORDINARY_UID: u32 = 54_321;
 
@@ -31,6 +30,7 @@ pub struct Cluster {
     uid: Option<u32>,
     /// By name, with the command that started each: `rm`, `n1`, `n2`…
     daemons: BTreeMap<String, (Command, Option<Run>)>,
+    etcd: Option<Etcd>,
 }
 
 impl Cluster {
@@ -51,26 +51,72 @@ impl Cluster {
         let folder = scratch();
         install(folder.path());
         let (programs, uid) = (folder.path().into(), Uid::effective().is_root().then_some(ORDINARY_UID));
-        let mut cluster = Self { folder, programs, uid, daemons: BTreeMap::new() }.with_manager(manager);
+        let mut cluster =
+            Self { folder, programs, uid, daemons: BTreeMap::new(), etcd: None }.with_manager(manager);
         (1..=nodes).for_each(|number| cluster.add_node(&format!("n{number}"), &[]));
         cluster
     }
 
     pub fn without_nodes(programs: PathBuf, flags: &[&str]) -> Self {
-        Self { folder: scratch(), programs, uid: None, daemons: BTreeMap::new() }.with_manager(flags)
+        Self { folder: scratch(), programs, uid: None, daemons: BTreeMap::new(), etcd: None }
+            .with_manager(flags)
+    }
+
+    /// A debug build's cluster on an etcd of one member. Its resource managers are `rm`, `rm2`…
+    pub fn replicated(managers: usize, nodes: usize) -> Self {
+        let mut cluster = Self::on_etcd(programs("debug"), Etcd::start(1, &[]), managers, &[]);
+        (1..=nodes).for_each(|number| cluster.add_node(&format!("n{number}"), &[]));
+        cluster
+    }
+
+    /// It has no nodes yet. Every resource manager's credentials name them all.
+    pub fn on_etcd(programs: PathBuf, etcd: Etcd, managers: usize, flags: &[&str]) -> Self {
+        let urls = etcd.urls();
+        let flags = [&["--etcd", &urls], flags].concat();
+        let mut cluster = Self::without_nodes(programs, &flags);
+        cluster.etcd = Some(etcd);
+        (2..=managers).for_each(|number| cluster.add_manager(&format!("rm{number}"), &flags));
+        cluster.daemons.keys().for_each(|name| cluster.until_managers_are_listed(name, managers));
+        cluster
     }
 
     fn with_manager(mut self, flags: &[&str]) -> Self {
-        // An address of its own, so that no other test can take its port while it restarts.
-        static CLUSTERS: AtomicU8 = AtomicU8::new(0);
-        let [.., high, low] = process::id().to_be_bytes();
-        let address =
-            format!("127.{}.{low}.{}:0", 1 + high % 250, 1 + CLUSTERS.fetch_add(1, Ordering::Relaxed) % 250);
-        let mut command = self.command("heddle-rm");
-        command.args(["--data-dir", "rm", "--listen", &address]).args(flags);
-        self.daemons.insert("rm".into(), (command, None));
-        self.start_daemon("rm");
+        self.add_manager("rm", flags);
         self
+    }
+
+    /// Its name must start with `rm`.
+    pub fn add_manager(&mut self, name: &str, flags: &[&str]) {
+        let mut command = self.command("heddle-rm");
+        command.args(["--data-dir", name, "--listen", &format!("{}:0", own_host())]).args(flags);
+        self.daemons.insert(name.into(), (command, None));
+        self.start_daemon(name);
+    }
+
+    /// Waits for both files that this resource manager writes to name so many.
+    pub fn until_managers_are_listed(&self, name: &str, count: usize) {
+        let listed = |file| self.lines(&format!("{name}/{file}")).first().map(|line| line.split(',').count());
+        until("the managers to be listed", || ["admin.toml", "join.toml"].map(listed) == [Some(count); 2]);
+    }
+
+    /// The running resource manager that has begun the latest epoch, if it has not said since that it stepped down.
+    pub fn leader(&self) -> String {
+        let epoch = |log: String| {
+            let since = log.rsplit_once("resource manager is ready")?.1;
+            let digits = since.split_once("epoch=")?.1.split_once(' ')?.0;
+            digits.parse::<u32>().ok().filter(|_| !since.contains("stepping down"))
+        };
+        eventually("a leader", || {
+            let epochs = self
+                .daemons
+                .iter()
+                .filter_map(|(name, (_, run))| Some((epoch(run.as_ref()?.stderr())?, name)));
+            Some(epochs.max()?.1.clone())
+        })
+    }
+
+    pub fn etcd(&mut self) -> &mut Etcd {
+        self.etcd.as_mut().unwrap()
     }
 
     pub fn add_node(&mut self, name: &str, flags: &[&str]) {
@@ -89,14 +135,17 @@ impl Cluster {
 
     /// Starts a daemon that is stopped, and waits until it is ready.
     pub fn start_daemon(&mut self, name: &str) {
-        let ready =
-            if name == "rm" { "resource manager is ready" } else { "connected to the resource manager" };
+        let is_manager = name.starts_with("rm");
+        let ready = match is_manager {
+            true => &["resource manager is ready", "standing by"][..],
+            false => &["connected to the resource manager"],
+        };
         let daemon = self.spawn_daemon(name);
         until(&format!("{name} to start"), || {
             assert!(!daemon.has_ended(), "{name} exited: {}", daemon.stderr());
-            daemon.stderr().contains(ready)
+            ready.iter().any(|words| daemon.stderr().contains(words))
         });
-        if name != "rm" {
+        if !is_manager {
             until(&format!("{name} to be ready"), || self.node(name)["connected"] == true);
         }
     }

@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod cluster;
+mod etcd;
 mod line;
 mod process;
 mod writer;
@@ -15,6 +16,7 @@ use std::{
     io::{self, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    sync::atomic::{AtomicU8, Ordering},
     thread,
     time::{Duration, Instant},
 };
@@ -23,6 +25,7 @@ use tempfile::TempDir;
 
 pub use crate::{
     cluster::{Cluster, install},
+    etcd::{Etcd, with_etcd},
     line::Line,
     process::{Outcome, Run, is_alive, is_frozen, signal},
     writer::Stint,
@@ -46,6 +49,13 @@ pub fn scratch() -> TempDir {
     let folder = tempfile::Builder::new().prefix("heddle-test-").tempdir().unwrap();
     fs::set_permissions(&folder, Permissions::from_mode(0o1777)).unwrap();
     folder
+}
+
+/// A loopback address for one server, so that no other test can take its port while it restarts.
+pub fn own_host() -> String {
+    static HOSTS: AtomicU8 = AtomicU8::new(0);
+    let [.., high, low] = std::process::id().to_be_bytes();
+    format!("127.{}.{low}.{}", 1 + high % 250, 1 + HOSTS.fetch_add(1, Ordering::Relaxed) % 250)
 }
 
 /// Waits until `check` gives a value.

@@ -22,6 +22,21 @@ pub fn install(packages: &[&str]) -> anyhow::Result<()> {
     succeed(install.args(["install", "-qq", "--no-install-recommends"]).args(packages))
 }
 
+/// Installs a server unless it is there, and stops the service of the same name that its package starts.
+pub fn provide_server(program: &str, package: &str) -> anyhow::Result<()> {
+    if find(program).is_some() {
+        return Ok(());
+    }
+    install(&[package])?;
+    succeed(Command::new("invoke-rc.d").args([program, "stop"]))?;
+    succeed(Command::new("update-rc.d").args([program, "disable"]))
+}
+
+pub fn provide_etcd() -> anyhow::Result<()> {
+    provide_server("etcd", "etcd-server")?;
+    if find("etcdctl").is_some() { Ok(()) } else { install(&["etcd-client"]) }
+}
+
 pub fn update_lists() -> anyhow::Result<()> {
     eprintln!("updating the lists of system packages");
     succeed(Command::new("apt-get").args(["update", "-qq"]))

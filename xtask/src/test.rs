@@ -1,7 +1,5 @@
 //! `cargo xtask test`.
 
-use std::process::Command;
-
 use integration_tests::{libfaketime, programs};
 
 use crate::{apt, cargo, chaos, demo, or_skip, python, succeed, vm};
@@ -13,7 +11,8 @@ pub fn everything() -> anyhow::Result<()> {
     succeed(&mut cargo("fmt --all --check"))?;
     succeed(&mut cargo("clippy --workspace --all-targets --locked -- -D warnings"))?;
     succeed(cargo("doc --workspace --no-deps --lib --locked").env("RUSTDOCFLAGS", "-D warnings"))?;
-    or_skip("the test of Redis", provide_redis())?;
+    or_skip("the test of Redis", apt::provide_server("redis-server", "redis-server"))?;
+    or_skip("the tests on etcd", apt::provide_etcd())?;
     or_skip("the tests of clock jumps", provide_faketime())?;
     if let Some(python) = or_skip("Python's lints, and the test of Dask", python::Environment::provide())? {
         python.lint()?;
@@ -30,15 +29,4 @@ pub fn tests(filter: Option<&str>) -> anyhow::Result<()> {
 
 fn provide_faketime() -> anyhow::Result<()> {
     if libfaketime().is_some() { Ok(()) } else { apt::install(&["libfaketime"]) }
-}
-
-fn provide_redis() -> anyhow::Result<()> {
-    const REDIS: &str = "redis-server";
-    if apt::find(REDIS).is_some() {
-        return Ok(());
-    }
-    apt::install(&[REDIS])?;
-    // The package starts a server of its own, now and at every boot.
-    succeed(Command::new("invoke-rc.d").args([REDIS, "stop"]))?;
-    succeed(Command::new("update-rc.d").args([REDIS, "disable"]))
 }

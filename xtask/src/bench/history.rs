@@ -67,7 +67,7 @@ pub fn rounds(tools: &Tools) -> Result<Vec<Figure>> {
     ])
 }
 
-fn run_jobs(rig: &Rig, round: usize) -> Result<()> {
+pub fn run_jobs(rig: &Rig, round: usize) -> Result<()> {
     let run = |job| {
         let mut heddle = rig.cluster.command("heddle");
         heddle.args(["run", "--memory", "64MiB", "--", "true", &format!("{round}-{job}")]);

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`. Every cluster has the default settings: TLS, logs and synced commits are on.
 
+mod failover;
 mod history;
 mod logs;
 mod master;

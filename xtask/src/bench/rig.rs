@@ -10,11 +10,11 @@ use std::{
 };
 
 use anyhow::Context;
-use integration_tests::{Cluster, repository, scratch, until};
+use integration_tests::{Cluster, Etcd, repository, scratch, until};
 use nix::{time::ClockId, unistd::Pid};
 use tempfile::TempDir;
 
-use crate::{output, succeed};
+use crate::{apt, output, succeed};
 
 /// The programs under test, and the probe.
 pub struct Tools {
@@ -51,7 +51,16 @@ impl Tools {
 
     /// The same, with more flags for the nodes.
     pub fn rig_with(&self, slots: u32, flags: &[&str]) -> anyhow::Result<Rig> {
-        let mut cluster = Cluster::without_nodes(self.programs.clone(), &[]);
+        self.equip(Cluster::without_nodes(self.programs.clone(), &[]), slots, flags)
+    }
+
+    /// The same as [`Self::rig`], with two resource managers on three members of etcd.
+    pub fn replicated_rig(&self, slots: u32) -> anyhow::Result<Rig> {
+        apt::provide_etcd()?;
+        self.equip(Cluster::on_etcd(self.programs.clone(), Etcd::start(3, &[]), 2, &[]), slots, &[])
+    }
+
+    fn equip(&self, mut cluster: Cluster, slots: u32, flags: &[&str]) -> anyhow::Result<Rig> {
         for node in ["n1", "n2"] {
             cluster.add_node(
                 node,

@@ -32,6 +32,8 @@ pub const ALL: &[(&str, Workload)] = &[
     ("packages", super::packages::cached_package),
     ("recovery", super::history::recovery),
     ("silence", super::silence::silent_node),
+    ("failover", super::failover::failover),
+    ("etcd", super::failover::churn),
     ("rounds", super::history::rounds),
 ];
 
