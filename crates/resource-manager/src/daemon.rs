@@ -37,7 +37,6 @@ pub struct Daemon<'a> {
     pub address: String,
     authority: Arc<Authority>,
     files: Files,
-    clock: Clock,
 }
 
 /// How a term ended.
@@ -60,8 +59,7 @@ impl<'a> Daemon<'a> {
         let identity = authority.manager_identity(&split_address(&address)?.0)?;
         let front = Front::new(address.clone(), options.etcd.is_used(), listener.health.clone()).await;
         let serving = listener.serve(front.routes(), identity, authority.key.clone());
-        let daemon =
-            Self { options, front, address, authority: authority.into(), files, clock: Clock::start() };
+        let daemon = Self { options, front, address, authority: authority.into(), files };
         Ok((daemon, async { Ok(serving.await?) }))
     }
 
@@ -75,8 +73,10 @@ impl<'a> Daemon<'a> {
     ) -> anyhow::Result<Ending> {
         let ((packages, archive), jobs) = (self.files.for_term()?, stored.jobs.len());
         let (key, settings) = (self.authority.key.clone(), self.options.settings());
-        let core = Core::recover(stored, key, epoch, settings, self.clock.now());
-        let (core, driver) = Driver::start(core, &store, packages.clone(), self.clock);
+        // Only now, since the wall clock may have been set while we stood by.
+        let clock = Clock::start();
+        let core = Core::recover(stored, key, epoch, settings, clock.now());
+        let (core, driver) = Driver::start(core, &store, packages.clone(), clock);
         let sweeping = tokio::spawn(sweeper::keep_sweeping(core.clone(), packages.clone()));
         let routes =
             services::routes(core.clone(), self.authority.clone(), packages, archive, store.snapshots());
