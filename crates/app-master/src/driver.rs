@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, Stream, StreamExt};
 use heddle_protocol::{
-    Backoff, Clock, JobId,
-    transport::{self, Authorized, ungroup},
+    Clock, JobId,
+    leader::{Leader, Retries},
+    transport::{self, ungroup},
     wire::{MasterRequest, MasterUpdate, masters_client::MastersClient},
 };
 use tokio::sync::mpsc;
@@ -22,23 +23,23 @@ const FAREWELL: Duration = Duration::from_millis(100);
 pub struct Driver {
     job: JobId,
     node: String,
-    manager: Authorized,
+    manager: Leader,
     nodes: Nodes,
     inputs: Inputs,
     clock: Clock,
-    backoff: Backoff,
+    retries: Retries,
 }
 
 impl Driver {
-    pub fn new(job: JobId, node: String, manager: Authorized, nodes: Nodes) -> Self {
-        let (clock, backoff) = (Clock::start(), Backoff::up_to(LONGEST_WAIT));
-        Self { job, node, manager, nodes, inputs: Inputs::default(), clock, backoff }
+    pub fn new(job: JobId, node: String, manager: Leader, nodes: Nodes) -> Self {
+        let (clock, retries) = (Clock::start(), manager.retries(LONGEST_WAIT));
+        Self { job, node, manager, nodes, inputs: Inputs::default(), clock, retries }
     }
 
     pub async fn run<M: Master>(mut self) -> anyhow::Result<()> {
         let mut session = Session::<M>::new(self.node.clone(), false);
         loop {
-            self.backoff.wait().await;
+            self.retries.wait().await;
             let Err(error) = self.connect(&mut session).await else { return Ok(()) };
             session.reconnect();
             match error.downcast_ref::<Status>() {
@@ -111,7 +112,7 @@ impl Driver {
         update: MasterUpdate,
         session: &mut Session<M>,
     ) -> anyhow::Result<()> {
-        self.backoff.reset();
+        self.retries.reset();
         update.nodes.iter().try_for_each(|node| self.nodes.introduce(node))?;
         if let Some(spec) = &update.spec {
             self.inputs.fetch(&self.manager, self.job, spec).await?;
@@ -124,7 +125,7 @@ impl Driver {
 #[cfg(test)]
 mod tests {
     use futures_util::stream;
-    use heddle_protocol::{transport::Bearer, wire::JobState};
+    use heddle_protocol::{leader::Search, transport::Bearer, wire::JobState};
     use tonic::transport::Endpoint;
 
     use super::*;
@@ -132,10 +133,11 @@ mod tests {
 
     /// Plays a resource manager that orders a shutdown and then fails.
     async fn dismiss(requests: mpsc::Sender<Vec<MasterRequest>>) -> anyhow::Result<()> {
-        // It is never used, and so never connects.
+        // Neither is used, and nothing can listen on port 0.
+        let manager = Search::new(vec!["127.0.0.1:0".into()], "", Bearer::new("token")?).start()?;
         let channel = Endpoint::from_static("http://127.0.0.1").connect_lazy();
-        let nodes = Nodes::new(String::new(), "n1".into(), String::new(), channel.clone());
-        let mut driver = Driver::new(JobId(1), "n1".into(), Bearer::new("token")?.on(channel), nodes);
+        let nodes = Nodes::new(String::new(), "n1".into(), String::new(), channel);
+        let mut driver = Driver::new(JobId(1), "n1".into(), manager, nodes);
         let order = MasterUpdate { shutdown: "it was replaced".into(), ..MasterUpdate::default() };
         let updates = stream::iter([Ok(MasterUpdate::default()), Ok(order), Err(Status::internal("broken"))]);
         driver.converse(&mut Session::<BuiltIn>::new("n1".into(), false), updates, requests).await

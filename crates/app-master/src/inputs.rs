@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
 use anyhow::ensure;
-use heddle_protocol::{Backoff, JobId, packages, transport::Authorized, wire::JobSpec};
+use heddle_protocol::{JobId, leader::Leader, packages, wire::JobSpec};
 
 /// By digest.
 #[derive(Clone, Debug, Default)]
@@ -19,7 +19,7 @@ struct Lines {
 
 impl Inputs {
     /// Downloads those of the spec's files that are not yet here.
-    pub async fn fetch(&mut self, manager: &Authorized, job: JobId, spec: &JobSpec) -> anyhow::Result<()> {
+    pub async fn fetch(&mut self, manager: &Leader, job: JobId, spec: &JobSpec) -> anyhow::Result<()> {
         for role in spec.roles.iter().filter(|role| !role.inputs.is_empty()) {
             if !self.0.contains_key(&role.inputs) {
                 self.0.insert(role.inputs.clone(), Lines::fetch(manager, job, &role.inputs).await?.into());
@@ -39,12 +39,12 @@ impl Inputs {
 }
 
 impl Lines {
-    async fn fetch(manager: &Authorized, job: JobId, digest: &str) -> anyhow::Result<Self> {
-        let (mut text, mut backoff) = (Vec::new(), Backoff::up_to(Duration::from_secs(1)));
+    async fn fetch(manager: &Leader, job: JobId, digest: &str) -> anyhow::Result<Self> {
+        let (mut text, mut retries) = (Vec::new(), manager.retries(Duration::from_secs(1)));
         while let Err(error) = packages::download(manager.clone(), job, digest, &mut text).await {
             ensure!(error.is_transient(), "cannot fetch the job's inputs: {error}");
             text.clear();
-            backoff.wait().await;
+            retries.wait().await;
         }
         Ok(Self { ends: (0..text.len()).filter(|&at| text[at] == b'\n').collect(), text })
     }

@@ -3,18 +3,18 @@
 //! A node starts the built-in master before there is a job for it, so that starting and connecting are
 //! off the job's path.
 
-use std::{io, os::fd::AsFd};
+use std::{io, os::fd::AsFd, path::Path, sync::Arc};
 
 use anyhow::Context;
 use heddle_protocol::{
     JobId,
+    leader::{HeadStart, Search, memory},
     transport::{self, Bearer, Peer},
     wire::{Account, Assignment, Bootstrap},
 };
 use nix::unistd::{Gid, Uid, setgroups, setresgid, setresuid};
 use prost::{Message, bytes::BytesMut};
 use tokio::{io::AsyncReadExt, net::unix::pipe};
-use tonic::transport::{Channel, Endpoint};
 
 use crate::{driver::Driver, nodes::Nodes};
 
@@ -24,21 +24,31 @@ const NOT_FOR_HANDS: &str = "a master is started by a node manager; to run a job
 pub async fn await_job() -> anyhow::Result<Option<Driver>> {
     let stdin = io::stdin().as_fd().try_clone_to_owned().and_then(pipe::Receiver::from_owned_fd);
     let mut input = Input { pipe: stdin.context(NOT_FOR_HANDS)?, buffer: BytesMut::new() };
-    let Bootstrap { manager_address, authority, node_name, node_address } =
+    let Bootstrap { manager_address, authority, node_name, node_address, managers_file } =
         input.next().await?.context(NOT_FOR_HANDS)?;
-    let manager = transport::endpoint(&manager_address, &authority, Peer::Manager)?;
+    let head_start = HeadStart::to(&manager_address, &authority)?;
     let node = transport::endpoint(&node_address, &authority, Peer::Node(&node_name))?;
-    let (manager, node) = tokio::join!(connect_if_up(manager), connect_if_up(node));
+    // Either kind of channel connects again by itself when it is next used.
+    let node = node.connect().await.unwrap_or_else(|_| node.connect_lazy());
 
-    let Some(Assignment { job, token, account }) = input.next().await? else { return Ok(None) };
+    let Some(Assignment { job, token, account, mut manager_addresses, replicated }) = input.next().await?
+    else {
+        return Ok(None);
+    };
     account.as_ref().map_or(Ok(()), assume).context("cannot take the job's account")?;
+    // A node manager of an earlier release sends none, and cannot know whether there are standbys.
+    let is_alone = !replicated && !manager_addresses.is_empty();
+    if manager_addresses.is_empty() {
+        manager_addresses.push(manager_address);
+    }
+    let search = Search {
+        head_start: Some(head_start),
+        is_alone,
+        reread: Some(Arc::new(move || memory::read(Path::new(&managers_file)))),
+        ..Search::new(manager_addresses, &authority, Bearer::new(&token)?)
+    };
     let nodes = Nodes::new(authority, node_name.clone(), node_address, node);
-    Ok(Some(Driver::new(JobId(job), node_name, Bearer::new(&token)?.on(manager), nodes)))
-}
-
-/// Either kind of channel connects again by itself when it is next used.
-async fn connect_if_up(endpoint: Endpoint) -> Channel {
-    endpoint.connect().await.unwrap_or_else(|_| endpoint.connect_lazy())
+    Ok(Some(Driver::new(JobId(job), node_name, search.start()?, nodes)))
 }
 
 fn assume(account: &Account) -> nix::Result<()> {

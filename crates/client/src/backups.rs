@@ -37,7 +37,7 @@ impl Client {
 
         let mut chunks =
             self.call(BackupRequest {}, async |mut cluster, request| cluster.backup(request).await).await?;
-        let broken = |status| Error::from_status(&status, &self.credentials().address);
+        let broken = |status| self.failure(&status);
         let mut backup = Backup { bytes: 0, warnings: Vec::new() };
         while let Some(chunk) = chunks.message().await.map_err(broken)? {
             file.write_all(&chunk.data).await.map_err(cannot_write)?;

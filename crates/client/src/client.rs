@@ -1,34 +1,30 @@
 //! The connection to a cluster, and the calls on it.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-    pin::pin,
-    sync::Arc,
-    time::Duration,
-};
+use std::{path::Path, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use heddle_protocol::{
-    Backoff, JobId,
+    JobId,
     credentials::Credentials,
-    transport::{self, Authorized, Bearer},
+    leader::{Absence, Leader, Retries},
+    transport,
     wire::{self, cluster_client::ClusterClient},
 };
 use tokio::{sync::OnceCell, time::Instant};
 use tonic::{Code, Response, Status, Streaming};
 
 use crate::{
-    Error, Job, JobState, JobStatus, LogOptions, Logs, NodeStatus, PreparedJob, TaskState, TaskStatus,
+    Error, Job, JobState, JobStatus, LogOptions, Logs, NodeStatus, PreparedJob, TaskState, TaskStatus, config,
 };
 
 /// How long a cluster that has answered before may be away before a call gives up.
 const PATIENCE: Duration = Duration::from_secs(300);
+const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
 /// A connection to a cluster. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Client {
-    channel: Authorized,
+    pub(crate) channel: Leader,
     credentials: Arc<Credentials>,
     /// Set once the cluster is known to have queues.
     has_queues: Arc<OnceCell<()>>,
@@ -46,36 +42,35 @@ pub enum Rerun {
 impl Client {
     /// Connects with the file that `HEDDLE_CONFIG` names, or else with the one that `heddle up` wrote.
     pub async fn from_environment() -> Result<Self, Error> {
-        match env::var_os("HEDDLE_CONFIG").filter(|path| !path.is_empty()) {
-            Some(path) => Self::from_file(path).await,
-            None if default_config().exists() => Self::from_file(default_config()).await,
-            None => Err(Error::NoCluster(default_config())),
-        }
+        Self::open(None).await
     }
 
     /// Connects with a credentials file, such as the cluster's `admin.toml`.
     pub async fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::connect(Credentials::load(path.as_ref()).map_err(|error| Error::Denied(error.to_string()))?)
-            .await
+        Self::open(Some(path.as_ref())).await
     }
 
-    /// Connects, or fails at once if the cluster is not there.
+    /// Connects, or fails at once if the cluster is not there. If none of its resource managers leads, this or
+    /// the first call fails within a few seconds.
     pub async fn connect(credentials: Credentials) -> Result<Self, Error> {
-        let damaged = |problem| Error::Denied(format!("{problem}\nhint: copy the credentials file again"));
-        let (endpoint, token) =
-            (credentials.endpoint().map_err(damaged)?, Bearer::new(&credentials.token).map_err(damaged)?);
-        let address = &credentials.address;
-        let channel = endpoint.connect().await.map_err(|error| match transport::is_foreign(&error) {
-            true => Error::Denied(format!(
-                "the cluster at {address} is not the one that these credentials are for\nhint: get a credentials file from that cluster"
-            )),
-            false => Error::Unreachable { address: address.clone(), cause: transport::root_cause(&error) },
-        })?;
-        Ok(Self {
-            channel: token.on(channel),
-            credentials: Arc::new(credentials),
-            has_queues: Arc::default(),
-        })
+        Self::connect_with(credentials, None).await
+    }
+
+    pub(crate) async fn open(named: Option<&Path>) -> Result<Self, Error> {
+        let path = config::path(named)?;
+        Self::connect_with(config::load(&path)?, Some(&path)).await
+    }
+
+    async fn connect_with(credentials: Credentials, file: Option<&Path>) -> Result<Self, Error> {
+        let channel = config::search(&credentials)?.start().map_err(config::damaged)?;
+        let client = Self { channel, credentials: Arc::new(credentials), has_queues: Arc::default() };
+        match client.channel.connect().await {
+            Ok(()) => Ok(client),
+            Err(status) if Absence::behind(&status) == Some(Absence::Foreign) => {
+                Err(Error::foreign(&client.credentials, file))
+            }
+            Err(status) => Err(client.failure(&status)),
+        }
     }
 
     /// What this client connected with.
@@ -328,21 +323,31 @@ impl Client {
         })
     }
 
-    pub(crate) fn cluster(&self) -> ClusterClient<Authorized> {
+    /// What to say of a call that will not be made again.
+    pub(crate) fn failure(&self, status: &Status) -> Error {
+        match (Absence::behind(status), self.channel.mismatch()) {
+            (Some(Absence::StandingBy), _) => Error::NoLeader(transport::root_cause(status)),
+            (Some(Absence::Foreign), _) => Error::foreign(&self.credentials, None),
+            (_, Some(versions)) if status.code() == Code::Unimplemented => Error::OtherProtocol(versions),
+            _ => Error::from_status(status, &self.credentials.address),
+        }
+    }
+
+    pub(crate) fn cluster(&self) -> ClusterClient<Leader> {
         ClusterClient::new(self.channel.clone())
     }
 
     pub(crate) async fn call<Q: Clone, R, F: Future<Output = Result<Response<R>, Status>>>(
         &self,
         request: Q,
-        method: impl Fn(ClusterClient<Authorized>, Q) -> F,
+        method: impl Fn(ClusterClient<Leader>, Q) -> F,
     ) -> Result<R, Error> {
         self.retry(|channel| method(ClusterClient::new(channel), request.clone())).await
     }
 
     pub(crate) async fn retry<R, F: Future<Output = Result<Response<R>, Status>>>(
         &self,
-        attempt: impl Fn(Authorized) -> F,
+        attempt: impl Fn(Leader) -> F,
     ) -> Result<R, Error> {
         let mut outage = Outage::default();
         loop {
@@ -356,17 +361,24 @@ impl Client {
 
 /// A run of failed attempts.
 #[derive(Default)]
-pub(crate) struct Outage(Option<(Backoff, Instant)>);
+pub(crate) struct Outage(Option<(Retries, Instant)>);
 
 impl Outage {
     /// Waits before the next attempt, or gives the error if there should be none.
     pub async fn ride_out(&mut self, client: &Client, status: &Status) -> Result<(), Error> {
-        let (backoff, began) =
-            self.0.get_or_insert_with(|| (Backoff::up_to(Duration::from_millis(500)), Instant::now()));
-        if !transport::is_transient(status) || transport::is_foreign(status) || began.elapsed() > PATIENCE {
-            return Err(Error::from_status(status, &client.credentials.address));
+        if status.code() == Code::Unimplemented {
+            // Its versions may be just behind this answer.
+            let _ = client.channel.standing().await;
         }
-        backoff.wait().await;
+        let (retries, began) =
+            self.0.get_or_insert_with(|| (client.channel.retries(LONGEST_WAIT), Instant::now()));
+        // A cluster that has never had a leader for us is not there, rather than away.
+        let is_hopeless = Absence::behind(status)
+            .is_some_and(|absence| absence == Absence::Foreign || client.channel.has_met_only_standbys());
+        if !transport::is_transient(status) || is_hopeless || began.elapsed() > PATIENCE {
+            return Err(client.failure(status));
+        }
+        retries.wait().await;
         Ok(())
     }
 }
@@ -391,15 +403,4 @@ fn tasks_request(job: JobId, states: &[TaskState]) -> wire::ListTasksRequest {
 /// Makes a request safe to repeat when its reply is lost.
 pub(crate) fn fresh_key() -> String {
     uuid::Uuid::new_v4().to_string()
-}
-
-/// A folder of Heddle's by the XDG rules: under `variable` if that is set, or else under `fallback` in the home folder.
-pub(crate) fn user_folder(variable: &str, fallback: &str) -> PathBuf {
-    let base = env::var_os(variable).map(PathBuf::from).filter(|base| base.is_absolute());
-    base.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(fallback)).join("heddle")
-}
-
-/// Where credentials are looked for when none are named.
-pub(crate) fn default_config() -> PathBuf {
-    user_folder("XDG_CONFIG_HOME", ".config").join("config.toml")
 }

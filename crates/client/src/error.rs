@@ -1,8 +1,13 @@
 //! What can go wrong, in words for the person who has to put it right.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use heddle_protocol::{settings::FileError, spec::Invalid, transport};
+use heddle_protocol::{
+    credentials::{Credentials, cluster_id},
+    settings::FileError,
+    spec::Invalid,
+    transport,
+};
 use tonic::{Code, Status};
 
 /// A call that failed. Each message names the cause and, on a second line, the next step.
@@ -36,6 +41,12 @@ pub enum Error {
         /// What the network said.
         cause: String,
     },
+    /// The resource managers that answer all stand by. This says how each stands.
+    #[error(
+        "cannot reach a resource manager that leads: {0}\n\
+         hint: one leads once it can reach etcd; `heddle managers` shows how each stands"
+    )]
+    NoLeader(String),
     /// There is no such job, task, run, secret or node.
     #[error("{0}")]
     NotFound(String),
@@ -59,6 +70,9 @@ pub enum Error {
          hint: upgrade the cluster, or use the client of its release"
     )]
     ClusterOutdated,
+    /// The cluster does not know the call, and speaks another version of the protocol. This names both.
+    #[error("{0}\nhint: use the client of the cluster's release")]
+    OtherProtocol(String),
     /// The resource manager took the request, and then its disk failed. It may yet take effect, or may not.
     #[error("{0}")]
     OutcomeUnknown(String),
@@ -73,6 +87,15 @@ impl Error {
             return Self::Unreachable { address: address.to_owned(), cause: transport::root_cause(status) };
         }
         Self::refusal(status)
+    }
+
+    pub(crate) fn foreign(credentials: &Credentials, file: Option<&Path>) -> Self {
+        let (address, id) = (&credentials.address, cluster_id(&credentials.authority));
+        let whose = file.map_or("they are".into(), |file| format!("{} is", file.display()));
+        Self::Denied(format!(
+            "the cluster at {address} is not the one that these credentials are for: {whose} for another cluster, {id}\n\
+             hint: get a credentials file from that cluster"
+        ))
     }
 
     pub(crate) fn refusal(status: &Status) -> Self {

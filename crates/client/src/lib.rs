@@ -21,8 +21,8 @@
 //! # }
 //! ```
 //!
-//! Once connected, a client rides out a restart of the resource manager: calls are repeated, and
-//! watches, logs and events carry on where they were. No call has its effect twice. Only a [`Session`] breaks.
+//! Once connected, a client rides out a restart of the resource manager, or a change of leader: calls are repeated,
+//! and watches, logs and events carry on where they were. No call has its effect twice. Only a [`Session`] breaks.
 
 #![warn(missing_docs)]
 
@@ -31,6 +31,7 @@ mod backups;
 #[doc(hidden)]
 pub mod cli;
 mod client;
+mod config;
 mod description;
 mod drains;
 mod error;
@@ -44,6 +45,7 @@ mod job;
 mod job_file;
 mod job_keys;
 mod logs;
+mod managers;
 mod metrics;
 mod node_status;
 mod prepared;
@@ -80,6 +82,7 @@ pub use crate::{
     hosts::{Exclusion, Hosts, HostsChange},
     job::{Cache, Command, Health, HealthCheck, Job, Kind, Master, Port, Retry, Role, Source},
     logs::{LogOptions, LogPiece, LogSource, Logs, Output},
+    managers::{ManagerState, ManagerStatus, managers},
     metrics::Metrics,
     node_status::{Amounts, Enforcement, NodeState, NodeStatus},
     prepared::PreparedJob,

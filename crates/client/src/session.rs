@@ -139,7 +139,8 @@ impl Client {
         let input = SessionInput(sender);
         input.send(Input::Open(open)).await;
         let damaged = |problem: BadEndpoint| Error::Denied(problem.to_string());
-        let (channel, connection) = OwnConnection::to(self.credentials().endpoint().map_err(damaged)?);
+        let endpoint = self.channel.endpoint().await.map_err(|status| self.failure(&status))?;
+        let (channel, connection) = OwnConnection::to(endpoint);
         let channel = Bearer::new(&self.credentials().token).map_err(damaged)?.on(channel);
         let reply = ClusterClient::new(channel).open_session(ReceiverStream::new(receiver)).await;
         let messages = reply.map_err(|status| failure(&status))?.into_inner();

@@ -8,8 +8,8 @@ use std::{
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use heddle_protocol::{
+    leader::Leader,
     packages::{CHUNK, chunks},
-    transport::Authorized,
     wire::{Digests, PackageChunk, packages_client::PackagesClient},
 };
 use tokio::{fs::File, sync::mpsc, task::spawn_blocking};
@@ -62,11 +62,7 @@ impl Client {
     }
 }
 
-async fn send(
-    channel: Authorized,
-    package: &Package,
-    on_sent: impl OnSent,
-) -> Result<Response<Digests>, Status> {
+async fn send(channel: Leader, package: &Package, on_sent: impl OnSent) -> Result<Response<Digests>, Status> {
     let pieces = match package {
         Package::Bytes(content) => chunks(Cursor::new(content.clone())).left_stream().left_stream(),
         Package::Folder { path, .. } => packed(path.clone()).map(Ok).right_stream(),

@@ -22,6 +22,8 @@ const SECRETS: &str = ".secrets";
 /// The two things in the data folder that tasks need to get to.
 const WORK: &str = "work";
 pub const STATE: &str = "state";
+/// Added to the name of the work folder, names the file beside it that masters read.
+const MANAGERS: &str = "managers";
 
 #[derive(Clone, Debug)]
 pub struct Folders {
@@ -78,6 +80,11 @@ impl Folders {
         self.work.join(format!("{id}.{folder}{SECRETS}"))
     }
 
+    /// Where masters, whatever their accounts, find the resource managers' addresses.
+    pub fn managers_file(&self) -> PathBuf {
+        self.work.with_extension(MANAGERS)
+    }
+
     /// The folders that containers have, by container and number.
     pub fn in_use(&self) -> Vec<(ContainerId, u32)> {
         let parse = |name: &str| {
@@ -93,7 +100,7 @@ impl Folders {
 
     /// Leaves nothing outside the data folder, if no container is using it.
     pub fn remove_work_if_empty(&self) {
-        let _ = fs::remove_dir(&self.work);
+        let _ = fs::remove_dir(&self.work).and_then(|()| fs::remove_file(self.managers_file()));
     }
 }
 
@@ -118,7 +125,8 @@ pub fn let_tasks_through(data_dir: &Path) -> anyhow::Result<()> {
     }
     for entry in fs::read_dir(data_dir)? {
         let (entry, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
-        if name != WORK && name != STATE && entry.symlink_metadata()?.mode() & 0o077 != 0 {
+        let is_for_tasks = name == WORK || name == STATE || name == Path::new(WORK).with_extension(MANAGERS);
+        if !is_for_tasks && entry.symlink_metadata()?.mode() & 0o077 != 0 {
             anyhow::bail!("only its mode keeps {} private", entry.display());
         }
     }

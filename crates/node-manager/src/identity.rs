@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
-use heddle_protocol::spec::check_name;
+use heddle_protocol::{credentials::cluster_id, spec::check_name};
 use heddle_store::{Batch, Store};
 use prost::Message;
 
 use crate::{
     boot::Boot,
+    join_file::JoinFile,
     records::{NODE_KEY, NodeRecord, Stored},
     storage,
 };
@@ -21,8 +22,9 @@ pub async fn establish(
     stored: &mut Stored,
     folder: &Path,
     name: Option<String>,
-    authority: &str,
+    join: &JoinFile,
 ) -> anyhow::Result<NodeRecord> {
+    let authority = join.credentials.authority.as_str();
     let host_name = || Ok::<_, nix::Error>(nix::unistd::gethostname()?.to_string_lossy().into_owned());
     let copy = if stored.node.is_none() { storage::read_identity(folder)? } else { None };
     let is_bound = stored.epoch > 0 || copy.is_some();
@@ -43,7 +45,11 @@ pub async fn establish(
         let folder = folder.display();
         ensure!(
             node.authority == authority,
-            "the data folder {folder} belongs to another cluster\nhint: use that cluster's join file, or a new --data-dir"
+            "the data folder {folder} belongs to another cluster, {}, than the join file {}, which is for {}\n\
+             hint: use that cluster's join file, or a new --data-dir",
+            cluster_id(&node.authority),
+            join.path.display(),
+            cluster_id(authority)
         );
         ensure!(
             node.name == name,

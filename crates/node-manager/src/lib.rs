@@ -8,6 +8,7 @@ mod address_guard;
 mod audit;
 mod boot;
 mod cache;
+mod certificate;
 mod checker;
 mod core;
 mod devices;
@@ -16,6 +17,7 @@ mod folders;
 mod gang;
 mod hooks;
 mod identity;
+mod join_file;
 mod joining;
 mod keeper;
 mod localizer;
@@ -59,14 +61,12 @@ use std::{path::Path, pin::pin, sync::Arc};
 use anyhow::{Context, ensure};
 use heddle_protocol::{
     Clock, ContainerId, JobId, PROTOCOL,
-    credentials::Credentials,
     files::{DAEMON_LOCK, PidLock},
     transport::split_address,
     wire::{
         Bootstrap, NodeInfo, containers_server::ContainersServer, state_folders_server::StateFoldersServer,
     },
 };
-use prost::Message;
 use tokio::sync::Notify;
 use tonic::service::Routes;
 
@@ -79,9 +79,10 @@ use crate::{
     driver::{Driver, Handle, Parts},
     folders::Folders,
     hooks::Hooks,
+    join_file::JoinFile,
     keeper::{
         link::{KeeperLink, KeeperSetup},
-        protocol::{Process, Spare},
+        protocol::Process,
         stand_in,
     },
     localizer::Localizer,
@@ -107,15 +108,19 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
 }
 
 async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let (credentials, clock, mut stop) = (Credentials::load(&options.join)?, Clock::start(), pin!(stop));
-    let (labels, named) = (options.labels()?, options.named_resources()?);
+    let (labels, named, mut stop) = (options.labels()?, options.named_resources()?, pin!(stop));
+    let join = tokio::select! {
+        join = JoinFile::load(&options.join, options.join_wait) => join?,
+        () = &mut stop => return Ok(()),
+    };
+    let (authority, clock) = (join.credentials.authority.clone(), Clock::start());
     let program = supervision::own_program()?;
     let _lock = PidLock::acquire(&options.data_dir, DAEMON_LOCK)?;
     let data_dir = options.data_dir.canonicalize()?;
     let identify = async {
         let (store, mut stored) = storage::open(&data_dir).await?;
         let name = options.name.clone();
-        let node = identity::establish(&store, &mut stored, &data_dir, name, &credentials.authority).await?;
+        let node = identity::establish(&store, &mut stored, &data_dir, name, &join).await?;
         anyhow::Ok((store, stored, node))
     };
     let (store, stored, node) = tokio::select! {
@@ -154,7 +159,7 @@ async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Resu
     };
     let (member, problem) = tokio::select! {
         // The node is given no work before its health has been looked at.
-        joined = async { tokio::try_join!(joining::join(&options, &credentials, info), async { Ok(options.health.look(&folders).await) }) } => joined?,
+        joined = async { tokio::try_join!(joining::join(&options, &join, info), async { Ok(options.health.look(&folders).await) }) } => joined?,
         () = &mut stop => return Ok(()),
     };
     tracing::info!(name = node.name, address = member.address, limits = ?greeting.enforcement(), "node manager has joined");
@@ -175,19 +180,23 @@ async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Resu
     let live = core
         .live()
         .map(|record| (JobId(record.status.job), record.status.task, ContainerId(record.status.container)));
+    let (downloads, managers_file) = (member.manager.channel.for_bulk(), folders.managers_file());
     let bootstrap = Bootstrap {
-        manager_address: credentials.address.clone(),
-        authority: credentials.authority.clone(),
+        authority: authority.clone(),
         node_name: node.name.clone(),
         node_address: member.address,
+        managers_file: managers_file.to_string_lossy().into_owned(),
+        ..Bootstrap::default()
     };
+    tokio::spawn(manager::keep_masters_told(downloads.clone(), managers_file));
     let localizer = Arc::new(Localizer {
-        spare: spare_master(&keeper_setup.program, &folders, &bootstrap)?,
+        master: built_in_master(&keeper_setup.program, &folders)?,
+        bootstrap,
         logs: Logs::start(&folders.logs, options.log_limits, live)?,
-        cache: Cache::open(&folders.cache, options.cache_limit, member.downloads.clone())
+        cache: Cache::open(&folders.cache, options.cache_limit, downloads.clone())
             .context("cannot open the cache")?,
         hooks: Arc::new(Hooks::new(options.hooks, node.name, core.jobs())),
-        manager: member.downloads,
+        manager: downloads,
         folders: folders.clone(),
         states,
         accounts,
@@ -210,27 +219,26 @@ async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Resu
         devices: Devices::new(options.ports, gpus),
         probe,
         checker,
-        authority: credentials.authority.into(),
+        authority: authority.into(),
     };
     lease_guard.abort();
     tokio::select! {
         stopped = Driver::new(parts, handle.clone()).run(inbox, stop) => stopped,
-        refusal = manager::stay_attached(member.manager, &credentials.address, handle.clone()) => Err(refusal),
+        refusal = manager::stay_attached(member.manager, &join, handle.clone()) => Err(refusal),
         served = member.listener.serve(routes, member.identity, member.key) => Ok(served?),
     }
 }
 
 /// The built-in master starts as we are, since its user's account may be unable to read its file.
-fn spare_master(our_program: &Path, folders: &Folders, bootstrap: &Bootstrap) -> anyhow::Result<Spare> {
+fn built_in_master(our_program: &Path, folders: &Folders) -> anyhow::Result<Process> {
     let program = our_program.with_file_name("heddle-am");
     ensure!(program.is_file(), "{} is missing\nhint: install heddle-am beside heddle-nm", program.display());
     let log = bytes(folders.logs.join("spare-master"));
-    let process = Process {
+    Ok(Process {
         argv: vec![bytes(program)],
         folder: b"/".into(),
         stdout: log.clone(),
         stderr: log,
         ..Process::default()
-    };
-    Ok(Spare { process, input: bootstrap.encode_length_delimited_to_vec() })
+    })
 }

@@ -17,8 +17,8 @@ use std::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use heddle_protocol::{
     ContainerId, JobId,
-    transport::Authorized,
-    wire::{Account, Assignment, ContainerStatus, Exit, ExitReason, Launch, Secrets},
+    leader::Leader,
+    wire::{Account, Assignment, Bootstrap, ContainerStatus, Exit, ExitReason, Launch, Secrets},
 };
 use prost::Message;
 use rustix::fs::Mode;
@@ -31,7 +31,7 @@ use crate::{
     hooks::Hooks,
     keeper::{
         node_fault, open_log,
-        protocol::{Handover, Spare},
+        protocol::{Handover, Process, Spare},
     },
     logs::Logs,
     plan::{Plan, Prepared, Site, bytes},
@@ -50,10 +50,12 @@ pub struct Localizer {
     pub logs: Logs,
     pub accounts: Accounts,
     /// How to start the built-in master.
-    pub spare: Spare,
+    pub master: Process,
+    /// What every master is told first, but for the leader's address.
+    pub bootstrap: Bootstrap,
     pub cache: Arc<Cache>,
     pub hooks: Arc<Hooks>,
-    pub manager: Authorized,
+    pub manager: Leader,
     pub busy: Busy,
 }
 
@@ -122,12 +124,8 @@ impl Localizer {
             .begin(plan.job(), plan.status.task, plan.container())
             .map_err(cannot_make(&self.folders.logs))?;
         let Some(launch) = plan.launch() else {
-            let input = assignment(plan, self.accounts.resolve(&plan.user)?);
-            return Ok(Prepared::Master(Handover {
-                spare: self.spare.clone(),
-                input,
-                log: bytes(logs.stderr),
-            }));
+            let input = self.assignment(plan, self.accounts.resolve(&plan.user)?);
+            return Ok(Prepared::Master(Handover { spare: self.spare(), input, log: bytes(logs.stderr) }));
         };
         let site =
             self.busy.exclusively((plan.container(), plan.folder), || self.site(plan, launch, fetched))?;
@@ -137,7 +135,7 @@ impl Localizer {
     /// For a custom master: a pipe that holds all of its input, and its log. It blocks.
     pub fn master_streams(&self, plan: &Plan, site: &Site) -> Result<[OwnedFd; 3], Exit> {
         // The two messages are far smaller than a pipe.
-        let input = [self.spare.input.clone(), assignment(plan, None)].concat();
+        let input = [self.introduction(), self.assignment(plan, None)].concat();
         let pipe = io::pipe().and_then(|(reader, mut writer)| writer.write_all(&input).map(|()| reader));
         let stdin = pipe.map_err(|error| node_fault("cannot make a pipe", error))?;
         // A master has one log.
@@ -207,11 +205,26 @@ impl Localizer {
             tracing::warn!(%container, %error, "cannot delete a container's folder");
         }
     }
-}
 
-fn assignment(plan: &Plan, account: Option<Account>) -> Vec<u8> {
-    let token = plan.token.clone().unwrap_or_default();
-    Assignment { job: plan.status.job, token, account }.encode_length_delimited_to_vec()
+    pub fn spare(&self) -> Spare {
+        Spare { process: self.master.clone(), input: self.introduction() }
+    }
+
+    fn introduction(&self) -> Vec<u8> {
+        let manager_address = self.manager.addresses().into_iter().next().unwrap_or_default();
+        Bootstrap { manager_address, ..self.bootstrap.clone() }.encode_length_delimited_to_vec()
+    }
+
+    fn assignment(&self, plan: &Plan, account: Option<Account>) -> Vec<u8> {
+        let assignment = Assignment {
+            job: plan.status.job,
+            token: plan.token.clone().unwrap_or_default(),
+            account,
+            manager_addresses: self.manager.addresses(),
+            replicated: self.manager.is_replicated(),
+        };
+        assignment.encode_length_delimited_to_vec()
+    }
 }
 
 /// Its parent is already the account's, whose other tasks could swap it for a link.

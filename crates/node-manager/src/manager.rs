@@ -1,94 +1,77 @@
 //! The node's dealings with the resource manager: joining, and then keeping one stream open.
 
-use std::{net::IpAddr, time::Duration};
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use heddle_protocol::{
-    Backoff,
-    transport::{self, Authorized, Bearer, ungroup},
-    wire::{JoinReply, JoinRequest, NodeReport, nodes_client::NodesClient},
+    credentials::cluster_id,
+    leader::{Absence, Leader, Retries, memory},
+    transport::{self, ungroup},
+    wire::{JoinReply, JoinRequest, NodeReport, Welcome, nodes_client::NodesClient},
 };
-use tokio::{net::UdpSocket, sync::mpsc, time::timeout};
-use tonic::{
-    Code, Status,
-    transport::{Channel, Endpoint},
-};
+use tokio::{sync::mpsc, task::spawn_blocking, time::timeout};
+use tonic::{Code, Status};
 
-use crate::{core::Event, driver::Handle};
+use crate::{core::Event, driver::Handle, join_file::JoinFile};
 
-const LONGEST_WAIT: Duration = Duration::from_secs(1);
+pub const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// Turns that the resource manager may leave unread before we connect again and send a snapshot.
 const REPORT_QUEUE: usize = 1024;
+const BETWEEN_LOGS: Duration = Duration::from_secs(5);
 const MANAGER_OUTDATED: &str = "the node is of a later release of Heddle\n\
     hint: stop the resource manager at once, before it gives up this node's tasks; upgrade it, and start both again";
 
 /// How a node that has joined calls the resource manager, and what it takes to join again.
 pub struct Membership {
-    pub endpoint: Endpoint,
-    pub channel: Channel,
-    pub token: Bearer,
-    pub join_token: Bearer,
+    pub channel: Leader,
+    pub as_joiner: Leader,
     pub request: JoinRequest,
 }
 
-/// The address of ours that packets to the resource manager leave from. Nothing is sent.
-pub async fn local_address_towards(address: &str) -> IpAddr {
-    let find = async || {
-        let remote = tokio::net::lookup_host(address)
-            .await?
-            .min_by_key(|remote| remote.is_ipv6())
-            .context("it has no address")?;
-        let socket = UdpSocket::bind(if remote.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).await?;
-        socket.connect(remote).await?;
-        anyhow::Ok(socket.local_addr()?.ip())
-    };
-    let mut outage = Outage::new(address);
-    loop {
-        match find().await {
-            Ok(local) => return local,
-            Err(error) => outage.wait(&error.to_string()).await,
-        }
-    }
-}
-
 /// Gets the node's own credentials, waiting for the resource manager if it is not there yet.
-pub async fn join(manager: Authorized, address: &str, request: JoinRequest) -> anyhow::Result<JoinReply> {
-    let mut outage = Outage::new(address);
+pub async fn join(manager: &Leader, file: &JoinFile, request: JoinRequest) -> anyhow::Result<JoinReply> {
+    let mut outage = Outage::new(manager, LONGEST_WAIT);
     loop {
         match NodesClient::new(manager.clone()).join(request.clone()).await {
             Ok(reply) => return Ok(reply.into_inner()),
-            Err(status) if transport::is_foreign(&status) => {
+            Err(status) if Absence::behind(&status) == Some(Absence::Foreign) => {
                 return Err(anyhow!(
-                    "the resource manager at {address} is not the one that wrote the join file\nhint: copy its join.toml again"
+                    "the resource manager at {} is not the one that wrote the join file {}, which is for \
+                     another cluster, {}\nhint: copy its join.toml again",
+                    file.credentials.address,
+                    file.path.display(),
+                    cluster_id(&file.credentials.authority)
                 ));
             }
-            Err(status) if transport::is_transient(&status) => {
-                outage.wait(&transport::root_cause(&status)).await
-            }
-            Err(status) => return Err(refused(&status)),
+            Err(status) if transport::is_transient(&status) => outage.wait(&status).await,
+            Err(status) => return Err(refused(manager, status).await),
         }
     }
 }
 
 /// Keeps the stream open for as long as the resource manager will have us.
-pub async fn stay_attached(membership: Membership, address: &str, driver: Handle) -> anyhow::Error {
-    let Membership { endpoint, mut channel, token, join_token, request } = membership;
-    let mut outage = Outage::new(address);
+pub async fn stay_attached(membership: Membership, file: &JoinFile, driver: Handle) -> anyhow::Error {
+    let Membership { channel, as_joiner, request } = membership;
+    let mut outage = Outage::new(&channel, LONGEST_WAIT);
     loop {
         let (reports, queue) = mpsc::channel(REPORT_QUEUE);
         // Weak, since the driver ends the stream by dropping its sender.
         let own_reports = reports.downgrade();
         driver.report_to(reports).await;
-        let mut manager = NodesClient::new(token.on(channel.clone()));
+        let mut manager = NodesClient::new(channel.clone());
         let session = async {
             let (mut stream, mut patience) =
                 (manager.attach(ungroup(queue)).await?.into_inner(), Duration::MAX);
-            // Its machine may have lost power, and TCP could take longer to find that out than it will wait for us.
-            let mut give_up = |_| {
-                channel = endpoint.connect_lazy();
-                Status::unavailable("it has stopped answering")
-            };
-            while let Some(orders) = timeout(patience, stream.message()).await.map_err(&mut give_up)?? {
+            loop {
+                let Ok(orders) = timeout(patience, stream.message()).await else {
+                    // Its machine may have lost power, and TCP could take longer to find that out than it will wait for us.
+                    channel.redial().await;
+                    return Err::<(), _>(Status::unavailable("it has stopped answering"));
+                };
+                let orders = orders?.ok_or_else(|| Status::unavailable("it closed the stream"))?;
                 if let Some(reports) = orders.tell_past.then(|| own_reports.upgrade()).flatten() {
                     let failed =
                         |error| Status::unavailable(format!("cannot list the state folders: {error}"));
@@ -102,17 +85,16 @@ pub async fn stay_attached(membership: Membership, address: &str, driver: Handle
                         .await;
                 }
                 if let Some(welcome) = orders.welcome {
-                    // The first release had no leases, and alone does not check a node's protocol itself.
-                    if welcome.lease_ms == 0 {
-                        return Err(Status::failed_precondition(MANAGER_OUTDATED));
-                    }
+                    check_welcome(welcome, &channel, &driver).await?;
+                    let address = channel.addresses().into_iter().next().unwrap_or_default();
                     tracing::info!(address, epoch = welcome.epoch, "connected to the resource manager");
-                    outage.end(Duration::from_millis(welcome.heartbeat_ms));
+                    // Later waits are no longer than a heartbeat, so a restarted resource manager hears from us in time.
+                    outage =
+                        Outage::new(&channel, Duration::from_millis(welcome.heartbeat_ms).min(LONGEST_WAIT));
                     patience = Duration::from_millis(welcome.lease_ms).max(LONGEST_WAIT);
                 }
                 driver.send(Event::Orders(orders.into())).await;
             }
-            Err::<(), _>(Status::unavailable("it closed the stream"))
         };
         let broken = session.await;
         driver.send(Event::Disconnected).await;
@@ -120,18 +102,42 @@ pub async fn stay_attached(membership: Membership, address: &str, driver: Handle
             // It has been restored from a backup, or our predecessor's call to join came after ours. Our
             // credentials stay good, since they follow from its key.
             Err(status) if status.code() == Code::NotFound => {
-                match join(join_token.on(channel.clone()), address, request.clone()).await {
-                    Ok(_) => outage.backoff.wait().await,
+                match join(&as_joiner, file, request.clone()).await {
+                    Ok(_) => outage.retries.wait().await,
                     Err(refusal) => return refusal,
                 }
             }
-            Err(status) if !transport::is_transient(&status) => return refused(&status),
-            broken => {
-                outage
-                    .wait(&broken.err().map(|status| transport::root_cause(&status)).unwrap_or_default())
-                    .await
-            }
+            Err(status) if !transport::is_transient(&status) => return refused(&channel, status).await,
+            Err(status) => outage.wait(&status).await,
+            Ok(()) => {}
         }
+    }
+}
+
+async fn check_welcome(welcome: Welcome, manager: &Leader, driver: &Handle) -> Result<(), Status> {
+    // The first release had no leases, and alone does not check a node's protocol itself.
+    if welcome.lease_ms == 0 {
+        return Err(Status::failed_precondition(MANAGER_OUTDATED));
+    }
+    // The core would stop the node, as it must for a store that has been put back. This one will soon step down.
+    if welcome.epoch < driver.ask(|core, _| Ok(core.epoch())).await? && manager.standing().await?.replicated {
+        let epoch = welcome.epoch;
+        return Err(Status::unavailable(format!(
+            "it is at epoch {epoch}, and this node has served a later leader"
+        )));
+    }
+    Ok(())
+}
+
+/// Keeps the resource managers' addresses in a file, for masters that outlive those that they were told.
+pub async fn keep_masters_told(manager: Leader, file: PathBuf) {
+    loop {
+        let addresses = manager.addresses();
+        let (path, listed) = (file.clone(), addresses.clone());
+        if let Ok(Err(cause)) = spawn_blocking(move || memory::write(&path, &listed, 0o644)).await {
+            tracing::warn!(%cause, "cannot write {}", file.display());
+        }
+        manager.addresses_change(&addresses).await;
     }
 }
 
@@ -147,35 +153,40 @@ impl Refused {
     }
 }
 
-fn refused(status: &Status) -> anyhow::Error {
-    Refused(status.clone()).into()
+/// A resource manager of another release cannot know ours, so it is for us to name both.
+async fn refused(manager: &Leader, status: Status) -> anyhow::Error {
+    let _ = manager.standing().await;
+    let mismatch = manager.mismatch().map(|versions| {
+        let hint = "install the same release of Heddle on both, and start the node manager again; its tasks run on meanwhile";
+        Status::new(status.code(), format!("{versions}\nhint: {hint}"))
+    });
+    Refused(mismatch.unwrap_or(status)).into()
 }
 
-/// Paces the attempts to reach the resource manager, and logs once for each outage.
+pub fn log_outage(address: &str, cause: &str) {
+    tracing::warn!(address, cause, "cannot reach the resource manager; will keep trying");
+}
+
+/// Paces the attempts to reach the resource manager, and logs each outage at its start and then now and again.
 struct Outage<'a> {
-    address: &'a str,
-    backoff: Backoff,
-    logged: bool,
+    manager: &'a Leader,
+    retries: Retries,
+    /// The first cause only says that the stream broke. Later ones say what is wrong, such as a clock.
+    logged: Option<(String, Instant)>,
 }
 
 impl<'a> Outage<'a> {
-    fn new(address: &'a str) -> Self {
-        Self { address, backoff: Backoff::up_to(LONGEST_WAIT), logged: false }
+    fn new(manager: &'a Leader, longest_wait: Duration) -> Self {
+        Self { manager, retries: manager.retries(longest_wait), logged: None }
     }
 
-    async fn wait(&mut self, cause: &str) {
-        if !std::mem::replace(&mut self.logged, true) {
-            tracing::warn!(
-                address = self.address,
-                cause,
-                "cannot reach the resource manager; will keep trying"
-            );
+    async fn wait(&mut self, status: &Status) {
+        let cause = transport::root_cause(status);
+        let quiet = |last: &str| if last == cause { Duration::MAX } else { BETWEEN_LOGS };
+        if self.logged.as_ref().is_none_or(|(last, at)| at.elapsed() > quiet(last)) {
+            log_outage(&self.manager.addresses().join(","), &cause);
+            self.logged = Some((cause, Instant::now()));
         }
-        self.backoff.wait().await;
-    }
-
-    /// Later waits are no longer than a heartbeat, so a restarted resource manager hears from us in time.
-    fn end(&mut self, heartbeat: Duration) {
-        (self.backoff, self.logged) = (Backoff::up_to(heartbeat.min(LONGEST_WAIT)), false);
+        self.retries.wait().await;
     }
 }

@@ -4,13 +4,14 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     ops::RangeInclusive,
     path::PathBuf,
+    time::Duration,
 };
 
 use heddle_protocol::{
     ADMIN,
     spec::{check_labels, check_name, check_named},
     transport::parse_address,
-    units::{Cpus, Size},
+    units::{Cpus, Size, parse_duration},
 };
 
 use crate::{devices::count_gpus, hooks::HookScripts, logs::LogLimits, probe::HealthChecks};
@@ -24,6 +25,10 @@ pub struct Options {
     /// The join.toml that the resource manager wrote
     #[arg(long, value_name = "FILE")]
     pub join: PathBuf,
+
+    /// How long to wait for that file, if it is not there yet
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = parse_duration)]
+    pub join_wait: Duration,
 
     /// Where the node's state is kept
     #[arg(long, value_name = "DIR")]

@@ -9,22 +9,23 @@ use std::{
 };
 
 use heddle_protocol::{
-    Backoff, JobId,
-    transport::{self, Authorized},
+    JobId,
+    leader::Leader,
+    transport,
     wire::{Account, Exit, ExitReason, Launch, Secrets, SecretsRequest, Variable, nodes_client::NodesClient},
 };
 
 /// The secrets that a launch names. It outlasts any outage of the resource manager.
-pub async fn fetch(manager: &Authorized, job: JobId, launch: &Launch) -> Result<Secrets, Exit> {
+pub async fn fetch(manager: &Leader, job: JobId, launch: &Launch) -> Result<Secrets, Exit> {
     let fail = |problem: String| Exit::because(ExitReason::LaunchFailed, problem);
     if launch.secret_names().next().is_none() {
         return Ok(Secrets::default());
     }
-    let mut backoff = Backoff::up_to(Duration::from_secs(1));
+    let mut retries = manager.retries(Duration::from_secs(1));
     let secrets = loop {
         match NodesClient::new(manager.clone()).fetch_secrets(SecretsRequest { job: job.0 }).await {
             Ok(reply) => break reply.into_inner(),
-            Err(status) if transport::is_transient(&status) => backoff.wait().await,
+            Err(status) if transport::is_transient(&status) => retries.wait().await,
             Err(status) => return Err(fail(format!("cannot fetch its secrets: {}", status.message()))),
         }
     };

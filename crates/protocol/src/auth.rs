@@ -23,7 +23,7 @@ fn may_call(holder: &Holder, path: &str) -> bool {
             matches!(holder, Holder::Master(_))
         }
         (Some("Nodes"), "Join") => matches!(holder, Holder::Joiner(_)),
-        (Some("Nodes"), "Attach" | "FetchSecrets") => matches!(holder, Holder::Node(_)),
+        (Some("Nodes"), "Attach" | "FetchSecrets" | "Renew") => matches!(holder, Holder::Node(_)),
         (Some("Containers"), "ReadLogs" | "CollectLogs" | "Measure" | "OpenSession")
         | (Some("StateFolders"), "List" | "Delete") => matches!(holder, Holder::Manager(_)),
         (Some("Managers"), "Follow") => true,

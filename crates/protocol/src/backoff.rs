@@ -17,12 +17,19 @@ impl Backoff {
         Self { next: Duration::ZERO, limit }
     }
 
-    /// Waits once. The length is partly random, so peers that lost a server together return apart.
+    /// Waits once.
     pub async fn wait(&mut self) {
-        if !self.next.is_zero() {
-            tokio::time::sleep(self.next.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        let length = self.next_wait();
+        if !length.is_zero() {
+            tokio::time::sleep(length).await;
         }
+    }
+
+    /// How long to wait this time. It is partly random, so peers that lost a server together return apart.
+    pub fn next_wait(&mut self) -> Duration {
+        let length = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
         self.next = (self.next * 2).max(Self::STEP).min(self.limit);
+        length
     }
 
     /// Starts again from nothing.

@@ -2,17 +2,19 @@
 
 use std::{fmt, path::Path};
 
+use ring::digest;
 use tonic::transport::Endpoint;
 
 use crate::{
+    leader::Search,
     settings::{self, FileError},
-    transport::{self, BadEndpoint, Peer},
+    transport::{self, BadEndpoint, Bearer, Peer},
 };
 
 /// Where a cluster is, how to recognise it, and who we are to it.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Credentials {
-    /// The resource manager's `HOST:PORT`.
+    /// The resource manager's `HOST:PORT`, or those of several with commas between them.
     pub address: String,
     /// Speaks for its holder.
     pub token: String,
@@ -32,7 +34,7 @@ impl Credentials {
                 entry.value.text().map_err(|problem| error(format!("`{}` {problem}", entry.key)))?.trim();
             match &*entry.key {
                 "address" => {
-                    transport::split_address(text).map_err(|bad| error(bad.to_string()))?;
+                    transport::split_addresses(text).map_err(|bad| error(bad.to_string()))?;
                     address = Some(text.to_owned());
                 }
                 "token" => token = Some(text.to_owned()),
@@ -73,10 +75,25 @@ impl Credentials {
         table.to_string()
     }
 
-    /// How to dial the resource manager.
+    /// How to dial the first resource manager that they name.
     pub fn endpoint(&self) -> Result<Endpoint, BadEndpoint> {
-        transport::endpoint(&self.address, &self.authority, Peer::Manager)
+        transport::endpoint(&transport::split_addresses(&self.address)?[0], &self.authority, Peer::Manager)
     }
+
+    /// How to find the resource manager that leads.
+    pub fn search(&self) -> Result<Search, BadEndpoint> {
+        Ok(Search::new(
+            transport::split_addresses(&self.address)?,
+            &self.authority,
+            Bearer::new(&self.token)?,
+        ))
+    }
+}
+
+/// A short name for the cluster whose certificate authority this is, by which people can tell clusters apart.
+pub fn cluster_id(authority: &str) -> String {
+    let text = String::from_iter(authority.split_whitespace());
+    hex::encode(&digest::digest(&digest::SHA256, text.as_bytes()).as_ref()[..4])
 }
 
 impl fmt::Debug for Credentials {

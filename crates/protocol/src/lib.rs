@@ -11,6 +11,7 @@ pub mod frames;
 mod health;
 mod ids;
 pub mod launch;
+pub mod leader;
 mod logs;
 pub mod machine;
 mod own_connection;
@@ -27,6 +28,7 @@ mod time;
 pub mod token;
 pub mod transport;
 pub mod units;
+mod validity;
 
 pub use backoff::Backoff;
 pub use exit::clip;
@@ -41,6 +43,9 @@ pub const ADMIN: &str = "admin";
 
 /// The version of the services in `proto/`. Nodes and their resource manager must agree on it.
 pub const PROTOCOL: u32 = 3;
+
+/// This release of Heddle.
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
 /// How long a grant may go unused.
 pub const GRANT_LIFETIME: std::time::Duration = std::time::Duration::from_secs(30);

@@ -15,8 +15,14 @@ pub struct OwnConnection(Arc<Mutex<JoinSet<()>>>);
 impl OwnConnection {
     /// The channel connects when it is first used, and works for as long as the other half is kept.
     pub fn to(endpoint: Endpoint) -> (Channel, Self) {
+        let (endpoint, connection) = Self::adopt(endpoint);
+        (endpoint.connect_lazy(), connection)
+    }
+
+    /// The same for every channel that is made from the endpoint that it gives back.
+    pub(crate) fn adopt(endpoint: Endpoint) -> (Endpoint, Self) {
         let connection = Self(Arc::default());
-        (endpoint.executor(Spawner(Arc::downgrade(&connection.0))).connect_lazy(), connection)
+        (endpoint.executor(Spawner(Arc::downgrade(&connection.0))), connection)
     }
 }
 
@@ -26,7 +32,10 @@ struct Spawner(Weak<Mutex<JoinSet<()>>>);
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Spawner {
     fn execute(&self, task: F) {
         if let Some(tasks) = self.0.upgrade() {
-            tasks.lock().unwrap_or_else(PoisonError::into_inner).spawn(task);
+            let mut tasks = tasks.lock().unwrap_or_else(PoisonError::into_inner);
+            // Each call has tasks too, and the set keeps those that have ended.
+            while tasks.try_join_next().is_some() {}
+            tasks.spawn(task);
         }
     }
 }

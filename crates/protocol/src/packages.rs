@@ -10,7 +10,8 @@ use tonic::Status;
 
 use crate::{
     JobId,
-    transport::{self, Authorized},
+    leader::Leader,
+    transport,
     units::Size,
     wire::{DownloadRequest, PackageChunk, packages_client::PackagesClient},
 };
@@ -88,7 +89,7 @@ impl DownloadError {
 
 /// Writes one of a job's packages to `sink`, and checks it against its name.
 pub async fn download(
-    manager: Authorized,
+    manager: Leader,
     job: JobId,
     digest: &str,
     sink: &mut (impl AsyncWrite + Unpin),

@@ -1,23 +1,38 @@
 //! The cluster's keys, and the certificates that they vouch for.
 
-use heddle_protocol::{Time, token::Key, transport::Peer};
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use heddle_protocol::{
+    Clock, Time,
+    token::Key,
+    transport::{Certified, Identity, Peer},
+    wire::Validity,
+};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PublicKeyData, SignatureAlgorithm,
 };
-use tonic::transport::Identity;
 
 use crate::records::ClusterRecord;
 
 /// rcgen's own choice, P-384, is many times slower to verify, and every command verifies twice.
 const ALGORITHM: &SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const CERTIFICATE_LIFE: Duration = DAY.saturating_mul(30);
+/// A certificate's key is new, so an early start costs nothing, and lets in a machine whose clock is behind.
+const BACKDATING: Duration = DAY.saturating_mul(365);
 
+#[derive(Clone)]
 pub struct Authority {
     /// Signs tokens.
     pub key: Key,
     /// In PEM.
     pub certificate: String,
-    issuer: Issuer<'static, KeyPair>,
+    issuer: Arc<Issuer<'static, KeyPair>>,
+    life: Duration,
 }
 
 impl Authority {
@@ -35,26 +50,65 @@ impl Authority {
     }
 
     pub fn new(cluster: &ClusterRecord) -> Result<Self, rcgen::Error> {
-        let issuer = Issuer::new(authority_params(), KeyPair::from_pem(&cluster.authority_key)?);
-        Ok(Self { key: Key::new(&cluster.secret), certificate: cluster.authority.clone(), issuer })
+        let issuer = Arc::new(Issuer::new(authority_params(), KeyPair::from_pem(&cluster.authority_key)?));
+        let (key, certificate) = (Key::new(&cluster.secret), cluster.authority.clone());
+        Ok(Self { key, certificate, issuer, life: CERTIFICATE_LIFE })
     }
 
-    /// A fresh key and certificate for the resource manager. `host` is for tools such as grpcurl.
-    pub fn manager_identity(&self, host: &str) -> Result<Identity, rcgen::Error> {
-        let key = KeyPair::generate_for(ALGORITHM)?;
+    /// What the resource manager shows. `host` is for tools such as grpcurl.
+    ///
+    /// The first handshake that finds the certificate due makes another, with a new key. So no timer has to
+    /// notice a suspend, or that the clock has been set.
+    pub fn manager_identity(&self, host: &str) -> anyhow::Result<Identity> {
         let names = vec![Peer::Manager.certificate_name(), host.trim_matches(['[', ']']).to_owned()];
-        Ok(Identity::from_pem(self.certify(names, &key)?, key.serialize_pem()))
+        let authority = self.clone();
+        let issue = move || {
+            let (key, validity) = (KeyPair::generate_for(ALGORITHM)?, authority.validity());
+            let certificate = authority.certify(names.clone(), &key, Some(validity))?;
+            anyhow::Ok((Certified::from_pem(&certificate, &key.serialize_pem())?, validity))
+        };
+        let current = Mutex::new(issue()?);
+        Ok(Identity::new(move || {
+            let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);
+            if current.1.is_due(Clock::wall()) {
+                match issue() {
+                    Ok(renewed) => *current = renewed,
+                    Err(cause) => tracing::error!(%cause, "cannot renew the certificate"),
+                }
+            }
+            current.0.clone()
+        }))
     }
 
-    /// A certificate that lets its holder pass as this node, and as nothing else.
-    pub fn certify_node(&self, name: &str, public_key: &[u8]) -> Result<String, rcgen::Error> {
-        self.certify(vec![Peer::Node(name).certificate_name()], &P256(public_key))
+    /// Of a certificate that is made now.
+    pub fn validity(&self) -> Validity {
+        Validity::starting(Clock::wall(), self.life)
     }
 
-    fn certify(&self, names: Vec<String>, key: &impl PublicKeyData) -> Result<String, rcgen::Error> {
+    /// A certificate that lets its holder pass as this node, and as nothing else. With no `validity` it lasts.
+    pub fn certify_node(
+        &self,
+        name: &str,
+        public_key: &[u8],
+        validity: Option<Validity>,
+    ) -> Result<String, rcgen::Error> {
+        self.certify(vec![Peer::Node(name).certificate_name()], &P256(public_key), validity)
+    }
+
+    fn certify(
+        &self,
+        names: Vec<String>,
+        key: &impl PublicKeyData,
+        validity: Option<Validity>,
+    ) -> Result<String, rcgen::Error> {
         let mut params = CertificateParams::new(names)?;
         params.distinguished_name.push(DnType::CommonName, "Heddle daemon");
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        if let Some(Validity { issued_at, expires_at }) = validity {
+            let origin = rcgen::date_time_ymd(1970, 1, 1);
+            params.not_before = origin + Duration::from_micros(issued_at).saturating_sub(BACKDATING);
+            params.not_after = origin + Duration::from_micros(expires_at);
+        }
         Ok(params.signed_by(key, &self.issuer)?.pem())
     }
 }

@@ -1,6 +1,6 @@
 //! Every way in which the resource manager says no.
 
-use heddle_protocol::{JobId, PROTOCOL, Resources, spec::Invalid, units::Size};
+use heddle_protocol::{JobId, PROTOCOL, RELEASE, Resources, spec::Invalid, units::Size};
 use tonic::{Code, Status};
 
 #[derive(Debug, thiserror::Error)]
@@ -71,7 +71,8 @@ pub enum Refusal {
     )]
     NodeNameInUse(String),
     #[error(
-        "this node manager speaks version {0} of the protocol, and the resource manager version {PROTOCOL}\n\
+        "this node manager speaks version {0} of the protocol, and the resource manager version {PROTOCOL} \
+         (Heddle {RELEASE})\n\
          hint: install the same release of Heddle on both, and start the node manager again; its tasks run on meanwhile"
     )]
     OtherProtocol(u32),

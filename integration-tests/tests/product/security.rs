@@ -44,7 +44,7 @@ async fn every_method_admits_only_its_own_kind_of_caller() {
         ..Default::default()
     };
     let joined = NodesClient::new(Bearer::new(&join.token).unwrap().on(manager.clone()))
-        .join(wire::JoinRequest { node: Some(info), public_key: vec![4; 65] })
+        .join(wire::JoinRequest { node: Some(info), public_key: vec![4; 65], renews: true })
         .await;
     let user = cluster.write("ada", cluster.heddle(["token", "create", "--user", "ada"]).bytes());
     let callers = [
@@ -85,7 +85,8 @@ async fn every_method_admits_only_its_own_kind_of_caller() {
             "admin: Cluster.Drain Cluster.Undrain Cluster.SetHosts Cluster.GetHosts Cluster.SetQueues \
          Cluster.ForgetNodes Cluster.CreateToken Cluster.Backup",
             "joiner: Nodes.Join",
-            "node: Packages.Download Nodes.Attach Nodes.FetchSecrets",
+            "joiner node user admin: Managers.Follow",
+            "node: Packages.Download Nodes.Attach Nodes.FetchSecrets Nodes.Renew",
             "user admin: Cluster.Submit Cluster.Rerun Cluster.GetJob Cluster.WatchJob Cluster.KillJob Cluster.PauseJob \
          Cluster.Apply Cluster.Rollback Cluster.Scale Cluster.Act Cluster.WatchAction Cluster.ReadEvents \
          Cluster.ListState Cluster.DeleteState \

@@ -12,7 +12,7 @@ use anyhow::{Context, ensure};
 use heddle_protocol::{credentials::Credentials, files::write_private};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
-use crate::client::default_config;
+use crate::config::default_config;
 
 /// Starts a config file that we may replace. One without it holds credentials that exist nowhere else.
 const OURS: &str = "# Written by `heddle up`, which will replace it.\n";

@@ -27,7 +27,7 @@ use super::{
     default_cluster,
     terminal::{print, tell},
 };
-use crate::{Client, JobState, client::user_folder};
+use crate::{Client, JobState, config::user_folder};
 
 const MANAGER: &str = "rm";
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -15,6 +15,7 @@ mod jobs;
 mod local_cluster;
 mod log_printer;
 mod logs;
+mod managers;
 mod progress;
 mod purges;
 mod queues;
@@ -30,7 +31,7 @@ mod terminal;
 mod tty;
 mod why;
 
-use std::{io, path::Path, process::ExitCode};
+use std::{io, process::ExitCode};
 
 use self::{
     args::{Arguments, Command, Format, Hosts, Queues, Token},
@@ -65,7 +66,7 @@ pub fn main() -> ExitCode {
 }
 
 async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<ExitCode> {
-    let connect = || connect(config.as_deref());
+    let connect = || Client::open(config.as_deref());
     match command {
         Command::Up { .. } | Command::Down { .. } if config.is_some() => {
             let problem = "`up` and `down` take no --config\nhint: name the cluster's folder with --dir";
@@ -127,6 +128,10 @@ async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<Ex
             let nodes = connect().await?.nodes().await?;
             if format.json { print_json(&nodes)? } else { print(tables::nodes(&nodes))? }
         }
+        Command::Managers { check: None, format } => managers::list(config.as_deref(), format).await?,
+        Command::Managers { check: Some(address), format } => {
+            managers::check(config.as_deref(), address, format).await?
+        }
         Command::Drain { nodes, flags } => return drains::drain(&connect().await?, &nodes, flags).await,
         Command::Undrain { nodes, format } => drains::undrain(&connect().await?, &nodes, format).await?,
         Command::Forget { nodes, format } => purges::forget(&connect().await?, &nodes, format).await?,
@@ -148,13 +153,6 @@ async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<Ex
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-async fn connect(config: Option<&Path>) -> Result<Client, Error> {
-    match config {
-        Some(path) => Client::from_file(path).await,
-        None => Client::from_environment().await,
-    }
 }
 
 /// Whoever was reading our output has seen enough, as `head` does.

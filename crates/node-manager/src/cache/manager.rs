@@ -3,19 +3,19 @@
 use std::{path::Path, time::Duration};
 
 use heddle_protocol::{
-    Backoff, JobId,
+    JobId,
+    leader::Leader,
     packages::{self, DownloadError},
-    transport::Authorized,
 };
 use tokio::fs::File;
 
 use super::failure::Failure;
 
 /// Outlasts any outage of the resource manager, which refuses once the job has ended.
-pub async fn download(manager: &Authorized, job: JobId, digest: &str, to: &Path) -> Result<(), Failure> {
-    let mut backoff = Backoff::up_to(Duration::from_secs(1));
+pub async fn download(manager: &Leader, job: JobId, digest: &str, to: &Path) -> Result<(), Failure> {
+    let mut retries = manager.retries(Duration::from_secs(1));
     loop {
-        backoff.wait().await;
+        retries.wait().await;
         match packages::download(manager.clone(), job, digest, &mut File::create(to).await?).await {
             Ok(()) => return Ok(()),
             Err(error) if error.is_transient() => {}

@@ -26,7 +26,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use heddle_protocol::{transport::Authorized, units::Size, wire::Account};
+use heddle_protocol::{leader::Leader, units::Size, wire::Account};
 
 use self::{
     fetch::Downloads,
@@ -36,7 +36,7 @@ use self::{
 
 pub struct Cache {
     shelf: Arc<Shelf>,
-    manager: Authorized,
+    manager: Leader,
     downloads: Mutex<Downloads>,
     mounts: Mounts,
     /// By folder. One that was given no resources is not here.
@@ -59,7 +59,7 @@ struct Furnished {
 
 impl Cache {
     /// Takes over what an earlier node manager left in `folder`, which only we may enter. It blocks.
-    pub fn open(folder: &Path, limit: Size, manager: Authorized) -> io::Result<Arc<Self>> {
+    pub fn open(folder: &Path, limit: Size, manager: Leader) -> io::Result<Arc<Self>> {
         let (shelf, mounts) = (Shelf::open(folder, limit)?, Mounts::open(folder.join("mounts"))?);
         let pin_again = |(folder, keys): (PathBuf, Vec<String>)| {
             let entries = keys.iter().filter_map(|key| shelf.find(key)).collect();

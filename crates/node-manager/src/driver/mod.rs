@@ -229,7 +229,7 @@ impl Driver {
             Effect::StandIn(intervention, containers) => {
                 stand_in::intervene(keeper_setup, intervention, &containers)
             }
-            Effect::KeepSpare => keeper.send(Command::KeepSpare(localizer.spare.clone())),
+            Effect::KeepSpare => keeper.send(Command::KeepSpare(localizer.spare())),
             Effect::FreeFolder(id, folder) => self.chores.free_folder(id, folder),
             Effect::Free(status, last_folder) => {
                 devices.release(ContainerId(status.container));

@@ -116,6 +116,15 @@ impl Core {
         Ok(())
     }
 
+    /// A node whose name has passed to another machine must not be able to pass as that one.
+    pub fn check_holds_its_name(&self, claims: &claims::Node) -> Result<(), Refusal> {
+        match self.node_once_named(&claims.name) {
+            Some(id) if self.nodes[id.0].record.info.identity == claims.identity => Ok(()),
+            Some(_) => Err(Refusal::NodeNameInUse(claims.name.clone())),
+            None => Err(Refusal::NoSuchNode { name: claims.name.clone(), hint: "it must join first".into() }),
+        }
+    }
+
     /// Opens a node's stream, in place of any that it had.
     pub fn attach_node(&mut self, claims: &claims::Node, now: Time) -> Result<Connection, Refusal> {
         self.now = now;

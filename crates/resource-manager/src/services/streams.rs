@@ -20,7 +20,7 @@ impl Nodes for Services {
     type AttachStream = Replies<NodeOrders>;
 
     async fn join(&self, request: Request<JoinRequest>) -> Reply<JoinReply> {
-        let JoinRequest { node, public_key } = request.into_inner();
+        let JoinRequest { node, public_key, renews } = request.into_inner();
         let info = node.unwrap_or_default();
         let claims = claims_of(&info);
         self.core.write(|core, now| core.join(info, now)).await.map_err(|status| match status.code() {
@@ -28,9 +28,10 @@ impl Nodes for Services {
             Code::ResourceExhausted | Code::DeadlineExceeded => Status::unavailable(status.message()),
             _ => status,
         })?;
-        let certificate = self.authority.certify_node(&claims.name, &public_key);
+        let validity = renews.then(|| self.authority.validity());
         Ok(Response::new(JoinReply {
-            certificate: certificate.map_err(|error| Status::invalid_argument(error.to_string()))?,
+            certificate: self.authority.certify_node(&claims.name, &public_key, validity).map_err(bad_key)?,
+            validity,
             key: self.authority.key.node_secret(&claims.name, &claims.identity),
             token: self.authority.key.issue_token(claims::Holder::Node(claims)),
         }))
@@ -46,6 +47,18 @@ impl Nodes for Services {
         let (node, job) = (caller(&request)?, JobId(request.get_ref().job));
         self.core.read(move |core| core.secrets_for(&node, job)).await.map(Response::new)
     }
+
+    async fn renew(&self, request: Request<RenewRequest>) -> Reply<RenewReply> {
+        let node: claims::Node = caller(&request)?;
+        let (name, validity) = (node.name.clone(), Some(self.authority.validity()));
+        self.core.read(move |core| core.check_holds_its_name(&node)).await?;
+        let certificate = self.authority.certify_node(&name, &request.get_ref().public_key, validity);
+        Ok(Response::new(RenewReply { certificate: certificate.map_err(bad_key)?, validity }))
+    }
+}
+
+fn bad_key(error: rcgen::Error) -> Status {
+    Status::invalid_argument(error.to_string())
 }
 
 #[tonic::async_trait]

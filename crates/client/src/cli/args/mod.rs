@@ -254,6 +254,14 @@ Examples:
         #[command(flatten)]
         format: Format,
     },
+    /// List the resource managers, and which of them leads. Exits with 1 if none does
+    Managers {
+        /// Ask only this one, and exit with 0 if it answers at all [default: the first in the credentials file]
+        #[arg(long, value_name = "HOST:PORT", value_parser = heddle_protocol::transport::parse_address)]
+        check: Option<Option<String>>,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Empty nodes, so that they can be switched off
     ///
     /// Service tasks are moved, and batch tasks finish. Running it again changes the timeout.

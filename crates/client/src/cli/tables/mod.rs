@@ -1,6 +1,7 @@
 //! What the cluster says, as people read it. The columns have no borders, to suit `grep` and `awk`.
 
 mod jobs;
+mod managers;
 mod nodes;
 mod queues;
 mod tasks;
@@ -11,7 +12,7 @@ use comfy_table::{Table, presets};
 use heddle_protocol::units::{Size, format_duration};
 use jiff::Timestamp;
 
-pub use self::{jobs::*, nodes::*, queues::*, tasks::*};
+pub use self::{jobs::*, managers::*, nodes::*, queues::*, tasks::*};
 use super::terminal::inert;
 use crate::Amounts;
 

@@ -1,33 +1,34 @@
 //! Secure channels and servers. There is no other kind.
 
+mod identity;
+mod listener;
+
 use std::{
     error::Error,
     io,
-    net::{Ipv4Addr, SocketAddr},
-    sync::Once,
+    sync::{Arc, Once},
     time::Duration,
 };
 
 use futures_util::{Stream, StreamExt, stream};
-use nix::net::if_::InterfaceFlags;
 use ring::digest;
-use rustls::crypto::{CryptoProvider, ring as backend};
-use tokio::{net::TcpListener, sync::mpsc};
+use rustls::{
+    CertificateError,
+    crypto::{CryptoProvider, ring as backend},
+};
+use tokio::sync::mpsc;
 use tonic::{
     Code, Request, Status,
     metadata::{Ascii, MetadataValue},
-    service::{Interceptor, Routes, interceptor::InterceptedService},
-    transport::{
-        Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig,
-        server::TcpIncoming,
-    },
-};
-use tonic_health::{
-    pb::health_server::HealthServer,
-    server::{HealthReporter, HealthService},
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
 };
 
-use crate::{auth::Authenticate, token::Key, wire};
+pub use self::{
+    identity::{BadCertificate, Certified, Identity},
+    listener::{ListenError, Listener, wildcard},
+};
+use crate::units::format_duration;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How soon an idle connection notices that its other end is gone.
@@ -74,6 +75,11 @@ pub fn split_address(address: &str) -> Result<(String, u16), BadEndpoint> {
     let authority = address.parse::<http::uri::Authority>().ok().filter(|a| !a.host().is_empty());
     let parts = authority.and_then(|authority| Some((authority.host().to_owned(), authority.port_u16()?)));
     parts.ok_or_else(|| BadEndpoint::Address(address.to_owned()))
+}
+
+/// Splits a list of `HOST:PORT`s at its commas.
+pub fn split_addresses(list: &str) -> Result<Vec<String>, BadEndpoint> {
+    list.split(',').map(|address| parse_address(address.trim())).collect()
 }
 
 /// Checks a `HOST:PORT` that is given as a flag.
@@ -140,6 +146,9 @@ pub fn is_transient(status: &Status) -> bool {
 
 /// The innermost cause of a failed call. The outer layers only say "transport error".
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    if let Some(problem) = certificate_error(error).and_then(clock_problem) {
+        return problem;
+    }
     match (error.source(), error.downcast_ref::<Status>()) {
         (Some(source), _) => root_cause(source),
         (None, Some(status)) => status.message().to_owned(),
@@ -149,8 +158,29 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
 
 /// Whether a connection failed because the peer's certificate is not from our cluster.
 pub fn is_foreign(error: &(dyn Error + 'static)) -> bool {
-    let tls = error.downcast_ref::<io::Error>().and_then(|io| io.get_ref()?.downcast_ref());
-    matches!(tls, Some(rustls::Error::InvalidCertificate(_))) || error.source().is_some_and(is_foreign)
+    certificate_error(error).is_some_and(|error| clock_problem(error).is_none())
+}
+
+fn certificate_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a CertificateError> {
+    match error.downcast_ref::<io::Error>().and_then(|io| io.get_ref()?.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(found)) => Some(found),
+        _ => certificate_error(error.source()?),
+    }
+}
+
+/// Daemons renew their certificates long before they run out, so one that is out of date says more of the clocks.
+fn clock_problem(error: &CertificateError) -> Option<String> {
+    let span = |from: u64, to: u64| format_duration(Duration::from_secs(to.saturating_sub(from).max(1)));
+    let when = match error {
+        CertificateError::ExpiredContext { time, not_after } => {
+            format!("ran out {} ago", span(not_after.as_secs(), time.as_secs()))
+        }
+        CertificateError::NotValidYetContext { time, not_before } => {
+            format!("is not valid for another {}", span(time.as_secs(), not_before.as_secs()))
+        }
+        _ => return None,
+    };
+    Some(format!("its certificate {when}, so this machine's clock or the resource manager's may be wrong"))
 }
 
 /// Sends each queued group of messages in turn. A snapshot of any size takes one place in the queue.
@@ -158,82 +188,9 @@ pub fn ungroup<M>(mut queue: mpsc::Receiver<Vec<M>>) -> impl Stream<Item = M> {
     stream::poll_fn(move |cx| queue.poll_recv(cx)).flat_map(stream::iter)
 }
 
-/// An address that cannot be listened on.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {address}: {cause}\nhint: {hint}")]
-pub struct ListenError {
-    address: String,
-    cause: io::Error,
-    hint: &'static str,
-}
-
-/// A port that is open. Connections wait until it is served.
-#[derive(Debug)]
-pub struct Listener {
-    socket: TcpListener,
-    /// The address that was bound, with its real port.
-    pub address: SocketAddr,
-    /// What the health service says. It starts as serving.
-    pub health: HealthReporter,
-}
-
-impl Listener {
-    /// Opens `HOST:PORT`.
-    pub async fn bind(address: &str) -> Result<Self, ListenError> {
-        let bind = async {
-            let socket = TcpListener::bind(address).await?;
-            io::Result::Ok(Self { address: socket.local_addr()?, socket, health: HealthReporter::new() })
-        };
-        bind.await.map_err(|cause| {
-            let hint = match cause.kind() {
-                io::ErrorKind::AddrInUse => "stop what is using the port, or choose another with --listen",
-                _ => "--listen takes HOST:PORT, where HOST is an address of this machine",
-            };
-            ListenError { address: address.to_owned(), cause, hint }
-        })
-    }
-
-    /// An address that other machines can use. For a wildcard, that is the first on any interface.
-    pub fn reachable_address(&self) -> SocketAddr {
-        if !self.address.ip().is_unspecified() {
-            return self.address;
-        }
-        let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
-        let running = interfaces.filter(|interface| interface.flags.contains(InterfaceFlags::IFF_RUNNING));
-        let mut addresses = running.filter_map(|interface| Some(interface.address?.as_sockaddr_in()?.ip()));
-        (addresses.find(|ip| !ip.is_loopback()).unwrap_or(Ipv4Addr::LOCALHOST), self.address.port()).into()
-    }
-
-    /// Serves `routes`, with health and reflection, to callers whose token `key` issued.
-    pub async fn serve(
-        self,
-        routes: Routes,
-        identity: Identity,
-        key: Key,
-    ) -> Result<(), tonic::transport::Error> {
-        install_crypto();
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(wire::DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        };
-        let routes = routes
-            .add_service(HealthServer::new(HealthService::from_health_reporter(self.health)))
-            .add_service(reflection().build_v1().expect("the descriptors were compiled in"))
-            .add_service(reflection().build_v1alpha().expect("the descriptors were compiled in"));
-        Server::builder()
-            .tls_config(ServerTlsConfig::new().identity(identity).timeout(CONNECT_TIMEOUT))?
-            .http2_keepalive_interval(Some(PING_INTERVAL))
-            .http2_keepalive_timeout(Some(PING_TIMEOUT))
-            .layer(Authenticate(key))
-            .add_routes(routes.prepare())
-            .serve_with_incoming(TcpIncoming::from(self.socket).with_nodelay(Some(true)))
-            .await
-    }
-}
-
-/// Leads with X25519: ring's own first choice, P-384, adds 1.7 ms to every handshake.
-fn install_crypto() {
+/// Chooses the process's TLS provider. It leads with X25519: ring's own first choice, P-384, adds 1.7 ms to
+/// every handshake.
+pub fn install_crypto() -> &'static Arc<CryptoProvider> {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
         #[expect(deprecated, reason = "the post-quantum provider is a far larger C build")]
@@ -243,4 +200,5 @@ fn install_crypto() {
         // A program that embeds the client may have installed a provider of its own.
         let _ = CryptoProvider { kx_groups, ..standard }.install_default();
     });
+    CryptoProvider::get_default().expect("one has just been installed")
 }

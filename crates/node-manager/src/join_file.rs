@@ -1,0 +1,72 @@
+//! The file that says which cluster the node is to join, and where that is.
+
+use std::{
+    path::{self, Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::ensure;
+use heddle_protocol::{
+    Backoff,
+    credentials::Credentials,
+    leader::{Search, memory},
+    transport::{BadEndpoint, split_addresses},
+    units::format_duration,
+};
+
+const LONGEST_WAIT: Duration = Duration::from_millis(250);
+/// In the data folder, the addresses that a replicated cluster has told us.
+const LEARNED: &str = "managers";
+
+#[derive(Clone)]
+pub struct JoinFile {
+    pub path: PathBuf,
+    /// As they were at the start.
+    pub credentials: Credentials,
+}
+
+impl JoinFile {
+    /// The resource manager may have yet to write it. But its path may be mistyped, so the wait has an end.
+    pub async fn load(path: &Path, patience: Duration) -> anyhow::Result<Self> {
+        let is_missing = || path.try_exists().is_ok_and(|exists| !exists);
+        if is_missing() {
+            let (whole, limit) = (path::absolute(path)?, format_duration(patience));
+            tracing::warn!("the join file {} does not exist; waiting up to {limit} for it", whole.display());
+            let (began, mut backoff) = (Instant::now(), Backoff::up_to(LONGEST_WAIT));
+            while is_missing() {
+                ensure!(
+                    began.elapsed() < patience,
+                    "the join file {} does not exist\n\
+                     hint: copy join.toml from the resource manager's data folder, or correct --join",
+                    whole.display()
+                );
+                backoff.wait().await;
+            }
+        }
+        Ok(Self { path: path.to_owned(), credentials: Credentials::load(path)? })
+    }
+
+    /// Whenever no resource manager answers, the search reads the file again.
+    pub fn search(&self, data_dir: &Path) -> Result<Search, BadEndpoint> {
+        let file = self.clone();
+        Ok(Search {
+            memory: Some(data_dir.join(LEARNED)),
+            reread: Some(Arc::new(move || file.addresses_now())),
+            ..self.credentials.search()?
+        })
+    }
+
+    /// Every address that there is to go on before any resource manager has answered. It blocks.
+    pub fn all_addresses(&self, data_dir: &Path) -> Vec<String> {
+        let at_first = split_addresses(&self.credentials.address).unwrap_or_default();
+        [self.addresses_now(), at_first, memory::read(&data_dir.join(LEARNED))].concat()
+    }
+
+    /// None if it has been replaced with another cluster's.
+    fn addresses_now(&self) -> Vec<String> {
+        let now =
+            Credentials::load(&self.path).ok().filter(|now| now.authority == self.credentials.authority);
+        now.and_then(|now| split_addresses(&now.address).ok()).unwrap_or_default()
+    }
+}

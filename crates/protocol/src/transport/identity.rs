@@ -1,0 +1,65 @@
+//! What a daemon shows to those who dial it.
+
+use std::{fmt, sync::Arc};
+
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+
+use super::install_crypto;
+
+/// A certificate, with its private key.
+#[derive(Clone, Debug)]
+pub struct Certified(Arc<CertifiedKey>);
+
+/// A certificate or a key that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("the certificate cannot be used: {0}")]
+pub struct BadCertificate(String);
+
+impl Certified {
+    /// Fails unless the two belong together.
+    pub fn from_pem(certificate: &str, key: &str) -> Result<Self, BadCertificate> {
+        let bad = |cause: &dyn fmt::Display| BadCertificate(cause.to_string());
+        let certificate = CertificateDer::from_pem_slice(certificate.as_bytes()).map_err(|it| bad(&it))?;
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|it| bad(&it))?;
+        let certified = CertifiedKey::from_der(vec![certificate], key, install_crypto());
+        Ok(Self(Arc::new(certified.map_err(|it| bad(&it))?)))
+    }
+}
+
+/// It is asked for a certificate at each handshake, so one can be replaced with no connection dropped.
+#[derive(Clone)]
+pub struct Identity(Arc<dyn Fn() -> Certified + Send + Sync>);
+
+impl Identity {
+    /// One that shows whatever `current` gives.
+    pub fn new(current: impl Fn() -> Certified + Send + Sync + 'static) -> Self {
+        Self(Arc::new(current))
+    }
+
+    pub(super) fn into_config(self) -> ServerConfig {
+        let mut config = ServerConfig::builder_with_provider(install_crypto().clone())
+            .with_safe_default_protocol_versions()
+            .expect("the provider has the usual cipher suites")
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(self));
+        config.alpn_protocols.push(b"h2".into());
+        config
+    }
+}
+
+impl ResolvesServerCert for Identity {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.0().0)
+    }
+}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Identity").finish_non_exhaustive()
+    }
+}

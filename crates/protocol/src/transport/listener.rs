@@ -1,0 +1,151 @@
+//! The port that a daemon serves on.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::{Stream, StreamExt};
+use nix::net::if_::InterfaceFlags;
+use tokio::{
+    net::{TcpListener, TcpStream, lookup_host},
+    time::{sleep, timeout},
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tonic::{
+    service::Routes,
+    transport::{Server, server::TcpIncoming},
+};
+use tonic_health::{
+    pb::health_server::HealthServer,
+    server::{HealthReporter, HealthService},
+};
+
+use super::{CONNECT_TIMEOUT, Identity, PING_INTERVAL, PING_TIMEOUT};
+use crate::{auth::Authenticate, token::Key, wire};
+
+/// A process that is out of descriptors would otherwise spin until one is freed.
+const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(5);
+
+/// An address that cannot be listened on.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {cause}\nhint: {hint}")]
+pub struct ListenError {
+    address: String,
+    cause: io::Error,
+    hint: &'static str,
+}
+
+/// A port that is open. Connections wait until it is served.
+#[derive(Debug)]
+pub struct Listener {
+    socket: TcpListener,
+    /// The address that was bound, with its real port.
+    pub address: SocketAddr,
+    /// What the health service says. It starts as serving.
+    pub health: HealthReporter,
+}
+
+impl Listener {
+    /// Opens `HOST:PORT`.
+    pub async fn bind(address: &str) -> Result<Self, ListenError> {
+        let bind = async {
+            let socket = TcpListener::bind(address).await?;
+            io::Result::Ok(Self { address: socket.local_addr()?, socket, health: HealthReporter::new() })
+        };
+        bind.await.map_err(|cause| {
+            let hint = match cause.kind() {
+                io::ErrorKind::AddrInUse => "stop what is using the port, or choose another with --listen",
+                _ => "--listen takes HOST:PORT, where HOST is an address of this machine",
+            };
+            ListenError { address: address.to_owned(), cause, hint }
+        })
+    }
+
+    /// An address that other machines can use. For a wildcard, that is the first on any interface.
+    pub fn reachable_address(&self) -> SocketAddr {
+        if !self.address.ip().is_unspecified() {
+            return self.address;
+        }
+        // IPv6's wildcard takes both kinds.
+        let (own, is_ipv6) = (own_addresses(), self.address.is_ipv6());
+        let loopback = if is_ipv6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() };
+        SocketAddr::new(
+            own.into_iter().find(|ip| is_ipv6 || ip.is_ipv4()).unwrap_or(loopback),
+            self.address.port(),
+        )
+    }
+
+    /// Serves `routes`, with health and reflection, to callers whose token `key` issued.
+    pub async fn serve(
+        self,
+        routes: Routes,
+        identity: Identity,
+        key: Key,
+    ) -> Result<(), tonic::transport::Error> {
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(wire::DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let routes = routes
+            .add_service(HealthServer::new(HealthService::from_health_reporter(self.health)))
+            .add_service(reflection().build_v1().expect("the descriptors were compiled in"))
+            .add_service(reflection().build_v1alpha().expect("the descriptors were compiled in"));
+        Server::builder()
+            .http2_keepalive_interval(Some(PING_INTERVAL))
+            .http2_keepalive_timeout(Some(PING_TIMEOUT))
+            .layer(Authenticate(key))
+            .add_routes(routes.prepare())
+            .serve_with_incoming(secure(self.socket, identity))
+            .await
+    }
+}
+
+/// The wildcard address to listen on when none is given. It is IPv6's only if `advertised`, or else this
+/// machine, has no other kind.
+pub async fn wildcard(advertised: Option<&str>, port: u16) -> SocketAddr {
+    let mut wanted = Vec::new();
+    if let Some(advertised) = advertised {
+        wanted.extend(lookup_host(advertised).await.into_iter().flatten().map(|address| address.ip()));
+    }
+    if wanted.is_empty() {
+        wanted = own_addresses();
+    }
+    let needs_ipv6 = !wanted.is_empty() && wanted.iter().all(IpAddr::is_ipv6);
+    SocketAddr::new(
+        if needs_ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() },
+        port,
+    )
+}
+
+/// Those that other machines could dial, with IPv4's first.
+fn own_addresses() -> Vec<IpAddr> {
+    let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
+    let running = interfaces.filter(|interface| interface.flags.contains(InterfaceFlags::IFF_RUNNING));
+    let mut addresses = Vec::from_iter(running.filter_map(|interface| {
+        let address = interface.address?;
+        let ipv6 = || address.as_sockaddr_in6().map(|it| it.ip()).filter(|ip| !ip.is_unicast_link_local());
+        address.as_sockaddr_in().map(|it| IpAddr::V4(it.ip())).or_else(|| ipv6().map(IpAddr::V6))
+    }));
+    addresses.retain(|ip| !ip.is_loopback());
+    addresses.sort_by_key(IpAddr::is_ipv6);
+    addresses
+}
+
+/// The connections whose handshakes succeed. tonic would do these itself, but only with a fixed certificate.
+fn secure(socket: TcpListener, identity: Identity) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
+    let acceptor = TlsAcceptor::from(Arc::new(identity.into_config()));
+    let accepted = TcpIncoming::from(socket).with_nodelay(Some(true)).filter_map(|accepted| async move {
+        if accepted.is_err() {
+            sleep(AFTER_FAILED_ACCEPT).await;
+        }
+        accepted.ok()
+    });
+    accepted
+        .map(move |stream| tokio::spawn(timeout(CONNECT_TIMEOUT, acceptor.accept(stream))))
+        .buffer_unordered(usize::MAX)
+        .filter_map(|handshake| async move { Some(Ok(handshake.ok()?.ok()?.ok()?)) })
+}
