@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, fchown},
     path::{Path, PathBuf},
     process, thread,
     time::Duration,
@@ -98,7 +98,15 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
 
 /// Writes a file that only its owner can read. It appears whole, or not at all.
 pub fn write_private(path: &Path, content: &str) -> io::Result<()> {
+    write_private_for(None, path, content)
+}
+
+/// The same, and it may belong to another user and group from the moment that it appears.
+pub fn write_private_for(owner: Option<(u32, u32)>, path: &Path, content: &str) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+    if let Some((uid, gid)) = owner {
+        fchown(&file, Some(uid), Some(gid))?;
+    }
     file.write_all(content.as_bytes())?;
     file.as_file().sync_data()?;
     file.persist(path).map(drop).map_err(|failure| failure.error)
