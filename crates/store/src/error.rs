@@ -82,7 +82,7 @@ impl Error {
     /// What an operator can do about trouble with writing.
     pub fn remedy(&self) -> &'static str {
         match self {
-            Self::EtcdFull => "make room in etcd (`etcdctl defrag`, and then `etcdctl alarm disarm`)",
+            Self::EtcdFull => "make room in etcd (`etcdctl compact`, `defrag` and `alarm disarm`)",
             Self::EtcdSettings(_) | Self::EtcdAway { .. } | Self::EtcdRefuses(_) => "see to etcd",
             _ => "see to its disk",
         }

@@ -103,10 +103,11 @@ impl Store {
         self.term.as_ref().is_none_or(etcd::Term::holds)
     }
 
-    /// Waits until another may have taken the store over, which on sled is never.
+    /// Waits until another may have taken the store over, which on sled is never. On etcd, that is
+    /// allowed to happen if the task that awaits this is stuck for some seconds.
     pub async fn lost(&self) -> Error {
         match &self.term {
-            Some(term) => term.ended().await,
+            Some(term) => term.attend().await,
             None => std::future::pending().await,
         }
     }

@@ -6,7 +6,7 @@ use heddle_store::{
     Batch, Contents, Error, Store,
     etcd::{self, Election, Replica, Settings, Term},
 };
-use integration_tests::{Etcd, scratch, with_etcd};
+use integration_tests::{Etcd, scratch, until, with_etcd};
 use tempfile::TempDir;
 
 enum Place {
@@ -254,4 +254,20 @@ async fn the_log_stays_short_and_a_standby_follows_through_each_new_base() {
     assert!(log_keys(server).len() < 100);
     store.close().await;
     assert!(place.open().await.1 == expected);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_whose_task_is_stuck_loses_the_lead() {
+    if !with_etcd() {
+        return;
+    }
+    let place = Place::on_etcd();
+    let Place::Etcd(server, _) = &place else { unreachable!() };
+    let (store, _) = place.open().await;
+    tokio::select! {
+        biased;
+        why = store.lost() => panic!("{why}"),
+        () = async { until("the lead to go", || server.control(&["get", "/test/leader"]).ok().is_empty()) } => {}
+    }
+    assert!(store.lost().await.to_string().contains("held up"));
 }

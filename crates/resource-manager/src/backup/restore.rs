@@ -54,8 +54,8 @@ pub async fn restore(options: &Options, file: &Path) -> anyhow::Result<()> {
     }
     let install = async {
         backup.unpack(&Files::open(options, None).await?.packages).await?;
-        put_in_place(folder, Clock::wall())?;
-        anyhow::Ok(replicated::forget_etcd(folder)?)
+        replicated::forget_etcd(folder)?;
+        put_in_place(folder, Clock::wall())
     };
     install.await.with_context(cannot_install)?;
     backup.announce();

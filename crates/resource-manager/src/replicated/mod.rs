@@ -13,7 +13,7 @@ use heddle_store::{
     Error, Store,
     etcd::{Election, Etcd, Members, Replica, Term},
 };
-use tokio::time::sleep;
+use tokio::{task::spawn_blocking, time::sleep};
 
 use self::note::Note;
 pub use self::{
@@ -80,7 +80,7 @@ async fn serve(options: &Options, etcd: &Etcd, stop: impl Future<Output = ()>) -
         served = serving => served.map(|()| STOPPED),
     };
     etcd.resign().await;
-    this.update_note();
+    this.update_note().await;
     ending
 }
 
@@ -110,7 +110,12 @@ impl Replicated<'_> {
     /// Returns when we lead, with the new epoch.
     async fn stand_by(&self, replica: &mut Replica) -> anyhow::Result<(Store, Stored, u32)> {
         loop {
+            self.etcd.resign().await;
             let turn = async {
+                // After a term of our own, so that a standby which has read it all can win meanwhile.
+                if replica.contents().is_empty() {
+                    self.catch_up(replica).await?;
+                }
                 match self.etcd.campaign(&self.daemon.address).await? {
                     Election::Won(term) => self.take_over(replica, term).await.map(Some),
                     Election::Lost { leader, revision } => {
@@ -131,7 +136,6 @@ impl Replicated<'_> {
                     if self.daemon.front.stand_by(Err(trouble.clone())) {
                         tracing::error!("{trouble}; will keep trying");
                     }
-                    self.etcd.resign().await;
                     sleep(RETRY_PAUSE).await;
                 }
             }
@@ -143,7 +147,11 @@ impl Replicated<'_> {
         let (store, contents) = replica.open(term);
         let mut stored = Stored::decode(contents).with_context(|| format!("cannot use {}", self.etcd))?;
         let mut cluster = stored.cluster.take().context("the store has no cluster")?;
-        daemon::begin_epoch(&store, &mut cluster).await?;
+        let mut durable = store.durable();
+        tokio::select! {
+            begun = daemon::begin_epoch(&store, &mut cluster) => begun?,
+            trouble = durable.troubled() => return Err(trouble.into()),
+        }
         Ok((store, stored, cluster.epoch))
     }
 
@@ -170,15 +178,16 @@ impl Replicated<'_> {
                     Err(error) => tracing::warn!("{error:#}"),
                 }
             }
-            self.update_note();
+            self.update_note().await;
         }
     }
 
-    fn update_note(&self) {
+    async fn update_note(&self) {
         let last = self.note.get();
         let note = Note { position: self.etcd.furthest_position().max(last.position), ..last };
+        let folder = self.daemon.options.data_dir.clone();
         // On a full disk the last one will do.
-        if note != last && note.write(&self.daemon.options.data_dir).is_ok() {
+        if note != last && matches!(spawn_blocking(move || note.write(&folder)).await, Ok(Ok(()))) {
             self.note.set(note);
         }
     }

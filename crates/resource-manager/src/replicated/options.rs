@@ -97,6 +97,10 @@ fn url(text: &str) -> anyhow::Result<String> {
 fn prefix(text: &str) -> anyhow::Result<String> {
     let prefix = text.trim_end_matches('/');
     ensure!((1..=200).contains(&prefix.len()), "it must have 1 to 200 bytes, such as /heddle");
+    let is_taken = |part: &&str| ["base", "files", "log", "members"].contains(part);
+    if let Some(part) = prefix.split('/').skip(1).find(is_taken) {
+        bail!("`{part}` is among the keys of a cluster with a shorter prefix");
+    }
     Ok(prefix.to_owned())
 }
 

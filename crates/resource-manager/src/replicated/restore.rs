@@ -63,6 +63,8 @@ async fn as_leader(
     work: impl AsyncFnOnce(&Etcd, &Term) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let (etcd, began) = (options.etcd.connect()?, Instant::now());
+    let note = Note::read(&options.data_dir)?;
+    etcd.note_position(note.position);
     let term = loop {
         match etcd.campaign("a restore").await? {
             Election::Won(term) => break term,
@@ -75,5 +77,5 @@ async fn as_leader(
     let done = work(&etcd, &term).await;
     etcd.resign().await;
     done?;
-    Note::read(&options.data_dir)?.write(&options.data_dir)
+    note.write(&options.data_dir)
 }

@@ -15,6 +15,8 @@ use super::{
 };
 use crate::{Batch, Contents, Error};
 
+const LEAP: u64 = 1 << 32;
+
 /// The records as of a position, and what they take the place of.
 struct Base {
     contents: Contents,
@@ -28,9 +30,9 @@ struct Base {
 impl Etcd {
     /// Makes these the store's only records, whatever it had. No [`Store`](crate::Store) may be open on it.
     pub async fn replace(&self, term: &Term, contents: Contents, format: &'static str) -> Result<(), Error> {
-        // Nobody commits once a microsecond, so this is past any position that anyone has seen.
+        // Nobody commits once a microsecond, so by the clock or by the leap this is past any that has been seen.
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
-        let position = now.max(self.furthest_position() + 1);
+        let position = now.max(self.furthest_position().saturating_add(LEAP));
         let head_revision = self.0.get(self.key(HEAD), 0).await?.0.map_or(0, |head| head.mod_revision);
         let log_end = starting_with(self.key(LOG)).end;
         Base { contents, format, position, log_end, head_revision }.write(self, term).await.map(drop)
@@ -48,11 +50,23 @@ pub async fn fold_log(mut replica: Replica, term: Term) -> Result<u64, Error> {
         log_end: etcd.key(&log_key(read.settled)),
         head_revision: read.head_revision,
     };
-    if read.log_weight == 0 { Ok(read.base_weight) } else { base.write(etcd, &term).await }
+    if read.settled == read.base_position {
+        return Ok(read.base_weight);
+    }
+    // Folds that were cut short would otherwise keep their room until one succeeds.
+    let abandoned = etcd.key(&base_key(read.base_position + 1, 0))..etcd.key(&base_key(base.position, 0));
+    etcd.write(&term, Some(base.condition(etcd)), vec![RequestOp::delete(abandoned)]).await?;
+    base.write(etcd, &term).await
 }
 
 impl Base {
+    /// Without it, a copy of a request that came late could delete a later base, or put back an earlier head.
+    fn condition(&self, etcd: &Etcd) -> Compare {
+        Compare::modified_at(etcd.key(HEAD), self.head_revision)
+    }
+
     async fn write(self, etcd: &Etcd, term: &Term) -> Result<u64, Error> {
+        let unchanged = self.condition(etcd);
         let (mut head, mut weight) = (Head { position: self.position, pieces: 0 }, 0);
         for batch in Batch::all_of(self.contents) {
             for piece in layout::cut(batch, Some(self.format)) {
@@ -67,8 +81,6 @@ impl Base {
             RequestOp::delete(etcd.key(BASES)..etcd.key(&base_key(head.position, 0))),
             RequestOp::delete(etcd.key(LOG)..self.log_end),
         ];
-        // Or a copy of this request that came late could put back a head whose base has gone.
-        let unchanged = Compare::modified_at(etcd.key(HEAD), self.head_revision);
         // If it has changed, that may have been done by another copy.
         let is_done = etcd.write(term, Some(unchanged), switch).await?
             || etcd.0.get(etcd.key(HEAD), 0).await?.0.is_some_and(|it| it.value == head.encode_to_vec());

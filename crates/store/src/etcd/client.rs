@@ -159,14 +159,18 @@ impl Client {
         R: Message + Default + 'static,
     {
         let token = self.token().await?;
-        match self.ask_members(path, &message, &token).await {
-            Err(status) if self.settings.user.is_some() && wants_login(&status) => {
-                self.token.lock().await.take_if(|present| *present == token);
-                self.ask_members(path, &message, &self.token().await?).await
+        let mut answer = self.ask_members(path, &message, &token).await;
+        if let Err(status) = &answer
+            && self.settings.user.is_some()
+            // An etcd that has been rebuilt does not refuse the old one's tokens: it waits for them to be issued.
+            && (wants_login(status) || is_unanswered(status))
+        {
+            self.token.lock().await.take_if(|present| *present == token);
+            if wants_login(status) {
+                answer = self.ask_members(path, &message, &self.token().await?).await;
             }
-            answer => answer,
         }
-        .map_err(|status| self.error(&status))
+        answer.map_err(|status| self.error(&status))
     }
 
     async fn token(&self) -> Result<Token, Error> {
@@ -280,7 +284,7 @@ fn is_unanswered(status: &Status) -> bool {
     status.source().is_some()
         || matches!(status.code(), Unavailable | Cancelled | DeadlineExceeded | Internal)
         || (status.code() == Unknown && !wants_login(status))
-        || status.message().ends_with("too many requests")
+        || ["too many requests", "not supported for learner"].iter().any(|it| status.message().ends_with(it))
 }
 
 fn wants_login(status: &Status) -> bool {

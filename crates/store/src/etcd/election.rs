@@ -32,6 +32,8 @@ use crate::Error;
 /// no release may lengthen it.
 pub const TERM: Duration = Duration::from_secs(2);
 const CONFIRMATION_INTERVAL: Duration = Duration::from_millis(250);
+/// How long the owner of a store may be stuck, as on a disk of its own, before another is let lead.
+const LONGEST_ABSENCE: Duration = Duration::from_secs(4);
 const LEADER: &str = "leader";
 
 /// What came of a bid to lead.
@@ -60,25 +62,21 @@ pub struct Term {
 struct State {
     /// In microseconds of boot time, which counts the time that a machine is suspended.
     confirmed_until: AtomicU64,
+    attended_until: AtomicU64,
     /// Why it has ended.
     end: watch::Sender<Option<Error>>,
     bytes_written: AtomicU64,
 }
 
 impl Etcd {
-    /// Takes the lead if nobody has it. Any earlier term of ours must have ended. Others will know us as `name`.
+    /// Takes the lead if nobody has it. Others will know us as `name`.
     pub async fn campaign(&self, name: &str) -> Result<Election, Error> {
-        let (mut bid, last_lease) = (None, lock(&self.0.term).as_ref().map(|term| term.lease));
+        let mut bid = None;
         loop {
             let (leader, revision) = self.0.get(self.key(LEADER), 0).await?;
             match (leader, bid) {
                 (Some(leader), Some((lease, began))) if leader.lease == lease => {
                     return Ok(Election::Won(self.begin_term(leader.create_revision, lease, began)));
-                }
-                // etcd renews every lease when it comes back from an outage, even that of a term which has ended.
-                (Some(leader), _) if last_lease == Some(leader.lease) => {
-                    self.0.revoke(leader.lease).await?;
-                    continue;
                 }
                 (Some(leader), _) => {
                     let leader = String::from_utf8_lossy(&leader.value).into_owned();
@@ -99,12 +97,13 @@ impl Etcd {
         self.0.watch(starting_with(self.key(LEADER)), revision, longest).await;
     }
 
-    /// Ends our term, if we have one, and lets a successor begin at once.
+    /// Ends our term, and lets a successor begin at once. That is worth doing for one that has lapsed too,
+    /// since etcd renews every lease when it comes back from an outage.
     pub async fn resign(&self) {
         let Some(term) = lock(&self.0.term).clone() else { return };
-        if term.end(Error::NotLeading("it has resigned".into())) {
-            // Failing that, the lease runs out.
-            let _ = timeout(TERM, self.0.revoke(term.lease)).await;
+        term.end(Error::NotLeading("it has resigned".into()));
+        if let Ok(Ok(()) | Err(Error::EtcdMovedOn(_))) = timeout(TERM, self.0.revoke(term.lease)).await {
+            *lock(&self.0.term) = None;
         }
     }
 
@@ -133,8 +132,12 @@ impl Etcd {
     }
 
     fn begin_term(&self, revision: i64, lease: i64, began: Duration) -> Term {
-        let state =
-            State { confirmed_until: 0.into(), end: watch::Sender::default(), bytes_written: 0.into() };
+        let state = State {
+            confirmed_until: 0.into(),
+            attended_until: u64::MAX.into(),
+            end: watch::Sender::default(),
+            bytes_written: 0.into(),
+        };
         let term = Term { revision, lease, state: state.into() };
         term.confirm(began);
         *lock(&self.0.term) = Some(term.clone());
@@ -148,29 +151,21 @@ impl Etcd {
     async fn keep_leading(self, term: Term) {
         let (mut ticks, mut confirmations) = (interval(CONFIRMATION_INTERVAL), FuturesUnordered::new());
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut trouble = None;
-        let why = loop {
+        while term.holds() {
             tokio::select! {
-                // A slow answer is as good as any, so none is given up for a later one.
-                _ = ticks.tick() => confirmations.push(self.ask_if_leading(&term)),
+                _ = ticks.tick() => match term.is_forsaken() {
+                    true => term.end(Error::NotLeading("it has been held up for too long".into())),
+                    // A slow answer is as good as any, so none is given up for a later one.
+                    false => confirmations.push(self.ask_if_leading(&term)),
+                },
                 Some(answer) = confirmations.next() => match answer {
-                    Ok(Some(asked)) if term.holds() => {
-                        term.confirm(asked);
-                        trouble = None;
-                    }
-                    Ok(Some(_)) => {}
-                    Ok(None) => break deposed(),
-                    Err(error) => trouble = Some(error.to_string()),
+                    Ok(Some(asked)) if term.holds() => term.confirm(asked),
+                    Ok(None) => term.end(deposed()),
+                    Ok(Some(_)) | Err(_) => {}
                 },
                 () = sleep(term.time_left()) => {}
-                why = term.ended() => break why,
             }
-            if term.time_left().is_zero() {
-                let silence = || format!("etcd has not confirmed its lead for {} s", TERM.as_secs());
-                break Error::NotLeading(trouble.unwrap_or_else(silence));
-            }
-        };
-        term.end(why);
+        }
     }
 
     /// If we lead, when we asked. A renewal alone proves nothing: etcd 3.4 can grant it for a lease that is gone.
@@ -185,7 +180,22 @@ impl Etcd {
 impl Term {
     /// Whether we may act as leader at this moment. Ask after deciding what to do, and before doing it.
     pub fn holds(&self) -> bool {
-        !self.time_left().is_zero() && self.state.end.borrow().is_none()
+        if self.time_left().is_zero() {
+            // So that no confirmation which is on its way can take this answer back.
+            self.end(Error::NotLeading(format!("etcd has not confirmed its lead for {} s", TERM.as_secs())));
+        }
+        self.state.end.borrow().is_none()
+    }
+
+    /// Like [`Self::ended`], and ends it if the task that awaits this is stuck. Or our thread would keep
+    /// the lead for an owner that does nothing with it.
+    pub(crate) async fn attend(&self) -> Error {
+        loop {
+            self.state.attended_until.store(micros(boot_time() + LONGEST_ABSENCE), Ordering::Relaxed);
+            if let Ok(why) = timeout(LONGEST_ABSENCE / 8, self.ended()).await {
+                return why;
+            }
+        }
     }
 
     /// Waits for its end, and gives the reason.
@@ -198,13 +208,17 @@ impl Term {
         self.state.bytes_written.load(Ordering::Relaxed)
     }
 
-    /// False if it had ended already.
-    fn end(&self, why: Error) -> bool {
-        self.state.end.send_if_modified(|end| end.is_none() && end.replace(why).is_none())
+    /// The first reason stands.
+    pub(super) fn end(&self, why: Error) {
+        self.state.end.send_if_modified(|end| end.is_none() && end.replace(why).is_none());
+    }
+
+    fn is_forsaken(&self) -> bool {
+        micros(boot_time()) > self.state.attended_until.load(Ordering::Relaxed)
     }
 
     fn confirm(&self, asked: Duration) {
-        self.state.confirmed_until.fetch_max((asked + TERM).as_micros() as u64, Ordering::Relaxed);
+        self.state.confirmed_until.fetch_max(micros(asked + TERM), Ordering::Relaxed);
     }
 
     fn time_left(&self) -> Duration {
@@ -214,6 +228,10 @@ impl Term {
 
 fn deposed() -> Error {
     Error::NotLeading("etcd has ended its lease".into())
+}
+
+fn micros(time: Duration) -> u64 {
+    time.as_micros() as u64
 }
 
 fn boot_time() -> Duration {

@@ -49,7 +49,8 @@ impl Etcd {
         self.0.furthest_position.load(Ordering::Relaxed)
     }
 
-    fn note_position(&self, position: u64) {
+    /// Adds to what has been seen.
+    pub fn note_position(&self, position: u64) {
         self.0.furthest_position.fetch_max(position, Ordering::Relaxed);
     }
 

@@ -34,6 +34,7 @@ pub(super) struct Reading {
     unfinished: Vec<u8>,
     /// The revision of the head that was gone by. Zero if there is none.
     pub head_revision: i64,
+    pub base_position: u64,
     pub base_weight: u64,
     pub log_weight: u64,
     /// The last key that was read, and its `create_revision`. While that is there, the log goes on from it.
@@ -71,7 +72,7 @@ impl Replica {
             _ => false,
         };
         if !can_go_on {
-            self.read = Reading { head_revision, ..Reading::default() };
+            self.read = Reading { head_revision, base_position: head.position, ..Reading::default() };
             self.read_base(head, revision).await?;
         }
         let rest = etcd.key(&log_key(self.read.next))..starting_with(etcd.key(LOG)).end;

@@ -122,6 +122,10 @@ impl Writer {
     fn fold_if_due(&mut self) {
         match self.folding.try_join_next() {
             Some(Ok(Ok(weight))) => self.base_weight = weight,
+            // Whatever we added to it could never be read.
+            Some(Ok(Err(damage @ Error::EtcdDamaged { .. }))) => {
+                self.term.end(Error::NotLeading(damage.to_string()))
+            }
             Some(Ok(Err(error))) => {
                 tracing::warn!(%error, "cannot shorten the log in etcd; will try again later")
             }
