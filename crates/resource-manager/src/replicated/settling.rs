@@ -5,7 +5,10 @@
 use std::{fs, path::Path};
 
 use anyhow::{Context, bail, ensure};
-use heddle_protocol::{Clock, credentials::Credentials};
+use heddle_protocol::{
+    Clock,
+    credentials::{Credentials, cluster_id},
+};
 use heddle_store::{
     Contents, Error,
     etcd::{Election, Etcd, Replica},
@@ -161,6 +164,3 @@ fn supersede(etcd: &Etcd, folder: &Path, own: &ClusterRecord, cluster: &ClusterR
     tracing::info!(folder = %aside.display(), "the cluster is now in etcd; the old store can be deleted");
     Ok(())
 }
-fn cluster_id(a: &str) -> String {
-    a.len().to_string()
-} // TEMP

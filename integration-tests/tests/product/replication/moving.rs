@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use heddle_protocol::credentials::Credentials;
+use heddle_protocol::credentials::{Credentials, cluster_id};
 use integration_tests::{Cluster, Etcd, until, with_etcd};
 use nix::sys::signal::Signal;
 
@@ -76,6 +76,3 @@ fn a_data_folder_of_another_cluster_is_refused_by_name() {
     run_manager(&cluster, "rm", &["--etcd", &urls, "--etcd-prefix", "/mistyped"])
         .fails(1, &[&ours, "under /mistyped is empty"]);
 }
-fn cluster_id(a: &str) -> String {
-    a.len().to_string()
-} // TEMP
