@@ -1,10 +1,12 @@
-//! The project's chores: `cargo xtask demo`, `test`, `vm`, `compose`, `sim`, `chaos`, `bench` and `replay`.
+//! The project's chores: `cargo xtask demo`, `test`, `vm`, `compose`, `dist`, `dist-test`, `sim`, `chaos`, `bench` and `replay`.
 
 mod apt;
 mod bench;
 mod chaos;
 mod compose;
 mod demo;
+mod dist;
+mod dist_test;
 mod docker;
 mod python;
 mod test;
@@ -66,6 +68,21 @@ enum Chore {
     ChaosTrial(chaos::Plan),
     #[command(hide = true)]
     ChaosTask(chaos::witness::Part),
+    /// Make a tarball and a Debian package in target/dist
+    Dist {
+        /// Use the programs in this folder, instead of making a release build
+        #[arg(long, value_name = "DIR")]
+        programs: Option<PathBuf>,
+    },
+    /// Install the packages in containers and a VM, use them, and follow docs/deploy.md. It needs Docker and root
+    DistTest {
+        /// Use the programs in this folder, such as those that `cargo install` made, instead of a debug build
+        #[arg(long, value_name = "DIR")]
+        programs: Option<PathBuf>,
+        /// Only these tests
+        #[arg(value_parser = dist_test::names())]
+        tests: Vec<String>,
+    },
     /// Measure speed and memory with a release build, and check them against the targets
     Bench {
         /// Only the workloads whose names hold this
@@ -101,6 +118,8 @@ fn run(chore: Chore) -> anyhow::Result<()> {
         }
         Chore::ChaosTrial(plan) => chaos::run_trial(&plan),
         Chore::ChaosTask(part) => chaos::witness::run(&part),
+        Chore::Dist { programs } => dist::run(programs),
+        Chore::DistTest { programs, tests } => dist_test::run(programs.as_deref(), &tests),
         Chore::Bench { filter } => bench::run(build_release()?, filter.as_deref().unwrap_or_default()),
         Chore::Replay { arguments } => succeed(rehearse()?.arg("replay").args(arguments)),
     }

@@ -2,7 +2,7 @@
 
 use integration_tests::{libfaketime, programs};
 
-use crate::{apt, cargo, chaos, demo, or_skip, python, succeed, vm};
+use crate::{apt, cargo, chaos, demo, dist_test, or_skip, python, succeed, vm};
 
 /// About half a minute's worth.
 const CHAOS_FAULTS: u32 = 60;
@@ -20,7 +20,9 @@ pub fn everything() -> anyhow::Result<()> {
     tests(None)?;
     chaos::run(&programs("debug"), CHAOS_FAULTS, Some(1))?;
     vm::run(None)?;
-    demo::run(&programs("debug"))
+    demo::run(&programs("debug"))?;
+    // Last, since its `cargo install` replaces the debug programs.
+    dist_test::run(None, &[])
 }
 
 pub fn tests(filter: Option<&str>) -> anyhow::Result<()> {

@@ -1,7 +1,8 @@
-//! `cargo xtask vm`: the tests of limits, on a kernel that has only cgroup v2, and swap.
+//! `cargo xtask vm`: the tests of limits, and those of the systemd units, on a kernel that has only cgroup v2, and swap.
 
 mod debian;
 mod image;
+mod server;
 
 use std::{
     fs::{self, File},
@@ -23,21 +24,38 @@ const SUITE_SECONDS: u32 = 600;
 const PROBE_SECONDS: u32 = 4;
 /// More than any test's task tries to use, so that one that could swap would survive.
 const SWAP_BYTES: u64 = 2 << 30;
-/// The last thing that `init.sh` says, if all went well.
+/// The last thing that `init.sh` or `units.sh` says, if all went well.
 const PASSED: &str = "vm: the tests passed";
 
 pub fn run(filter: Option<&str>) -> anyhow::Result<()> {
+    boot("the tests on cgroup v2", "", |folder| {
+        let tests = build()?;
+        image::pack(folder, &tests, &chosen(&tests, filter)?)
+    })
+}
+
+/// Boots a Docker image that has systemd, with the Debian package that is in the folder `packages`.
+pub fn run_units(image: &str, packages: &Path) -> anyhow::Result<()> {
+    let settings = format!("systemd.unit={} systemd.show_status=0", server::UNIT);
+    boot("the tests of the units on cgroup v2", &settings, |folder| server::pack(folder, image, packages))
+}
+
+/// `pack` makes an initial filesystem in a folder. `settings` are for the kernel's command line.
+fn boot(
+    what: &str,
+    settings: &str,
+    pack: impl FnOnce(&Path) -> anyhow::Result<PathBuf>,
+) -> anyhow::Result<()> {
     let folder = programs("vm");
     fs::create_dir_all(&folder)?;
-    let Some(kernel) = or_skip("the tests on cgroup v2", debian::provide(&folder))? else { return Ok(()) };
-    let tests = build()?;
-    let (began, initrd) = (Instant::now(), image::pack(&folder, &tests, &chosen(&tests, filter)?)?);
+    let Some(kernel) = or_skip(what, debian::provide(&folder))? else { return Ok(()) };
+    let (initrd, began) = (pack(&folder)?, Instant::now());
     let swap = tempfile::NamedTempFile::new_in(&folder)?;
     swap.as_file().set_len(SWAP_BYTES)?;
     let accelerator = if kvm_works(&kernel) { "kvm" } else { "tcg" };
     eprintln!("vm: booting {} with {accelerator}", kernel.file_name().unwrap_or_default().display());
 
-    let mut machine = qemu(&kernel, accelerator, SUITE_SECONDS);
+    let mut machine = qemu(&kernel, settings, accelerator, SUITE_SECONDS);
     machine.current_dir(&folder).arg("-initrd").arg(initrd);
     // NVMe, because the kernel needs no module for it.
     let swap_name = swap.path().file_name().unwrap_or_default().display();
@@ -81,17 +99,17 @@ fn chosen(tests: &Path, filter: Option<&str>) -> anyhow::Result<Vec<String>> {
 /// Inside another VM, KVM may open and then hang. With no files, a kernel that runs soon panics, which ends qemu.
 fn kvm_works(kernel: &Path) -> bool {
     File::options().read(true).write(true).open("/dev/kvm").is_ok()
-        && qemu(kernel, "kvm", PROBE_SECONDS).output().is_ok_and(|probe| probe.status.success())
+        && qemu(kernel, "", "kvm", PROBE_SECONDS).output().is_ok_and(|probe| probe.status.success())
 }
 
 /// A machine with no devices, and so no network, which is stopped after `seconds`.
-fn qemu(kernel: &Path, accelerator: &str, seconds: u32) -> Command {
+fn qemu(kernel: &Path, settings: &str, accelerator: &str, seconds: u32) -> Command {
     let mut command = Command::new("timeout");
     command.args(["--foreground", "--kill-after=5", &seconds.to_string(), QEMU, "-accel", accelerator]);
     command.args("-nodefaults -no-user-config -display none -no-reboot -smp 2 -m 2G".split(' '));
     // At random addresses, a program would be translated anew each time that it ran.
-    command
-        .args(["-append", "console=ttyS0 loglevel=1 panic=-1 cgroup_no_v1=all mitigations=off norandmaps"]);
+    let always = "console=ttyS0 loglevel=1 panic=-1 cgroup_no_v1=all mitigations=off norandmaps";
+    command.arg("-append").arg(format!("{always} {settings}"));
     command.arg("-kernel").arg(kernel).stdin(Stdio::null());
     command
 }

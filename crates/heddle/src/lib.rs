@@ -15,6 +15,11 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use crate::options::{command, options};
 
+/// Names the resource manager's config file. `HEDDLE_CONFIG` names a client's credentials.
+pub const RM_CONFIG: &str = "HEDDLE_RM_CONFIG";
+/// The same for the node manager.
+pub const NM_CONFIG: &str = "HEDDLE_NM_CONFIG";
+
 /// Room for a connection from every node and master. Tasks inherit it, and some loop over it.
 const OPEN_FILES: u64 = 65_536;
 

@@ -15,8 +15,6 @@ use heddle_protocol::settings::{self, Entry, FileError, Value};
 const BAD_USAGE: i32 = 2;
 
 /// Reads a daemon's options, or exits saying what is wrong with them.
-///
-/// `config_variable` names the file. It is not `HEDDLE_CONFIG`, which names a client's credentials.
 pub fn options<T: Parser>(config_variable: &'static str) -> T {
     let mut command = command::<T>(config_variable);
     let first_look = command.clone().ignore_errors(true).try_get_matches().unwrap_or_default();

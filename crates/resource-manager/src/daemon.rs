@@ -82,6 +82,7 @@ impl<'a> Daemon<'a> {
             services::routes(core.clone(), self.authority.clone(), packages, archive, store.snapshots());
         self.front.lead(epoch, routes).await;
         tracing::info!(address = self.address, epoch, jobs, "resource manager is ready");
+        crate::systemd::announce_readiness();
         let ending = tokio::select! {
                 never = driver => match never {},
                 why = store.lost() => Ending::Deposed(why),

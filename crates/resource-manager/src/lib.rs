@@ -20,6 +20,7 @@ pub mod scheduler;
 mod services;
 mod single;
 mod sweeper;
+mod systemd;
 mod tally;
 
 /// The rules without their driver, for the simulator. This is no stable interface.

@@ -10,9 +10,12 @@ use std::{
 use anyhow::{Context, ensure};
 use integration_tests::programs;
 
-use crate::apt::find;
+use crate::{
+    apt::find,
+    dist::{PROGRAMS, shell},
+    succeed,
+};
 
-const PROGRAMS: [&str; 4] = ["heddle", "heddle-rm", "heddle-nm", "heddle-am"];
 /// Busybox stands in for the other commands that the tests use.
 const HOST_TOOLS: [&str; 4] = ["busybox", "sh", "flock", "unshare"];
 
@@ -30,10 +33,15 @@ pub fn pack(folder: &Path, tests: &Path, names: &[String]) -> anyhow::Result<Pat
     fs::write(root.join("target/names"), names.join("\n"))?;
     fs::write(root.join("init"), include_str!("init.sh"))?;
     fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;
-
-    let (image, mut archive) = (folder.join("initrd"), Command::new("sh"));
     // Tasks run as other accounts, whatever the umask here.
-    archive.args(["-c", "chmod -R a+rX . && find . | busybox cpio -o -H newc -R 0:0"]).current_dir(root);
+    succeed(&mut shell("chmod -R a+rX .", root))?;
+    archive(root, folder)
+}
+
+/// Makes an initial filesystem in `folder`, of all that is in `root`.
+pub fn archive(root: &Path, folder: &Path) -> anyhow::Result<PathBuf> {
+    let (image, mut archive) =
+        (folder.join("initrd"), shell("find . | busybox cpio -o -H newc -R 0:0", root));
     let packed = archive.stdout(File::create(&image)?).output()?;
     ensure!(packed.status.success(), "cpio failed: {}", String::from_utf8_lossy(&packed.stderr));
     Ok(image)

@@ -65,6 +65,12 @@ pub fn main() -> ExitCode {
     })
 }
 
+/// Every command and flag, for making man pages and completions. This is no stable interface.
+#[doc(hidden)]
+pub fn grammar() -> clap::Command {
+    <Arguments as clap::CommandFactory>::command()
+}
+
 async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<ExitCode> {
     let connect = || Client::open(config.as_deref());
     match command {

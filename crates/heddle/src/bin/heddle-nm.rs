@@ -18,7 +18,7 @@ fn main() -> ExitCode {
             serve(Builder::new_current_thread(), async { run_launcher(stop_signal()?).await })
         }
         _ => {
-            let options: Options = heddle::options("HEDDLE_NM_CONFIG");
+            let options: Options = heddle::options(heddle::NM_CONFIG);
             serve(Builder::new_current_thread(), async {
                 match process::id() {
                     1 => run_init(&options.data_dir, stop_signal()?).await,

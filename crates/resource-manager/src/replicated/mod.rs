@@ -121,6 +121,7 @@ impl Replicated<'_> {
                     Election::Lost { leader, revision } => {
                         if self.daemon.front.stand_by(Ok(leader.clone())) {
                             tracing::info!(address = self.daemon.address, leader, "standing by");
+                            crate::systemd::announce_readiness();
                         }
                         self.catch_up(replica).await?;
                         self.etcd.await_election(revision, CATCH_UP_INTERVAL).await;
