@@ -13,6 +13,7 @@ pub fn everything() -> anyhow::Result<()> {
     succeed(cargo("doc --workspace --no-deps --lib --locked").env("RUSTDOCFLAGS", "-D warnings"))?;
     or_skip("the test of Redis", apt::provide_server("redis-server", "redis-server"))?;
     or_skip("the tests on etcd", apt::provide_etcd())?;
+    or_skip("the tests of networks", provide_ip())?;
     or_skip("the tests of clock jumps", provide_faketime())?;
     if let Some(python) = or_skip("Python's lints, and the test of Dask", python::Environment::provide())? {
         python.lint()?;
@@ -27,6 +28,10 @@ pub fn everything() -> anyhow::Result<()> {
 
 pub fn tests(filter: Option<&str>) -> anyhow::Result<()> {
     succeed(cargo("test --workspace --locked --no-fail-fast").args(filter))
+}
+
+fn provide_ip() -> anyhow::Result<()> {
+    if apt::find("ip").is_some() { Ok(()) } else { apt::install(&["iproute2"]) }
 }
 
 fn provide_faketime() -> anyhow::Result<()> {

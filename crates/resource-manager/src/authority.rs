@@ -20,10 +20,8 @@ use crate::records::ClusterRecord;
 
 /// rcgen's own choice, P-384, is many times slower to verify, and every command verifies twice.
 const ALGORITHM: &SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
-const DAY: Duration = Duration::from_secs(24 * 3600);
-const CERTIFICATE_LIFE: Duration = DAY.saturating_mul(30);
 /// A certificate's key is new, so an early start costs nothing, and lets in a machine whose clock is behind.
-const BACKDATING: Duration = DAY.saturating_mul(365);
+const BACKDATING: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Clone)]
 pub struct Authority {
@@ -49,10 +47,11 @@ impl Authority {
         })
     }
 
-    pub fn new(cluster: &ClusterRecord) -> Result<Self, rcgen::Error> {
+    /// Its certificates last for `life`.
+    pub fn new(cluster: &ClusterRecord, life: Duration) -> Result<Self, rcgen::Error> {
         let issuer = Arc::new(Issuer::new(authority_params(), KeyPair::from_pem(&cluster.authority_key)?));
         let (key, certificate) = (Key::new(&cluster.secret), cluster.authority.clone());
-        Ok(Self { key, certificate, issuer, life: CERTIFICATE_LIFE })
+        Ok(Self { key, certificate, issuer, life })
     }
 
     /// What the resource manager shows. `host` is for tools such as grpcurl.

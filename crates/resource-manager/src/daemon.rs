@@ -7,7 +7,7 @@ use heddle_protocol::{
     ADMIN, Clock,
     credentials::Credentials,
     files::write_private,
-    transport::{Listener, split_address},
+    transport::{Listener, split_address, wildcard},
     wire::{User, claims},
 };
 use heddle_store::{Batch, Store};
@@ -26,6 +26,7 @@ use crate::{
 
 pub const ADMIN_FILE: &str = "admin.toml";
 pub const JOIN_FILE: &str = "join.toml";
+const DEFAULT_PORT: u16 = 7410;
 /// How long a stop waits for its last commit, and then for the leases that it extends to be sent.
 const LAST_COMMIT: Duration = Duration::from_secs(5);
 const LAST_MESSAGES: Duration = Duration::from_millis(200);
@@ -55,7 +56,8 @@ impl<'a> Daemon<'a> {
         listener: Listener,
         files: Files,
     ) -> anyhow::Result<(Self, impl Future<Output = anyhow::Result<()>> + use<>)> {
-        let (authority, address) = (Authority::new(cluster)?, advertised_address(options, &listener));
+        let (authority, address) =
+            (Authority::new(cluster, options.certificate_life)?, advertised_address(options, &listener));
         let identity = authority.manager_identity(&split_address(&address)?.0)?;
         let front = Front::new(address.clone(), options.etcd.is_used(), listener.health.clone()).await;
         let serving = listener.serve(front.routes(), identity, authority.key.clone());
@@ -141,7 +143,11 @@ async fn hand_over(stop: impl Future<Output = ()>, core: &Handle) -> bool {
 }
 
 /// Nodes and masters know only the old address, so "any port" means the last one if it is free.
-pub async fn listen(address: &str, last_port: u32) -> anyhow::Result<Listener> {
+pub async fn listen(options: &Options, last_port: u32) -> anyhow::Result<Listener> {
+    let address = match &options.listen {
+        Some(address) => address,
+        None => &wildcard(options.advertise.as_deref(), DEFAULT_PORT).await.to_string(),
+    };
     if let (host, 0) = split_address(address)?
         && let Ok(listener) = Listener::bind(&format!("{host}:{last_port}")).await
     {

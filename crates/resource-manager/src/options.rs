@@ -32,9 +32,9 @@ pub struct Options {
     #[arg(long, conflicts_with = "restore")]
     pub salvage: bool,
 
-    /// The address to listen on. Port 0 takes a free port, and the same one next time
-    #[arg(long, value_name = "HOST:PORT", default_value = "0.0.0.0:7410", value_parser = parse_address)]
-    pub listen: String,
+    /// The address to listen on. Port 0 takes a free port, and the same one next time [default: port 7410 of every interface]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
+    pub listen: Option<String>,
 
     /// The address that clients and nodes are given [default: the one listened on]
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
@@ -76,6 +76,10 @@ pub struct Options {
     #[arg(long, value_name = "SIZE", default_value = "4GiB")]
     pub log_archive_limit: Size,
 
+    /// How long the daemons' certificates last. It is for tests, which cannot wait a month
+    #[arg(long, hide = true, value_name = "DURATION", default_value = "30d", value_parser = certificate_life)]
+    pub certificate_life: Duration,
+
     #[command(flatten)]
     pub(crate) etcd: EtcdOptions,
 }
@@ -104,6 +108,12 @@ impl Options {
             keep_packages: self.keep_packages,
         }
     }
+}
+
+fn certificate_life(text: &str) -> anyhow::Result<Duration> {
+    let life = parse_duration(text)?;
+    anyhow::ensure!((3..=365 * 24 * 3600).contains(&life.as_secs()), "it must be from 3s to 365d");
+    Ok(life)
 }
 
 fn node_timeout(text: &str) -> anyhow::Result<Duration> {

@@ -29,7 +29,7 @@ pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::R
             ),
             None => Authority::found(Clock::wall())?,
         };
-        let listener = daemon::listen(&options.listen, cluster.port).await?;
+        let listener = daemon::listen(options, cluster.port).await?;
         cluster.port = listener.address.port().into();
         daemon::begin_epoch(&store, &mut cluster).await?;
         let (daemon, serving) =

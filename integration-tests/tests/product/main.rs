@@ -27,6 +27,7 @@ mod logs;
 mod many_folders;
 mod masters;
 mod moves;
+mod networks;
 mod node_health;
 mod opportunistic;
 mod packages;

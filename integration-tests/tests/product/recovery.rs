@@ -1,6 +1,6 @@
 //! Daemons die, and work goes on.
 
-mod clocks;
+pub mod clocks;
 mod fencing;
 mod first_process;
 mod machines;

@@ -3,7 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use rustls::{
-    ServerConfig,
+    NamedGroup, ServerConfig,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
@@ -42,7 +43,10 @@ impl Identity {
     }
 
     pub(super) fn into_config(self) -> ServerConfig {
-        let mut config = ServerConfig::builder_with_provider(install_crypto().clone())
+        // A server that has P-384 insists on it, whatever the client led with, and that takes another round trip.
+        let mut provider = CryptoProvider::clone(install_crypto());
+        provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+        let mut config = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()
             .expect("the provider has the usual cipher suites")
             .with_no_client_auth()

@@ -4,7 +4,7 @@ use std::{convert::Infallible, sync::Arc};
 
 use futures_util::StreamExt;
 use heddle_protocol::{
-    PROTOCOL,
+    PROTOCOL, RELEASE,
     wire::{
         FollowRequest, ManagerStanding,
         managers_server::{Managers, ManagersServer},
@@ -33,10 +33,11 @@ impl Front {
     /// It starts as a standby.
     pub async fn new(address: String, replicated: bool, health: HealthReporter) -> Self {
         let standing = ManagerStanding {
-            addresses: vec![address],
+            addresses: vec![address.clone()],
+            address,
             replicated,
             protocol: PROTOCOL,
-            release: env!("CARGO_PKG_VERSION").into(),
+            release: RELEASE.into(),
             ..ManagerStanding::default()
         };
         let front = Self { state: watch::Sender::new(State { standing, services: None }).into(), health };

@@ -14,12 +14,12 @@ const LENGTH: Duration = Duration::from_secs(3);
 const HOUR: i64 = 3600;
 
 /// The wall clock of `command` will be off by whatever the file `offset` says just then.
-fn fake_clock(offset: &std::path::Path, command: &mut Command) {
+pub fn fake_clock(offset: &std::path::Path, command: &mut Command) {
     command.env("LD_PRELOAD", libfaketime().unwrap()).env("FAKETIME_TIMESTAMP_FILE", offset);
     command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1").env("NO_FAKE_STAT", "1");
 }
 
-fn set_clock(cluster: &Cluster, ahead: i64) {
+pub fn set_clock(cluster: &Cluster, ahead: i64) {
     let offset = cluster.path("offset");
     fs::rename(cluster.write("offset.new", format!("{ahead:+}\n")), &offset).unwrap();
     let mut date = Command::new("date");
