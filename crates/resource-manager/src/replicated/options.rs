@@ -18,15 +18,15 @@ pub struct EtcdOptions {
     etcd_prefix: String,
 
     /// The certificate that vouches for etcd, in PEM
-    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    #[arg(long, value_name = "FILE")]
     etcd_ca: Option<PathBuf>,
 
     /// The certificate to show to etcd, in PEM
-    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    #[arg(long, value_name = "FILE")]
     etcd_cert: Option<PathBuf>,
 
     /// That certificate's key, in PEM
-    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    #[arg(long, value_name = "FILE")]
     etcd_key: Option<PathBuf>,
 
     /// The user to log in to etcd as
@@ -34,7 +34,7 @@ pub struct EtcdOptions {
     etcd_user: Option<String>,
 
     /// A file with that user's password
-    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    #[arg(long, value_name = "FILE")]
     etcd_password_file: Option<PathBuf>,
 
     /// Never compact etcd's history. Something else must, or etcd fills up
