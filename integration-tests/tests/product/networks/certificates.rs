@@ -146,10 +146,10 @@ fn a_wrong_clock_is_named_and_waited_out_and_a_jump_of_all_clocks_is_met_with_ne
 
     fake_clock(&offset, cluster.daemon_command("rm"));
     cluster.restart_daemon("rm", Signal::SIGTERM);
-    let job = cluster.submit("hello", "command = 'echo hello'");
-    cluster.heddle(["wait", &job]).ok();
+    cluster.submit("idle", "command = 'exec sleep 999'");
+    cluster.pids("idle");
     set_clock(&cluster, 40 * DAY as i64);
     until_logged(&cluster, "n1", "renewed the node's certificate", 1);
     // The client meets the resource manager's certificate, and that meets the node's.
-    assert_eq!(heddle(&cluster, &["logs", &job, "--task", "0"]).ok(), "hello");
+    assert_eq!(heddle(&cluster, &["exec", "idle", "--", "echo", "hello"]).ok(), "hello");
 }

@@ -7,6 +7,7 @@ use heddle_protocol::{
     credentials::Credentials,
     leader::{Absence, Leader, MOST_LEARNED},
     transport::{is_transient, root_cause},
+    wire::claims::{Holder, Joiner},
 };
 use integration_tests::{Cluster, Outcome, PATIENCE, own_host, until, with_etcd};
 use nix::sys::signal::Signal;
@@ -145,6 +146,28 @@ async fn a_client_and_a_node_name_both_versions_when_they_differ() {
     cluster.heddle(["--config", "later.toml", "list"]).fails(1, &words);
     Outcome::of(cluster.command("heddle-nm").args(["--join", "later.toml", "--data-dir", "n1"]))
         .fails(1, &words);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_passes_over_a_deposed_leader_and_exits_only_if_a_lone_manager_has_gone_back() {
+    for replicated in [true, false] {
+        let (troupe, mut cluster) = (Troupe::new(), Cluster::start(0));
+        let manager = troupe.welcoming_manager(&[5, 4, 6]).await;
+        manager.say(|standing| (standing.leads, standing.replicated) = (true, replicated));
+        cluster.write(
+            "join.toml",
+            troupe.credentials_of(Holder::Joiner(Joiner {}), &[&manager.address]).to_toml(),
+        );
+        cluster.define_node("n1", &["--join", "join.toml"]);
+        let node = cluster.spawn_daemon("n1");
+        if replicated {
+            until("the next leader to be served", || node.stderr().contains("epoch=6"));
+            assert!(!node.has_ended() && !node.stderr().contains("epoch=4"), "{}", node.stderr());
+        } else {
+            until("the node to exit", || node.has_ended());
+            assert!(node.stderr().contains("error: the resource manager is at epoch 4"), "{}", node.stderr());
+        }
+    }
 }
 
 #[test]

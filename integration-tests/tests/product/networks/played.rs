@@ -1,8 +1,11 @@
-//! Resource managers that say whatever a test tells them to, and serve only that and gRPC's health.
+//! Resource managers that say whatever a test tells them to, and serve little else.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering},
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use heddle_protocol::{
@@ -11,20 +14,21 @@ use heddle_protocol::{
     token::Key,
     transport::{Certified, Identity, Listener, Peer},
     wire::{
-        FollowRequest, ManagerStanding, claims,
         managers_server::{Managers, ManagersServer},
+        nodes_server::{Nodes, NodesServer},
+        *,
     },
 };
 use integration_tests::own_host;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, PublicKeyData};
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status, service::Routes};
+use tonic::{Request, Response, Status, Streaming, service::Routes};
 use tonic_health::ServingStatus;
 
 /// A cluster's keys.
 pub struct Troupe {
-    authority: String,
+    issuer: Arc<CertifiedIssuer<'static, KeyPair>>,
     certified: Certified,
     key: Key,
 }
@@ -45,17 +49,16 @@ impl Troupe {
         let (key, names) = (KeyPair::generate().unwrap(), [Peer::Manager.certificate_name()]);
         let certificate = CertificateParams::new(names).unwrap().signed_by(&key, &issuer).unwrap();
         let certified = Certified::from_pem(&certificate.pem(), &key.serialize_pem()).unwrap();
-        Self { authority: issuer.pem(), certified, key: Key::new(b"played") }
+        Self { issuer: issuer.into(), certified, key: Key::new(b"played") }
     }
 
     pub fn credentials(&self, addresses: &[&str]) -> Credentials {
-        let token = self.key.issue_token(claims::Holder::Client(claims::Client::default()));
-        Credentials {
-            address: addresses.join(","),
-            token,
-            authority: self.authority.clone(),
-            isolated: false,
-        }
+        self.credentials_of(claims::Holder::Client(claims::Client::default()), addresses)
+    }
+
+    pub fn credentials_of(&self, holder: claims::Holder, addresses: &[&str]) -> Credentials {
+        let token = self.key.issue_token(holder);
+        Credentials { address: addresses.join(","), token, authority: self.issuer.pem(), isolated: false }
     }
 
     /// A standby of a replicated cluster. Its health service knows of one service, which has its address for a name.
@@ -63,12 +66,20 @@ impl Troupe {
         self.serve(|standing| Routes::new(ManagersServer::new(Follow(standing)))).await
     }
 
+    /// One that also lets nodes join. It gives each stream a welcome with the next of `epochs`, and then ends it.
+    pub async fn welcoming_manager(&self, epochs: &[u32]) -> Played {
+        let (issuer, key, epochs) =
+            (self.issuer.clone(), self.key.clone(), Mutex::new(epochs.to_vec().into()));
+        let nodes = NodesServer::new(Welcomes { issuer, key, epochs });
+        self.serve(|standing| Routes::new(ManagersServer::new(Follow(standing))).add_service(nodes)).await
+    }
+
     /// One of a release that has no `Managers` service.
     pub async fn old_manager(&self) -> Played {
         self.serve(|_| Routes::default()).await
     }
 
-    async fn serve(&self, routes: fn(watch::Receiver<ManagerStanding>) -> Routes) -> Played {
+    async fn serve(&self, routes: impl FnOnce(watch::Receiver<ManagerStanding>) -> Routes) -> Played {
         let listener = Listener::bind(&format!("{}:0", own_host())).await.unwrap();
         let address = listener.address.to_string();
         listener.health.set_service_status(&address, ServingStatus::Serving).await;
@@ -133,5 +144,55 @@ impl Managers for Follow {
             }
         });
         Ok(Response::new(ReceiverStream::new(stream)))
+    }
+}
+
+struct Welcomes {
+    issuer: Arc<CertifiedIssuer<'static, KeyPair>>,
+    key: Key,
+    epochs: Mutex<VecDeque<u32>>,
+}
+
+#[tonic::async_trait]
+impl Nodes for Welcomes {
+    type AttachStream = tokio_stream::Once<Result<NodeOrders, Status>>;
+
+    async fn join(&self, request: Request<JoinRequest>) -> Result<Response<JoinReply>, Status> {
+        let key = P256(request.into_inner().public_key);
+        Ok(Response::new(JoinReply {
+            token: self.key.issue_token(claims::Holder::Node(claims::Node::default())),
+            certificate: CertificateParams::default().signed_by(&key, &self.issuer).unwrap().pem(),
+            ..JoinReply::default()
+        }))
+    }
+
+    async fn attach(
+        &self,
+        _: Request<Streaming<NodeReport>>,
+    ) -> Result<Response<Self::AttachStream>, Status> {
+        let epoch =
+            self.epochs.lock().unwrap().pop_front().ok_or_else(|| Status::unavailable("that was all"))?;
+        let welcome = Some(Welcome { epoch, incarnation: epoch.into(), heartbeat_ms: 1000, lease_ms: 6000 });
+        Ok(Response::new(tokio_stream::once(Ok(NodeOrders { welcome, ..NodeOrders::default() }))))
+    }
+
+    async fn fetch_secrets(&self, _: Request<SecretsRequest>) -> Result<Response<Secrets>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn renew(&self, _: Request<RenewRequest>) -> Result<Response<RenewReply>, Status> {
+        Err(Status::unimplemented(""))
+    }
+}
+
+struct P256(Vec<u8>);
+
+impl PublicKeyData for P256 {
+    fn der_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    fn algorithm(&self) -> &'static rcgen::SignatureAlgorithm {
+        &rcgen::PKCS_ECDSA_P256_SHA256
     }
 }
