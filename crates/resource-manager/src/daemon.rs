@@ -1,14 +1,10 @@
 //! What a resource manager has for as long as it runs, and the terms for which it leads.
 
-use std::{fs, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use anyhow::Context;
 use heddle_protocol::{
-    ADMIN, Clock,
-    credentials::Credentials,
-    files::write_private,
+    Clock,
     transport::{Listener, split_address, wildcard},
-    wire::{User, claims},
 };
 use heddle_store::{Batch, Store};
 use prost::Message;
@@ -17,6 +13,7 @@ use crate::{
     Options,
     authority::Authority,
     core::Core,
+    credentials,
     driver::{Driver, Handle},
     files::Files,
     records::{ClusterRecord, RecordKey, Stored},
@@ -101,25 +98,7 @@ impl<'a> Daemon<'a> {
 
     /// Writes the files for clients and nodes. They name every one of `addresses`.
     pub fn write_credentials(&self, addresses: &[String]) -> anyhow::Result<()> {
-        let account = self.options.admin_account.clone().unwrap_or_default();
-        let user = User { name: ADMIN.into(), account, number: 0 };
-        let admin = claims::Holder::Client(claims::Client { user: Some(user), admin: true });
-        for (name, holder) in [(ADMIN_FILE, admin), (JOIN_FILE, claims::Holder::Joiner(claims::Joiner {}))] {
-            let credentials = Credentials {
-                address: addresses.join(","),
-                token: self.authority.key.issue_token(holder),
-                authority: self.authority.certificate.clone(),
-                isolated: false,
-            };
-            let (path, text) = (self.options.data_dir.join(name), credentials.to_toml());
-            // On a full disk, the file from the last start will do if it says the same.
-            write_private(&path, &text)
-                .or_else(|error| {
-                    fs::read_to_string(&path).is_ok_and(|old| old == text).then_some(()).ok_or(error)
-                })
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
-        Ok(())
+        credentials::write(self.options, &self.authority, addresses)
     }
 }
 

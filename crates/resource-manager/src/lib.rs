@@ -7,6 +7,7 @@
 mod authority;
 mod backup;
 mod core;
+mod credentials;
 mod daemon;
 mod driver;
 mod files;

@@ -8,7 +8,7 @@ use heddle_protocol::{
 };
 use heddle_store::etcd::TERM;
 
-use crate::{core::Settings, replicated::EtcdOptions};
+use crate::{core::Settings, credentials::Copies, replicated::EtcdOptions};
 
 /// A lease has at least nine sixteenths of the node timeout left when a leader dies, and must outlast the election.
 const LEAST_REPLICATED_TIMEOUT: Duration = TERM.saturating_mul(3);
@@ -81,6 +81,9 @@ pub struct Options {
     pub certificate_life: Duration,
 
     #[command(flatten)]
+    pub(crate) copies: Copies,
+
+    #[command(flatten)]
     pub(crate) etcd: EtcdOptions,
 }
 
@@ -93,7 +96,7 @@ impl Options {
             format_duration(self.node_timeout),
             format_duration(LEAST_REPLICATED_TIMEOUT)
         );
-        Ok(())
+        self.copies.check()
     }
 
     pub(crate) fn settings(&self) -> Settings {

@@ -2,6 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
+use heddle_protocol::credentials::Credentials;
 use integration_tests::{Cluster, Outcome, Run, repository, until};
 
 #[test]
@@ -10,6 +11,24 @@ fn credentials_are_private() {
     for file in ["rm/admin.toml", "rm/join.toml"] {
         assert_eq!(cluster.path(file).metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
+}
+
+#[test]
+fn copies_of_the_credentials_are_written_for_nodes_and_for_a_client_outside() {
+    let outside = ["--client-address", "127.0.0.1:1,127.0.0.1:2"];
+    let files = ["--join-file", "for-nodes.toml", "--client-file", "for-client.toml"];
+    let cluster = Cluster::with_flags(0, &[&files[..], &outside].concat(), &[]);
+    let load = |file| Credentials::load(&cluster.path(file)).unwrap();
+    assert_eq!(load("for-nodes.toml"), load("rm/join.toml"));
+    let expected = Credentials { address: outside[1].into(), isolated: true, ..load("rm/admin.toml") };
+    assert_eq!(load("for-client.toml"), expected);
+
+    let start = |flags: [&str; 2]| {
+        let mut manager = cluster.command("heddle-rm");
+        Outcome::of(manager.args(["--data-dir", "other", "--listen", "127.0.0.1:0"]).args(flags))
+    };
+    start(outside).fails(1, &["give --client-file too"]);
+    start(["--client-file", "absent/admin.toml"]).fails(1, &["absent/admin.toml", "its folder must exist"]);
 }
 
 #[test]
