@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     ffi::OsStr,
     fs::{self, File},
-    os::unix::process::CommandExt,
+    os::unix::{fs::symlink, process::CommandExt},
     path::{Path, PathBuf},
     process::Command,
     thread,
@@ -60,6 +60,13 @@ impl Cluster {
     pub fn without_nodes(programs: PathBuf, flags: &[&str]) -> Self {
         Self { folder: scratch(), programs, uid: None, daemons: BTreeMap::new(), etcd: None }
             .with_manager(flags)
+    }
+
+    /// One whose daemons are run by something else, such as Docker. It is reached with these credentials.
+    pub fn elsewhere(programs: PathBuf, credentials: &Path) -> Self {
+        let cluster = Self { folder: scratch(), programs, uid: None, daemons: BTreeMap::new(), etcd: None };
+        fs::create_dir(cluster.path("rm")).and_then(|()| symlink(credentials, cluster.admin())).unwrap();
+        cluster
     }
 
     /// A debug build's cluster on an etcd of one member. Its resource managers are `rm`, `rm2`…

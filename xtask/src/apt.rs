@@ -37,6 +37,10 @@ pub fn provide_etcd() -> anyhow::Result<()> {
     if find("etcdctl").is_some() { Ok(()) } else { install(&["etcd-client"]) }
 }
 
+pub fn provide_ip() -> anyhow::Result<()> {
+    if find("ip").is_some() { Ok(()) } else { install(&["iproute2"]) }
+}
+
 pub fn update_lists() -> anyhow::Result<()> {
     eprintln!("updating the lists of system packages");
     succeed(Command::new("apt-get").args(["update", "-qq"]))

@@ -22,9 +22,7 @@ fn provide() -> anyhow::Result<[(&'static str, String); 3]> {
     ensure!(Uid::effective().is_root(), "they need root, to unplug containers");
     let compose = env::var("COMPOSE").ok().or_else(find_compose).context("they need Docker Compose")?;
     let (base, etcd) = (docker::debian()?, docker::debian_with(&["etcd-server", "etcd-client"])?);
-    if apt::find("ip").is_none() {
-        apt::install(&["iproute2"])?;
-    }
+    apt::provide_ip()?;
     Ok([("COMPOSE", compose), ("BASE_IMAGE", base), ("ETCD_IMAGE", env::var("ETCD_IMAGE").unwrap_or(etcd))])
 }
 

@@ -2,7 +2,7 @@
 
 use integration_tests::{libfaketime, programs};
 
-use crate::{apt, cargo, chaos, demo, dist_test, or_skip, python, succeed, vm};
+use crate::{apt, cargo, chaos, compose, demo, dist_test, or_skip, python, succeed, vm};
 
 /// About half a minute's worth.
 const CHAOS_FAULTS: u32 = 60;
@@ -10,16 +10,19 @@ const CHAOS_FAULTS: u32 = 60;
 pub fn everything() -> anyhow::Result<()> {
     succeed(&mut cargo("fmt --all --check"))?;
     succeed(&mut cargo("clippy --workspace --all-targets --locked -- -D warnings"))?;
+    // It is not among "all" targets, since `cargo test` leaves it out.
+    succeed(&mut cargo("clippy --workspace --test compose --locked -- -D warnings"))?;
     succeed(cargo("doc --workspace --no-deps --lib --locked").env("RUSTDOCFLAGS", "-D warnings"))?;
     or_skip("the test of Redis", apt::provide_server("redis-server", "redis-server"))?;
     or_skip("the tests on etcd", apt::provide_etcd())?;
-    or_skip("the tests of networks", provide_ip())?;
+    or_skip("the tests of networks", apt::provide_ip())?;
     or_skip("the tests of clock jumps", provide_faketime())?;
     if let Some(python) = or_skip("Python's lints, and the test of Dask", python::Environment::provide())? {
         python.lint()?;
     }
     tests(None)?;
     chaos::run(&programs("debug"), CHAOS_FAULTS, Some(1))?;
+    compose::run(None)?;
     vm::run(None)?;
     demo::run(&programs("debug"))?;
     // Last, since its `cargo install` replaces the debug programs.
@@ -28,10 +31,6 @@ pub fn everything() -> anyhow::Result<()> {
 
 pub fn tests(filter: Option<&str>) -> anyhow::Result<()> {
     succeed(cargo("test --workspace --locked --no-fail-fast").args(filter))
-}
-
-fn provide_ip() -> anyhow::Result<()> {
-    if apt::find("ip").is_some() { Ok(()) } else { apt::install(&["iproute2"]) }
 }
 
 fn provide_faketime() -> anyhow::Result<()> {
