@@ -9,6 +9,7 @@ mod dist;
 mod dist_test;
 mod docker;
 mod python;
+mod seaweed;
 mod test;
 mod vm;
 

@@ -2,7 +2,7 @@
 
 use integration_tests::{libfaketime, programs};
 
-use crate::{apt, cargo, chaos, compose, demo, dist_test, or_skip, python, succeed, vm};
+use crate::{apt, cargo, chaos, compose, demo, dist_test, or_skip, python, seaweed, succeed, vm};
 
 /// About half a minute's worth.
 const CHAOS_FAULTS: u32 = 60;
@@ -16,6 +16,7 @@ pub fn everything() -> anyhow::Result<()> {
     or_skip("the test of Redis", apt::provide_server("redis-server", "redis-server"))?;
     or_skip("the tests on etcd", apt::provide_etcd())?;
     or_skip("the tests of networks", apt::provide_ip())?;
+    or_skip("the tests on S3", seaweed::provide())?;
     or_skip("the tests of clock jumps", provide_faketime())?;
     if let Some(python) = or_skip("Python's lints, and the test of Dask", python::Environment::provide())? {
         python.lint()?;

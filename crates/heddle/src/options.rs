@@ -94,7 +94,9 @@ fn checked_values(command: &Command, key: &str, entry: &Entry, file: &Path) -> R
     };
     let values = texts.map_err(|problem| format!("`{key}` {problem}"))?.iter().map(|text| {
         let value = match flag.get_value_hint() {
-            ValueHint::AnyPath => file.parent().unwrap_or(file).join(text).into_os_string(),
+            ValueHint::AnyPath if !text.contains("://") => {
+                file.parent().unwrap_or(file).join(text).into_os_string()
+            }
             _ => text.trim().into(),
         };
         // Parsed alone first, so that a bad value is reported with its line.

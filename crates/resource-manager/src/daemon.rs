@@ -15,7 +15,7 @@ use crate::{
     core::Core,
     credentials,
     driver::{Driver, Handle},
-    files::Files,
+    files::TermFiles,
     records::{ClusterRecord, RecordKey, Stored},
     services::{self, Front},
     sweeper,
@@ -34,7 +34,6 @@ pub struct Daemon<'a> {
     /// What others are told to dial.
     pub address: String,
     authority: Arc<Authority>,
-    files: Files,
 }
 
 /// How a term ended.
@@ -51,14 +50,13 @@ impl<'a> Daemon<'a> {
         options: &'a Options,
         cluster: &ClusterRecord,
         listener: Listener,
-        files: Files,
     ) -> anyhow::Result<(Self, impl Future<Output = anyhow::Result<()>> + use<>)> {
         let (authority, address) =
             (Authority::new(cluster, options.certificate_life)?, advertised_address(options, &listener));
         let identity = authority.manager_identity(&split_address(&address)?.0)?;
         let front = Front::new(address.clone(), options.etcd.is_used(), listener.health.clone()).await;
         let serving = listener.serve(front.routes(), identity, authority.key.clone());
-        let daemon = Self { options, front, address, authority: authority.into(), files };
+        let daemon = Self { options, front, address, authority: authority.into() };
         Ok((daemon, async { Ok(serving.await?) }))
     }
 
@@ -68,17 +66,18 @@ impl<'a> Daemon<'a> {
         store: Store,
         stored: Stored,
         epoch: u32,
+        files: TermFiles,
         stop: impl Future<Output = ()>,
     ) -> anyhow::Result<Ending> {
-        let ((packages, archive), jobs) = (self.files.for_term()?, stored.jobs.len());
+        let (TermFiles { packages, logs }, jobs) = (files, stored.jobs.len());
         let (key, settings) = (self.authority.key.clone(), self.options.settings());
         // Only now, since the wall clock may have been set while we stood by.
         let clock = Clock::start();
         let core = Core::recover(stored, key, epoch, settings, clock.now());
         let (core, driver) = Driver::start(core, &store, packages.clone(), clock);
-        let sweeping = tokio::spawn(sweeper::keep_sweeping(core.clone(), packages.clone()));
+        tokio::spawn(sweeper::keep_sweeping(core.clone(), packages.clone()));
         let routes =
-            services::routes(core.clone(), self.authority.clone(), packages, archive, store.snapshots());
+            services::routes(core.clone(), self.authority.clone(), packages, logs, store.snapshots());
         self.front.lead(epoch, routes).await;
         tracing::info!(address = self.address, epoch, jobs, "resource manager is ready");
         crate::systemd::announce_readiness();
@@ -91,7 +90,6 @@ impl<'a> Daemon<'a> {
         if !matches!(ending, Ending::Stopped { extended_leases: true }) {
             self.front.step_down().await;
         }
-        sweeping.abort();
         store.close().await;
         Ok(ending)
     }

@@ -211,6 +211,15 @@ impl Handle {
         Ok(value)
     }
 
+    /// Gives up on work once the core has stopped. The process may lead again, and it must not go on then.
+    pub async fn while_running<T>(&self, work: impl Future<Output = T>) -> Result<T, Status> {
+        tokio::select! {
+            biased;
+            () = self.inbox.closed() => Err(stopping()),
+            done = work => Ok(done),
+        }
+    }
+
     /// Fails while nothing can be stored.
     pub fn check_store(&self) -> Result<(), Refusal> {
         self.durable.trouble().map(Refusal::StoreFailing).map_or(Ok(()), Err)

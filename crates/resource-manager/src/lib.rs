@@ -9,6 +9,7 @@ mod backup;
 mod core;
 mod credentials;
 mod daemon;
+mod depot;
 mod driver;
 mod files;
 mod log_archive;
@@ -23,6 +24,7 @@ mod single;
 mod sweeper;
 mod systemd;
 mod tally;
+mod threads;
 
 /// The rules without their driver, for the simulator. This is no stable interface.
 #[doc(hidden)]

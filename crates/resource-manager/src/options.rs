@@ -8,7 +8,7 @@ use heddle_protocol::{
 };
 use heddle_store::etcd::TERM;
 
-use crate::{core::Settings, credentials::Copies, replicated::EtcdOptions};
+use crate::{core::Settings, credentials::Copies, depot::Location, replicated::EtcdOptions};
 
 /// A lease has at least nine sixteenths of the node timeout left when a leader dies, and must outlast the election.
 const LEAST_REPLICATED_TIMEOUT: Duration = TERM.saturating_mul(3);
@@ -31,6 +31,10 @@ pub struct Options {
     /// Replace a damaged store with what can still be read of it, and exit
     #[arg(long, conflicts_with = "restore")]
     pub salvage: bool,
+
+    /// A folder or an S3 bucket for shipped files and drained nodes' logs, the same for every resource manager
+    #[arg(long, value_name = "DIR|s3://BUCKET/PREFIX", value_hint = clap::ValueHint::AnyPath)]
+    pub(crate) shared: Option<Location>,
 
     /// The address to listen on. Port 0 takes a free port, and the same one next time [default: port 7410 of every interface]
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]

@@ -47,6 +47,8 @@ pub enum Refusal {
     NothingFailed(JobId),
     #[error("the files that this job needs are not on the cluster\nhint: submit it again from its files")]
     PackagesGone,
+    #[error("{0}")]
+    PackagesOutOfReach(String),
     #[error("a file is larger than the limit of {0}")]
     PackageTooLarge(Size),
     #[error(
@@ -108,7 +110,9 @@ impl From<Refusal> for Status {
             StoreFailing(NotLeading(_) | Closed) | OutcomeUnknown(NotLeading(_) | Closed) => {
                 Code::Unavailable
             }
-            DiskFull | StoreFailing(_) | TooManyActions { .. } => Code::ResourceExhausted,
+            DiskFull | StoreFailing(_) | PackagesOutOfReach(_) | TooManyActions { .. } => {
+                Code::ResourceExhausted
+            }
             OutcomeUnknown(_) => Code::DeadlineExceeded,
             Reconnect => Code::Unavailable,
         };

@@ -32,11 +32,11 @@ pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::R
         let listener = daemon::listen(options, cluster.port).await?;
         cluster.port = listener.address.port().into();
         daemon::begin_epoch(&store, &mut cluster).await?;
-        let (daemon, serving) =
-            Daemon::new(options, &cluster, listener, Files::open(options, None).await?).await?;
-        Ok((daemon, serving, store, stored, cluster.epoch))
+        let files = Files::open(options, None, &cluster.authority).await?.for_term().await?;
+        let (daemon, serving) = Daemon::new(options, &cluster, listener).await?;
+        Ok((daemon, serving, store, stored, cluster.epoch, files))
     };
-    let (daemon, serving, store, stored, epoch) = tokio::select! {
+    let (daemon, serving, store, stored, epoch, files) = tokio::select! {
         opened = open => opened?,
         () = &mut stop => return Ok(()),
     };
@@ -44,7 +44,7 @@ pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::R
     tokio::select! {
         // So that it leads before the first call is taken.
         biased;
-        ending = daemon.lead(store, stored, epoch, stop) => ending?.linger().await,
+        ending = daemon.lead(store, stored, epoch, files, stop) => ending?.linger().await,
         served = serving => served?,
     }
     Ok(())

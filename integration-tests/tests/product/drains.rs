@@ -54,7 +54,7 @@ fn drain_until(cluster: &Cluster, arguments: &[&str], words: &str) -> Run {
 }
 
 /// Ends every process of a node, as a power cut would.
-fn switch_off(cluster: &mut Cluster, node: &str) {
+pub fn switch_off(cluster: &mut Cluster, node: &str) {
     let keeper = cluster.keeper(node);
     cluster.stop_daemon(node, Signal::SIGKILL);
     if let Some(keeper) = keeper {

@@ -45,6 +45,7 @@ mod samza;
 mod screen;
 mod security;
 mod sessions;
+mod shared_files;
 mod standbys;
 mod state;
 mod storage;

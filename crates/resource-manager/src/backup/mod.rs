@@ -79,7 +79,9 @@ impl Writer {
     ) -> anyhow::Result<Result<(), String>> {
         let file = match packages.read(user, digest).await {
             Ok(file) => file,
-            Err(error) => return Ok(Err(error.to_string())),
+            // A backup that lacked every file would take the place of a good one.
+            Err(error) if error.may_pass() => return Err(error.into()),
+            Err(error) => return Ok(Err(error.summary())),
         };
         self.add(Entry::Package(Package { user: user.into() })).await?;
         let (mut pieces, mut hasher) = (pin!(chunks(file)), Hasher::default());
@@ -112,7 +114,7 @@ impl Writer {
 }
 
 /// By user and digest: those of active jobs, and of the versions that they can be rolled back to.
-fn packages_needed(stored: &Stored) -> BTreeSet<(String, String)> {
+pub fn packages_needed(stored: &Stored) -> BTreeSet<(String, String)> {
     let active = stored.jobs.values().filter(|job| job.progress.finished_at.is_none());
     let packages = active.flat_map(|job| {
         let specs = [&job.definition.spec].into_iter().chain(job.previous_spec.as_deref());

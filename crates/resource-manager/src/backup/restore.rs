@@ -16,14 +16,13 @@ use heddle_protocol::{
     Clock, Time, backup, credentials::Credentials, files::create_private_dir, spec::check_name,
     units::format_duration,
 };
-use heddle_store::{Batch, Contents, Store};
+use heddle_store::{Batch, Contents, Store, etcd};
 
 use super::format::{Entry, FORMAT, Package, Record};
 use crate::{
     Options,
     daemon::JOIN_FILE,
     files::Files,
-    package_store::PackageStore,
     records::{self, Stored, restore::fence},
     replicated,
 };
@@ -35,6 +34,7 @@ const UPGRADE: &str = "hint: restore it with the release of Heddle that made it,
 /// A backup that has been checked and fenced, and read as far as its packages.
 pub struct Backup {
     age: Duration,
+    authority: String,
     contents: Contents,
     active_jobs: usize,
     nodes: usize,
@@ -53,7 +53,7 @@ pub async fn restore(options: &Options, file: &Path) -> anyhow::Result<()> {
         check_unusable(&store).await.inspect_err(|_| _ = fs::remove_dir_all(folder.join(UNFINISHED)))?;
     }
     let install = async {
-        backup.unpack(&Files::open(options, None).await?.packages).await?;
+        backup.unpack(options, None).await?;
         replicated::forget_etcd(folder)?;
         put_in_place(folder, Clock::wall())
     };
@@ -72,7 +72,9 @@ impl Backup {
         mem::take(&mut self.contents)
     }
 
-    pub async fn unpack(&mut self, packages: &PackageStore) -> anyhow::Result<()> {
+    /// Puts its packages where these options have them.
+    pub async fn unpack(&mut self, options: &Options, etcd: Option<etcd::Files>) -> anyhow::Result<()> {
+        let packages = Files::for_restore(options, etcd, &self.authority).await?;
         let mut next = self.first_package.take();
         while let Some(entry) = next {
             let Entry::Package(Package { user }) = entry else {
@@ -140,6 +142,7 @@ impl Backup {
         let active_jobs = stored.jobs.values().filter(|job| job.progress.finished_at.is_none()).count();
         Ok(Self {
             age: now.since(taken_at),
+            authority: stored.cluster.map(|cluster| cluster.authority).unwrap_or_default(),
             contents,
             active_jobs,
             nodes: stored.nodes.len(),

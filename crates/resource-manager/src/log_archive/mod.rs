@@ -5,6 +5,7 @@
 //! container either the archive answers or the node does, and never both.
 
 mod format;
+mod mirror;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -15,19 +16,22 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
 use heddle_protocol::{JobId, Time, files::create_private_dir, units::Size};
 use nix::fcntl::{FallocateFlags, fallocate};
+use tempfile::NamedTempFile;
 
 use self::format::Contents;
 pub use self::{
     format::Span,
+    mirror::Mirror,
     reader::SectionReader,
     writer::{NotKept, PackWriter},
 };
+use crate::threads::lock;
 
 /// As long as a node keeps logs.
 const LIFE: Duration = Duration::from_hours(7 * 24);
@@ -44,8 +48,11 @@ pub struct LogArchive {
 
 #[derive(Default)]
 struct State {
-    /// By job, node and the end of their range. One that is shared is being read.
-    sections: BTreeMap<(JobId, Arc<str>, u64), Arc<Section>>,
+    /// By job, node, the end of their range and their time. One that is shared is being read. Ranges overlap
+    /// if two resource managers have fetched from a node, neither knowing of the other's pack.
+    sections: BTreeMap<(JobId, Arc<str>, u64, u64), Arc<Section>>,
+    /// Their files.
+    packs: BTreeSet<PathBuf>,
     /// What they take, with those that are being written.
     bytes: u64,
 }
@@ -101,7 +108,7 @@ impl LogArchive {
         let (state, node) = (self.state(), Arc::<str>::from(node));
         state
             .sections
-            .range((job, node.clone(), 0)..=(job, node, u64::MAX))
+            .range((job, node.clone(), 0, 0)..=(job, node, u64::MAX, u64::MAX))
             .map(|(_, it)| it.clone())
             .collect()
     }
@@ -112,9 +119,9 @@ impl LogArchive {
         jobs
     }
 
-    /// Deletes the logs of these jobs, and any that are too old. It blocks.
-    pub fn sweep(&self, forgotten: &BTreeSet<JobId>, now: Time) -> io::Result<()> {
-        let mut state = self.state();
+    /// Deletes the logs of these jobs, and any that are too old. It blocks, and says how many packs went.
+    pub fn sweep(&self, forgotten: &BTreeSet<JobId>, now: Time) -> io::Result<usize> {
+        let (mut state, mut packs) = (self.state(), 0);
         let gone = Vec::from_iter(state.sections.extract_if(.., |(job, ..), section| {
             Arc::strong_count(section) == 1
                 && (forgotten.contains(job) || section.pack.fetched_at + LIFE < now)
@@ -123,19 +130,24 @@ impl LogArchive {
         drop(state);
         for section in gone.into_iter().filter_map(|(_, section)| Arc::into_inner(section)) {
             match Arc::try_unwrap(section.pack) {
-                Ok(emptied) => fs::remove_file(emptied.path)?,
+                Ok(emptied) => {
+                    self.state().packs.remove(&emptied.path);
+                    fs::remove_file(emptied.path)?;
+                    packs += 1;
+                }
                 // Without holes, the space comes back with the pack's last section.
                 Err(pack) => drop(punch(&pack.path, section.place)),
             }
         }
-        Ok(())
+        Ok(packs)
     }
 
     /// Returns what the pack's sections take.
     fn add(&self, path: PathBuf, Contents { node, fetched_at, places }: Contents) -> u64 {
+        self.state().packs.insert(path.clone());
         let (pack, node) = (Arc::new(Pack { path, fetched_at: Time(fetched_at) }), Arc::<str>::from(node));
         let sections = places.iter().map(|&place| {
-            let key = (JobId(place.span.job), node.clone(), place.span.before);
+            let key = (JobId(place.span.job), node.clone(), place.span.before, fetched_at);
             (key, Arc::new(Section { pack: pack.clone(), place }))
         });
         self.state().sections.extend(sections);
@@ -143,19 +155,30 @@ impl LogArchive {
     }
 
     fn reserve(&self, bytes: u64) -> Result<(), NotKept> {
-        let disk = nix::sys::statvfs::statvfs(&self.folder).map_err(io::Error::from)?;
+        let has_room = self.has_room_for(bytes)?;
         let mut state = self.state();
         if state.bytes + bytes > self.limit.0 {
             return Err(NotKept::OverLimit(self.limit));
-        } else if disk.blocks_available().saturating_mul(disk.fragment_size()) < DISK_MARGIN.0 + bytes {
+        } else if !has_room {
             return Err(NotKept::DiskFull);
         }
         state.bytes += bytes;
         Ok(())
     }
 
+    fn has_room_for(&self, bytes: u64) -> io::Result<bool> {
+        let disk = nix::sys::statvfs::statvfs(&self.folder)?;
+        Ok(disk.blocks_available().saturating_mul(disk.fragment_size())
+            >= DISK_MARGIN.0.saturating_add(bytes))
+    }
+
+    /// A file for a pack, which is deleted unless it is given its name.
+    fn draft(&self) -> io::Result<NamedTempFile> {
+        tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.folder)
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

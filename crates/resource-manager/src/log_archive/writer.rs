@@ -17,7 +17,7 @@ use tokio::{
 };
 
 use super::{
-    LogArchive, UNFINISHED,
+    LogArchive,
     format::{Contents, Index, Log, Place, Span},
 };
 
@@ -56,8 +56,7 @@ struct Reservation {
 
 impl PackWriter {
     pub fn new(archive: Arc<LogArchive>, node: &str, now: Time) -> io::Result<Self> {
-        let (file, path) =
-            tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&archive.folder)?.into_parts();
+        let (file, path) = archive.draft()?.into_parts();
         Ok(Self {
             file: BufWriter::with_capacity(BUFFER_BYTES, file.into()),
             path,

@@ -24,7 +24,7 @@ pub use self::{
 use crate::{
     Options,
     daemon::{self, Daemon, Ending},
-    files::Files,
+    files::{Files, TermFiles},
     records::{self, Stored},
 };
 
@@ -37,6 +37,7 @@ const STOPPED: Ending = Ending::Stopped { extended_leases: false };
 struct Replicated<'a> {
     daemon: Daemon<'a>,
     etcd: Etcd,
+    files: Files,
     /// That of our cluster.
     authority: String,
     /// As it was last written.
@@ -58,13 +59,14 @@ async fn serve(options: &Options, etcd: &Etcd, stop: impl Future<Output = ()>) -
         let mut note = Note::read(folder)?;
         let listener = daemon::listen(options, note.port.into()).await?;
         let address = daemon::advertised_address(options, &listener);
-        let cluster = settling::settle(etcd, &mut replica, folder, &address).await?;
+        let cluster = settling::settle(etcd, &mut replica, options, &address).await?;
         note.port = listener.address.port();
         note.check(etcd, &replica, folder)?;
         note.write(folder)?;
-        let files = Files::open(options, Some(etcd.files())).await?;
-        let (daemon, serving) = Daemon::new(options, &cluster, listener, files).await?;
-        let this = Replicated { daemon, etcd: etcd.clone(), authority: cluster.authority, note: note.into() };
+        let files = Files::open(options, Some(etcd.files()), &cluster.authority).await?;
+        let (daemon, serving) = Daemon::new(options, &cluster, listener).await?;
+        let this =
+            Replicated { daemon, etcd: etcd.clone(), files, authority: cluster.authority, note: note.into() };
         let mut members = etcd.members(&address);
         let addresses = members.list().await.unwrap_or_else(|_| vec![address]);
         this.publish(&addresses)?;
@@ -95,12 +97,13 @@ impl Replicated<'_> {
         stop: impl Future<Output = ()> + Clone,
     ) -> anyhow::Result<Ending> {
         loop {
-            let (store, stored, epoch) = tokio::select! {
+            let (store, stored, epoch, files) = tokio::select! {
                 biased;
                 () = stop.clone() => return Ok(STOPPED),
                 elected = self.stand_by(&mut replica) => elected?,
+                refusal = self.files.disagreement() => return Err(refusal),
             };
-            match self.daemon.lead(store, stored, epoch, stop.clone()).await? {
+            match self.daemon.lead(store, stored, epoch, files, stop.clone()).await? {
                 Ending::Deposed(why) => tracing::warn!(%why, "stepping down; running work goes on"),
                 stopped => return Ok(stopped),
             }
@@ -108,7 +111,7 @@ impl Replicated<'_> {
     }
 
     /// Returns when we lead, with the new epoch.
-    async fn stand_by(&self, replica: &mut Replica) -> anyhow::Result<(Store, Stored, u32)> {
+    async fn stand_by(&self, replica: &mut Replica) -> anyhow::Result<(Store, Stored, u32, TermFiles)> {
         loop {
             self.etcd.resign().await;
             let turn = async {
@@ -143,8 +146,13 @@ impl Replicated<'_> {
         }
     }
 
-    async fn take_over(&self, replica: &mut Replica, term: Term) -> anyhow::Result<(Store, Stored, u32)> {
+    async fn take_over(
+        &self,
+        replica: &mut Replica,
+        term: Term,
+    ) -> anyhow::Result<(Store, Stored, u32, TermFiles)> {
         self.catch_up(replica).await?;
+        let files = self.files.for_term().await?;
         let (store, contents) = replica.open(term);
         let mut stored = Stored::decode(contents).with_context(|| format!("cannot use {}", self.etcd))?;
         let mut cluster = stored.cluster.take().context("the store has no cluster")?;
@@ -153,7 +161,7 @@ impl Replicated<'_> {
             begun = daemon::begin_epoch(&store, &mut cluster) => begun?,
             trouble = durable.troubled() => return Err(trouble.into()),
         }
-        Ok((store, stored, cluster.epoch))
+        Ok((store, stored, cluster.epoch, files))
     }
 
     /// Fails for good if etcd no longer has our cluster, or all of it.

@@ -14,7 +14,6 @@ use super::{note::Note, replica_of};
 use crate::{
     Options,
     backup::Backup,
-    files::Files,
     records::{self, restore::fence},
 };
 
@@ -36,7 +35,7 @@ pub async fn restore(options: &Options, file: &Path) -> anyhow::Result<()> {
                 );
             }
         }
-        backup.unpack(&Files::open(options, Some(etcd.files())).await?.packages).await?;
+        backup.unpack(options, Some(etcd.files())).await?;
         etcd.replace(term, backup.take_contents(), records::FORMAT).await?;
         backup.announce();
         Ok(())

@@ -18,9 +18,11 @@ use tokio::time::sleep;
 
 use super::{CATCH_UP_INTERVAL, RETRY_PAUSE, note::Note, passing};
 use crate::{
+    Options,
     authority::Authority,
     backup::{self, STORE},
     daemon::JOIN_FILE,
+    files::Files,
     records::{self, ClusterRecord, RecordKey, Stored},
 };
 
@@ -31,12 +33,13 @@ const SUPERSEDED: &str = "store.before-etcd";
 pub async fn settle(
     etcd: &Etcd,
     replica: &mut Replica,
-    folder: &Path,
+    options: &Options,
     address: &str,
 ) -> anyhow::Result<ClusterRecord> {
+    let folder = &options.data_dir;
     let (own, mut said) = (read_own_store(folder).await?, String::new());
     let cluster = loop {
-        let error = match find_or_found(etcd, replica, folder, address, own.as_ref()).await {
+        let error = match find_or_found(etcd, replica, options, address, own.as_ref()).await {
             Ok(Some(cluster)) => break cluster,
             Ok(None) => continue,
             Err(error) => error,
@@ -70,10 +73,11 @@ pub async fn settle(
 async fn find_or_found(
     etcd: &Etcd,
     replica: &mut Replica,
-    folder: &Path,
+    options: &Options,
     address: &str,
     own: Option<&Contents>,
 ) -> anyhow::Result<Option<ClusterRecord>> {
+    let folder = &options.data_dir;
     replica.catch_up().await?;
     if let Some(cluster) = cluster_in(replica.contents())? {
         return Ok(Some(cluster));
@@ -91,7 +95,10 @@ async fn find_or_found(
     replica.catch_up().await?;
     if replica.contents().is_empty() {
         let contents = match own {
-            Some(own) => own.clone(),
+            Some(own) => {
+                Files::bring_along(options, etcd.files(), &Stored::decode(own.clone())?).await?;
+                own.clone()
+            }
             None => [(RecordKey::Cluster.encode(), Authority::found(Clock::wall())?.encode_to_vec())].into(),
         };
         // First, so that from here on the folder's own store cannot be served.

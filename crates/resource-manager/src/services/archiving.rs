@@ -18,7 +18,7 @@ use heddle_protocol::{
 use prost::Message;
 use tokio::{
     sync::Semaphore,
-    task::{JoinHandle, spawn_blocking},
+    task::JoinHandle,
     time::{Instant, sleep, timeout, timeout_at},
 };
 use tonic::Status;
@@ -27,7 +27,9 @@ use super::node_calls::NodeCalls;
 use crate::{
     core::{LogOrder, count},
     driver::Handle,
-    log_archive::{LogArchive, NotKept, PackWriter, Span},
+    files::ArchivedLogs,
+    log_archive::{Mirror, NotKept, PackWriter, Span},
+    threads::blocking,
 };
 
 const NODES_AT_ONCE: usize = 8;
@@ -46,17 +48,24 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 pub struct Archivist {
     core: Handle,
     nodes: Arc<NodeCalls>,
-    archive: Arc<LogArchive>,
+    logs: Arc<ArchivedLogs>,
     turns: Semaphore,
 }
 
 impl Archivist {
     /// It works until the core stops.
-    pub fn start(core: Handle, nodes: Arc<NodeCalls>, archive: Arc<LogArchive>) -> Arc<Self> {
-        let archivist = Arc::new(Self { core, nodes, archive, turns: Semaphore::new(NODES_AT_ONCE) });
-        tokio::spawn(archivist.clone().take_orders());
-        tokio::spawn(archivist.clone().keep_sweeping());
+    pub fn start(core: Handle, nodes: Arc<NodeCalls>, logs: Arc<ArchivedLogs>) -> Arc<Self> {
+        let archivist = Arc::new(Self { core, nodes, logs, turns: Semaphore::new(NODES_AT_ONCE) });
+        archivist.spawn(archivist.clone().take_orders());
+        archivist.spawn(archivist.clone().keep_sweeping());
+        archivist.spawn(archivist.clone().keep_mirroring());
         archivist
+    }
+
+    /// The process may outlive the core and lead again, so nothing is left to end by itself.
+    fn spawn(&self, work: impl Future + Send + 'static) -> JoinHandle<()> {
+        let core = self.core.clone();
+        tokio::spawn(async move { drop(core.while_running(work).await) })
     }
 
     async fn take_orders(self: Arc<Self>) -> Option<Infallible> {
@@ -66,7 +75,7 @@ impl Archivist {
             fetches.retain(|_, fetch| !fetch.is_finished());
             for order in self.core.at_once(|core, _| Ok(core.take_log_orders())).await.ok()? {
                 let (node, earlier) = (order.node.clone(), fetches.remove(&order.node));
-                fetches.insert(node, tokio::spawn(self.clone().obey(order, earlier)));
+                fetches.insert(node, self.spawn(self.clone().obey(order, earlier)));
             }
         }
     }
@@ -76,14 +85,15 @@ impl Archivist {
         if let Some(earlier) = earlier {
             let _ = earlier.await;
         }
-        let _turn = self.turns.acquire().await;
+        let turn = self.turns.acquire().await;
         let asked = order.clone();
         let Ok((jobs, now)) = self.core.at_once(move |core, now| Ok((core.logs_to_fetch(&asked), now))).await
         else {
             return;
         };
         let spans = jobs.into_iter().map(|(job, before)| {
-            let first = self.archive.sections(job, &order.node).last().map_or(0, |kept| kept.span().before);
+            let first =
+                self.logs.archive.sections(job, &order.node).last().map_or(0, |kept| kept.span().before);
             Span { job: job.0, first, before }
         });
         let wanted = VecDeque::from_iter(spans.filter(|span| span.first < span.before));
@@ -94,13 +104,21 @@ impl Archivist {
                 .await
                 .unwrap_or_else(|error| Some((all, NotKept::from(error).to_string()))),
         };
-        let note =
+        drop(turn);
+        let left =
             left.map(|(jobs, why)| format!("the logs of {} were left on it, as {why}", count(jobs, "job")));
+        let note = Vec::from_iter(left.into_iter().chain(self.share().await)).join("; ");
         let told = self.core.at_once(move |core, now| {
-            core.on_logs_fetched(&order, note.as_deref(), now);
+            core.on_logs_fetched(&order, Some(&*note).filter(|note| !note.is_empty()), now);
             Ok(())
         });
         let _ = told.await;
+    }
+
+    /// Says why what has been fetched is not yet safe from the loss of this resource manager, if it should be.
+    async fn share(&self) -> Option<String> {
+        let why = self.logs.mirror.as_ref()?.bring_level().await.err()?;
+        Some(format!("its logs may so far be on one resource manager only, as {why}"))
     }
 
     /// Says how many jobs' logs it had to leave, and the first reason.
@@ -110,7 +128,7 @@ impl Archivist {
         wanted: VecDeque<Span>,
         now: Time,
     ) -> io::Result<Option<(usize, String)>> {
-        let pack = PackWriter::new(self.archive.clone(), node, now)?;
+        let pack = PackWriter::new(self.logs.archive.clone(), node, now)?;
         let mut fetch = Fetch { pack, wanted, left: None, deadline: Instant::now() + TIME_LIMIT };
         let (mut backoff, mut failures) = (Backoff::up_to(Duration::from_secs(1)), 0);
         while !fetch.wanted.is_empty() {
@@ -132,17 +150,21 @@ impl Archivist {
 
     /// Deletes the logs that are too old, and those of forgotten jobs.
     pub async fn sweep(&self) -> Result<(), Status> {
-        let jobs = self.archive.jobs();
+        let jobs = self.logs.archive.jobs();
         if !jobs.is_empty() {
             let forgotten = self.core.read_stored(|core, now| Ok((core.forgotten_among(jobs), now)));
-            let ((forgotten, now), archive) = (forgotten.await?, self.archive.clone());
-            if let Ok(Err(error)) =
-                spawn_blocking(move || archive.sweep(&BTreeSet::from_iter(forgotten), now)).await
-            {
-                tracing::warn!(%error, "cannot delete archived logs");
+            let ((forgotten, now), archive) = (forgotten.await?, self.logs.archive.clone());
+            match blocking(move || archive.sweep(&BTreeSet::from_iter(forgotten), now)).await {
+                Ok(0) => {}
+                Ok(_) => self.logs.mirror.iter().for_each(Mirror::on_packs_deleted),
+                Err(error) => tracing::warn!(%error, "cannot delete archived logs"),
             }
         }
         Ok(())
+    }
+
+    async fn keep_mirroring(self: Arc<Self>) -> Option<Infallible> {
+        Some(self.logs.mirror.as_ref()?.keep_up().await)
     }
 
     async fn keep_sweeping(self: Arc<Self>) -> Option<Infallible> {
@@ -270,6 +292,7 @@ mod tests {
     };
 
     use super::*;
+    use crate::log_archive::LogArchive;
 
     fn logs(job: u64, bytes: usize) -> Result<JobLogs, Status> {
         let chunks = vec![LogChunk { data: vec![0; bytes].into(), ..Default::default() }];

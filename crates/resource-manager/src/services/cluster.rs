@@ -9,8 +9,8 @@ use heddle_protocol::{
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Replies, Reply, Services, drains, following, packages::disk_error, state::in_pages};
-use crate::{backup, core::for_outsiders, driver::stopping, refusal::Refusal, sweeper};
+use super::{Replies, Reply, Services, drains, following, state::in_pages};
+use crate::{backup, core::for_outsiders, depot::FileError, driver::stopping, refusal::Refusal, sweeper};
 
 #[tonic::async_trait]
 impl Cluster for Services {
@@ -289,11 +289,13 @@ impl Services {
         spec.validate().map_err(Refusal::from)?;
         let user = client.user.clone().unwrap_or_default().name;
         let packages = spec.packages().filter(|_| needs_packages).map(str::to_owned).collect();
-        let complete = self.packages.find_missing(&user, packages).await.map_err(disk_error)?.is_empty();
-        Ok(match (self.packages.has_room(), complete) {
+        let missing = self.core.while_running(self.packages.find_missing(&user, packages)).await?;
+        Ok(match (self.packages.has_room(), missing.map(|missing| missing.is_empty())) {
             (false, _) => Err(Refusal::DiskFull),
-            (true, false) => Err(Refusal::PackagesGone),
-            (true, true) => Ok(()),
+            (true, Ok(false)) => Err(Refusal::PackagesGone),
+            (true, Ok(true)) => Ok(()),
+            (true, Err(error @ (FileError::Disk(_) | FileError::Etcd(_)))) => return Err(error.into()),
+            (true, Err(error)) => Err(Refusal::PackagesOutOfReach(error.to_string())),
         })
     }
 }

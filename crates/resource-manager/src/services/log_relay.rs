@@ -23,25 +23,28 @@ use super::{Replies, node_calls::NodeCalls};
 use crate::{
     core::{JobView, LogPlan},
     driver::{Handle, stopping},
-    log_archive::{LogArchive, Section, SectionReader},
+    files::ArchivedLogs,
+    log_archive::{Section, SectionReader},
 };
 
 /// How long a node that is not lost may be unreachable, once there is nothing more to follow.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How often a silent node is checked for having been lost.
 const LOSS_CHECK: Duration = Duration::from_secs(1);
+const ELSEWHERE: &str = "\nhint: if it was drained, the resource manager that led then has them, and serves them \
+                         when it leads again; --shared would give them to all";
 
 type ToClient = mpsc::Sender<Result<LogBatch, Status>>;
 
 pub struct LogRelay {
     core: Handle,
     nodes: Arc<NodeCalls>,
-    archive: Arc<LogArchive>,
+    archived: Arc<ArchivedLogs>,
 }
 
 impl LogRelay {
-    pub fn new(core: Handle, nodes: Arc<NodeCalls>, archive: Arc<LogArchive>) -> Self {
-        Self { core, nodes, archive }
+    pub fn new(core: Handle, nodes: Arc<NodeCalls>, archived: Arc<ArchivedLogs>) -> Self {
+        Self { core, nodes, archived }
     }
 
     pub async fn read(
@@ -116,9 +119,10 @@ impl LogRelay {
         match missing.first() {
             None => Ok(()),
             Some(first) => Err(Status::data_loss(format!(
-                "the logs on {} of {} nodes cannot be read: {first}\nhint: they can be once its node manager is back",
+                "the logs on {} of {} nodes cannot be read: {first}\nhint: they can be once its node manager is back{}",
                 missing.len(),
-                nodes.len()
+                nodes.len(),
+                if self.archived.may_be_elsewhere { ELSEWHERE } else { "" }
             ))),
         }
     }
@@ -134,6 +138,7 @@ impl LogRelay {
     ) -> Result<(), String> {
         let (mut backoff, mut give_up_at) = (Backoff::up_to(LOSS_CHECK), None);
         loop {
+            let behind = self.archived.mirror.as_ref().filter(|mirror| !mirror.has_caught_up());
             self.send_archived(&node, &mut request, &sender).await;
             let first = request.first_container;
             if first == u64::MAX || first > only_run.unwrap_or(request.last_container) || sender.is_closed() {
@@ -147,7 +152,7 @@ impl LogRelay {
                 }
                 continue;
             }
-            let (problem, lost) = match self.nodes.client(&node).await {
+            let (mut problem, lost) = match self.nodes.client(&node).await {
                 None => (format!("{node} is lost"), true),
                 Some(client) => tokio::select! {
                     result = Self::forward(client, &request, complete.clone(), &sender) => match result {
@@ -158,6 +163,15 @@ impl LogRelay {
                     () = sender.closed() => return Ok(()),
                 },
             };
+            // Only now, so that a node that answers is never kept waiting by the shared place.
+            if let Some(mirror) = behind {
+                match mirror.bring_level().await {
+                    Err(why) if !mirror.has_caught_up() => {
+                        problem += &format!(", and any archived ones are out of reach: {why}")
+                    }
+                    _ => continue,
+                }
+            }
             if *complete.borrow_and_update()
                 && (lost || Instant::now() >= *give_up_at.get_or_insert(Instant::now() + PATIENCE))
             {
@@ -172,7 +186,7 @@ impl LogRelay {
 
     /// Sends what the archive has, and narrows the request to what only the node can have.
     async fn send_archived(&self, node: &str, request: &mut NodeLogRequest, sender: &ToClient) {
-        for section in self.archive.sections(JobId(request.job), node) {
+        for section in self.archived.archive.sections(JobId(request.job), node) {
             let before = section.span().before;
             if before <= request.first_container {
                 continue;

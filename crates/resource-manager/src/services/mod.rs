@@ -23,7 +23,7 @@ use tonic::{Response, Status, service::Routes};
 
 pub use self::front::Front;
 use self::{archiving::Archivist, log_relay::LogRelay, node_calls::NodeCalls};
-use crate::{authority::Authority, driver::Handle, log_archive::LogArchive, package_store::PackageStore};
+use crate::{authority::Authority, driver::Handle, files::ArchivedLogs, package_store::PackageStore};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -42,7 +42,7 @@ pub fn routes(
     core: Handle,
     authority: Arc<Authority>,
     packages: PackageStore,
-    archive: LogArchive,
+    archive: ArchivedLogs,
     snapshots: Snapshots,
 ) -> Routes {
     let nodes = Arc::new(NodeCalls::new(core.clone(), authority.certificate.clone()));
