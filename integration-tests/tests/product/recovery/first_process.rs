@@ -174,3 +174,24 @@ fn a_container_that_is_killed_and_started_again_has_rebooted() {
     cluster.assert_writing(&cluster.heir_of(&task));
     assert_eq!(cluster.status("web")["tasks"][0]["reason"], "node_lost");
 }
+
+#[test]
+fn what_ran_in_a_stopped_container_is_replaced_with_no_wait_for_the_node_timeout() {
+    if !as_root() {
+        return;
+    }
+    let mut cluster = define_container();
+    cluster.start_daemon(NODE);
+    let tasks = [("plain", ""), ("spared", "stateful = true\nstandbys = 1")].map(|(name, lines)| {
+        cluster.submit_writers(name, &format!("retry.count = 0\nmaster.attempts = 1\n{lines}"));
+        cluster.stint(name, 0, 0)
+    });
+    cluster.add_node("n2", &[]);
+    let standby = cluster.stint("spared", 0, 1);
+    signal(first_process(&cluster), Signal::SIGTERM);
+    end_of(&mut cluster).ok();
+    let [plain, spared] = tasks.map(|old| cluster.stint_after(&old));
+    assert_eq!([plain.node, spared.node], ["n2"; 2]);
+    assert_eq!(spared.origin, standby.origin);
+    cluster.assert_orderly("spared");
+}
