@@ -25,9 +25,8 @@ pub fn everything() -> anyhow::Result<()> {
     chaos::run(&programs("debug"), CHAOS_FAULTS, Some(1))?;
     compose::run(None)?;
     vm::run(None)?;
-    demo::run(&programs("debug"))?;
-    // Last, since its `cargo install` replaces the debug programs.
-    dist_test::run(None, &[])
+    dist_test::run(None, &[])?;
+    demo::run(&programs("debug"))
 }
 
 pub fn tests(filter: Option<&str>) -> anyhow::Result<()> {

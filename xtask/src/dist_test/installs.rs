@@ -65,10 +65,15 @@ fn install_from_git(root: &Path) -> anyhow::Result<()> {
         export GIT_DIR="$1" GIT_WORK_TREE=. GIT_AUTHOR_DATE="@0 +0000" GIT_COMMITTER_DATE="@0 +0000"
         git add --all; git -c user.name=xtask -c user.email= commit --quiet --no-gpg-sign --no-verify -m Snapshot"#;
     succeed(shell(commit, repository()).arg(&snapshot))?;
-    let mut install = cargo("install --locked --debug heddle --git");
+    // Only the dependencies are reused. Cargo would take any build of our own crates for one of this commit.
+    let target = tempfile::tempdir_in(programs(""))?;
+    let share = r#"
+        mkdir "$1/debug"; cp -al deps build .fingerprint "$1/debug"
+        find "$1" -mindepth 3 -maxdepth 3 -name '*heddle*' -exec rm -r {} +"#;
+    succeed(shell(share, &programs("debug")).arg(target.path()))?;
+    let mut install = cargo("install --locked --debug --config profile.dev.debug=false heddle --git");
     install.arg(format!("file://{}", snapshot.display())).arg("--root").arg(root);
-    // That has the dependencies built already.
-    succeed(install.arg("--target-dir").arg(programs("")))
+    succeed(install.arg("--target-dir").arg(target.path()).env("CARGO_INCREMENTAL", "0"))
 }
 
 fn install_and_use(materials: &Materials, files: &Path, install: &str) -> anyhow::Result<()> {
