@@ -30,6 +30,7 @@ pub fn tarball(materials: &Materials) -> anyhow::Result<()> {
     let install = format!(
         "sha256sum --check SHA256SUMS
         tar -xf heddle-*.tar.gz -C /usr/local --strip-components=1
+        su {USER} -c 'mkdir .local; tar -xf heddle-*.tar.gz -C .local --strip-components=1'
         {HAS_MANUALS}; has_manuals /usr/local"
     );
     install_and_use(materials, &materials.packages, &install)
@@ -82,7 +83,8 @@ fn install_and_use(materials: &Materials, files: &Path, install: &str) -> anyhow
     machine.give(files)?;
     machine.root(&format!("cd ~{USER}\n{install}"))?;
     for account in ["root", USER] {
-        let ran_as = machine.run_as(account, "heddle up >&2; heddle run -- id -un; heddle down >&2")?;
+        let script = "PATH=~/.local/bin:$PATH; heddle up >&2; heddle run -- id -un; heddle down >&2";
+        let ran_as = machine.run_as(account, script)?;
         ensure!(ran_as == account, "{account}'s job ran as `{ran_as}`");
     }
     Ok(())
