@@ -140,7 +140,9 @@ impl Core {
             let (job, task) = (&self.jobs[&id], TaskId(home.task));
             let Some(role) = job.spec().role(task.role()).filter(|role| role.stateful) else { continue };
             let (role, slot) = (role.name.clone(), in_role(0, task));
-            let is_known = job.tasks.has(task.0) || self.home_of(job, task).is_some();
+            // Its master may start a task before it hears that the spec no longer has it.
+            let is_known =
+                job.tasks.has(task.0) || self.home_of(job, task).is_some() || job.has_dropped(task);
             match self.node_names.get(&home.node) {
                 None if home.node.is_empty() => self.forget_home(&lineage, &role, slot),
                 Some(&node) if is_known && self.may_have_state_on(job, &lineage, node) => {

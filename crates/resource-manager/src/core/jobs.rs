@@ -128,6 +128,11 @@ impl Job {
         self.definition.scheduled_by.as_ref().map_or(&self.spec().name, |by| &by.name)
     }
 
+    /// Whether a task has ever left its spec.
+    pub fn has_dropped(&self, task: TaskId) -> bool {
+        self.definition.former_tasks.iter().any(|tasks| tasks.range().contains(&task.0))
+    }
+
     pub fn is_ending(&self) -> bool {
         self.progress.outcome.is_some()
     }

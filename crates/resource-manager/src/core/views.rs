@@ -347,7 +347,7 @@ fn metrics(job: &Job) -> job_status::Metrics {
 /// Whether a task is, or has ever been, within the job's spec.
 fn has_had(job: &Job, task: TaskId) -> bool {
     job.spec().role(task.role()).is_some_and(|role| task.index() < role.tasks && task.copy() <= role.standbys)
-        || job.definition.former_tasks.iter().any(|tasks| tasks.range().contains(&task.0))
+        || job.has_dropped(task)
 }
 
 fn task_state(job: &Job, task: u32) -> TaskState {

@@ -134,3 +134,14 @@ fn a_home_is_taken_only_where_the_job_or_its_name_has_been() {
     world.request(master, MasterRequest { homes: homes.clone(), ..Default::default() });
     assert_eq!(world.core.homes_of(&world.core.jobs[&JobId(2)], |_| true), homes[..2]);
 }
+
+#[test]
+fn a_home_is_kept_for_a_task_that_its_master_started_just_as_it_left_the_spec() {
+    let (mut world, master) = World::running(nodes(["n1"]), job_of([stateful(2, 0)]));
+    world.scale(1).unwrap();
+    world.set_homes(master, [home(1, "n1", 1), home(2, "n1", 2)]);
+    world.scale(3).unwrap();
+    world.commit();
+    let (mut world, master) = world.restart();
+    assert_eq!(world.update(master).homes, [home(1, "n1", 1)]);
+}
