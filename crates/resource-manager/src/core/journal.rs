@@ -7,7 +7,7 @@ use heddle_store::Batch;
 use prost::Message;
 
 use super::Connection;
-use crate::{records::RecordKey, scheduler::NodeId};
+use crate::{records::RecordKey, refusal::Refusal, scheduler::NodeId};
 
 /// How many batches, or actions, may wait for the disk before no more containers are placed.
 pub const BACKLOG: usize = 1 << 16;
@@ -17,6 +17,8 @@ pub const BACKLOG: usize = 1 << 16;
 pub enum AfterCommit {
     /// A node gets work only once a restart would know to wait for it.
     Welcome(Connection),
+    /// A stream is refused for good only by one that still leads.
+    Refused(Connection, Box<Refusal>),
     /// A node that called at this time has had to wait for us until now, so that was no silence of its own.
     Answered(NodeId, Time),
     /// A node gets a long lease only once a restart would know to wait it out.
@@ -41,6 +43,8 @@ pub enum AfterCommit {
     FloorStored(u32),
     /// A drain stops containers only once it, and its count of them, are stored.
     DrainStored(NodeId),
+    /// A node that was decommissioned gets work only once a restart would wait for its report again.
+    Recommissioned(NodeId),
     /// A master that is moved is stopped only once a restart would not take its end for a failure.
     MasterRetired(ContainerId, Option<Connection>),
 }

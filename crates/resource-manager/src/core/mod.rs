@@ -40,6 +40,7 @@ mod sessions;
 mod silence;
 mod state_folders;
 mod stranded;
+mod succession;
 mod system_roles;
 mod task_table;
 mod tasks;
@@ -325,7 +326,8 @@ impl Core {
     }
 
     /// The batch that must be on disk before anything done so far is acknowledged.
-    pub fn barrier(&self) -> u64 {
+    pub fn barrier(&mut self) -> u64 {
+        self.prove_lead();
         self.journal.barrier()
     }
 
@@ -353,6 +355,9 @@ impl Core {
         while let Some(action) = self.journal.pop_durable() {
             match action {
                 AfterCommit::Welcome(connection) => self.welcome(connection),
+                AfterCommit::Refused(connection, refusal) => {
+                    self.close_connection(connection, Some(*refusal))
+                }
                 AfterCommit::Answered(node, called) => self.on_node_answered(node, called),
                 AfterCommit::Excused(connection) => self.on_excuse_stored(connection),
                 AfterCommit::GraceEnded(connection) => self.on_grace_ended(connection),
@@ -367,6 +372,7 @@ impl Core {
                 AfterCommit::TaskFinished(job, task) => self.announce_task(job, task),
                 AfterCommit::JobFinished(job) => self.announce_finish(job),
                 AfterCommit::DrainStored(node) => self.drains.touch(node),
+                AfterCommit::Recommissioned(node) => self.update_offer(node),
                 AfterCommit::MasterRetired(master, connection) => self.on_master_retired(master, connection),
             }
         }

@@ -35,6 +35,8 @@ pub struct Node {
     pub kept: BTreeMap<ContainerId, Share>,
     /// Whether the containers that it had when it began to drain have been marked as displaced.
     pub displacing: bool,
+    /// The batch that last put it back in service after it was decommissioned.
+    pub recommissioned_in: u64,
     /// Why it says that it is unhealthy. Empty if it does not.
     pub problem: String,
     pub lease: Lease,
@@ -128,6 +130,26 @@ impl Core {
     /// Opens a node's stream, in place of any that it had.
     pub fn attach_node(&mut self, claims: &claims::Node, now: Time) -> Result<Connection, Refusal> {
         self.now = now;
+        let id = match self.node_of(claims) {
+            Ok(id) => id,
+            Err(refusal) => return self.refuse_stream(refusal),
+        };
+        self.disconnect_node(id);
+        self.take_back_if_lost(id);
+        let connection = self.open_connection(Remote::Node(id));
+        self.nodes[id.0].link = Link::Reporting(connection, Vec::new());
+        // It may have reported to a successor, and forgotten that in a crash.
+        self.prove_lead();
+        self.keep_node_waiting(id);
+        match self.wants_past_of(id) {
+            true => self.outbox.node(connection).tell_past = true,
+            false => self.journal.after_commit(AfterCommit::Welcome(connection)),
+        }
+        Ok(connection)
+    }
+
+    /// The node that may open a stream with these claims.
+    fn node_of(&self, claims: &claims::Node) -> Result<NodeId, Refusal> {
         if self.must_rejoin(&claims.name) {
             let hint =
                 "the cluster has been restored from a backup; start the node manager again, and it joins"
@@ -151,16 +173,7 @@ impl Core {
             let hint = "another of that name has joined since; start the node manager again".into();
             return Err(Refusal::NoSuchNode { name: claims.name.clone(), hint });
         }
-        self.disconnect_node(id);
-        self.take_back_if_lost(id);
-        let connection = self.open_connection(Remote::Node(id));
-        self.nodes[id.0].link = Link::Reporting(connection, Vec::new());
-        self.keep_node_waiting(id);
-        match self.wants_past_of(id) {
-            true => self.outbox.node(connection).tell_past = true,
-            false => self.journal.after_commit(AfterCommit::Welcome(connection)),
-        }
-        Ok(connection)
+        Ok(id)
     }
 
     pub(super) fn add_node(&mut self, record: NodeRecord) -> NodeId {
@@ -174,6 +187,7 @@ impl Core {
             containers: BTreeSet::new(),
             kept: BTreeMap::new(),
             displacing: false,
+            recommissioned_in: 0,
             problem: String::new(),
             last_heard: self.now,
             clock: Time::default(),
@@ -260,7 +274,8 @@ impl Core {
 
     pub(super) fn update_offer(&mut self, id: NodeId) {
         let node @ Node { record: NodeRecord { info, lost, .. }, .. } = &self.nodes[id.0];
-        let is_idle = node.lease.resting || node.lease.withheld;
+        let is_idle =
+            node.lease.resting || node.lease.withheld || !self.journal.is_durable(node.recommissioned_in);
         let standing = match node.is_connected() && node.problem.is_empty() && !is_idle {
             _ if *lost => Standing::Lost,
             true => Standing::Open,

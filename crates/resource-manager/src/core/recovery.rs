@@ -69,7 +69,11 @@ impl Core {
             let (lost, excused) = (record.lost, record.excused_ms > 0);
             let drain = stored.drains.remove(&record.info.name);
             let node = core.add_node(record);
-            drain.into_iter().for_each(|order| core.take_up_drain(node, order));
+            if let Some(mut order) = drain {
+                // The clock that took the order may have been ahead of ours.
+                order.ordered_at = order.ordered_at.min(now.0);
+                core.take_up_drain(node, order);
+            }
             core.hide_if_forgotten(node);
             match (lost, excused) {
                 (true, _) => continue,

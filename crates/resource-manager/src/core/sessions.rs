@@ -39,7 +39,10 @@ impl Core {
     /// Opens a master's stream, in place of any that it had.
     pub fn attach_master(&mut self, claims: &claims::Master, now: Time) -> Result<Connection, Refusal> {
         self.now = now;
-        let id = self.job_of_master(claims)?;
+        let id = match self.job_of_master(claims) {
+            Ok(id) => id,
+            Err(refusal) => return self.refuse_stream(refusal),
+        };
         self.close_session(id, Some(Refusal::Reconnect));
         self.review_master(id);
         self.timers.cancel(Timer::MasterSilent(id));
@@ -47,6 +50,10 @@ impl Core {
         let session =
             Session { connection, asks: Asks::default(), snapshot_sent: false, introduced: BTreeSet::new() };
         self.job_mut(id).attempt.as_mut().ok_or(Refusal::StaleMaster)?.session = Some(session);
+        if self.has_rivals() {
+            self.prove_lead();
+            self.tell_master_once_stored(id, Vec::new());
+        }
         self.send_snapshot_if_complete(id);
         Ok(connection)
     }

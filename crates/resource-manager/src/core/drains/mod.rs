@@ -216,6 +216,8 @@ impl Core {
             self.cancel_drain_timers(node);
             if drain.record.decommissioned {
                 self.count_node_again(node);
+                self.nodes[node.0].recommissioned_in = self.journal.barrier();
+                self.journal.after_commit(AfterCommit::Recommissioned(node));
             }
             // A node that is away has not been told yet.
             for id in &self.nodes[node.0].containers {

@@ -195,3 +195,15 @@ fn a_task_is_shown_finished_only_once_that_is_stored() {
         world.commit();
     }
 }
+
+#[test]
+fn a_decommissioned_node_gets_work_only_once_its_return_to_service_is_stored() {
+    let (mut world, master) = World::running(nodes(["n1", "n2"]), job_of([main_role(1)]));
+    world.drain(&["n2"], None);
+    world.fetch_logs();
+    assert_eq!(world.node_status("n2").state(), NodeState::Decommissioned);
+    world.core.undrain(&admin(), &["n2".into()], world.now).unwrap();
+    assert_eq!(world.ask(master, ask_on("n2")), [], "after a crash, no job would wait for its report");
+    world.commit();
+    assert_eq!(world.grants(master).len(), 1);
+}

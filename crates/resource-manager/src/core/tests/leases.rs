@@ -10,13 +10,13 @@ impl World {
         self.core.nodes.iter().filter(|node| node.record.lost).count()
     }
 
-    fn leave(&mut self, node: &str) {
+    pub(super) fn leave(&mut self, node: &str) {
         let report = NodeReport { clock: self.now.0, leaving: true, ..Default::default() };
         self.event(Event::NodeReported(self.links[node], report));
     }
 
     /// How long from now until another node is lost, to the second.
-    fn time_to_next_loss(&mut self, silent: &[&str]) -> Duration {
+    pub(super) fn time_to_next_loss(&mut self, silent: &[&str]) -> Duration {
         let (start, lost) = (self.now, self.lost());
         while self.lost() == lost {
             assert!(self.now.since(start) < 2 * GRACE, "no node is lost");

@@ -24,6 +24,7 @@ mod restoration;
 mod roles;
 mod schedules;
 mod sharing;
+mod succession;
 mod system_roles;
 mod versions;
 
