@@ -8,7 +8,8 @@ use heddle_resource_manager::pure::LogOrder;
 
 use crate::{
     dice::{Dice, MICRO, MILLI},
-    faults::Remedy,
+    faults::Sequel,
+    following::Follower,
     judge::Judge,
     network::{Message, Network, Socket},
     trace::Trace,
@@ -17,7 +18,8 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Host {
     Operator,
-    Manager,
+    Manager(usize),
+    Etcd,
     Node(usize),
 }
 
@@ -43,6 +45,10 @@ pub enum Input {
     /// A node manager's background work is done.
     Chore(Box<node::Event>),
     LogsFetched(LogOrder),
+    /// It is time for a resource manager to call etcd.
+    Tick,
+    /// It is time to ask this resource manager whether it leads.
+    Follow(usize),
     /// SIGTERM.
     Terminate,
     /// It is stopping, and has waited as long as it will.
@@ -54,7 +60,7 @@ pub enum Happening {
     Input(Pid, Input),
     Arrival(Socket),
     Fault,
-    Remedy(Remedy),
+    Sequel(Sequel),
 }
 
 pub struct Env<'a> {
@@ -62,6 +68,9 @@ pub struct Env<'a> {
     pub dice: Dice,
     pub network: Network,
     pub judge: Judge,
+    /// How many resource managers there are.
+    pub managers: usize,
+    pub followers: BTreeMap<Pid, Follower>,
     /// The processes that are under SIGSTOP, each with what waits for it.
     pub suspended: BTreeMap<Pid, Vec<Input>>,
     /// A fault is to strike just after the next thing of note, which is where faults hurt.
@@ -75,9 +84,24 @@ pub struct Env<'a> {
 }
 
 impl<'a> Env<'a> {
-    pub fn new(dice: Dice, judge: Judge, trace: Trace<'a>) -> Self {
-        let (now, network, suspended, ambush, agenda, last_entry, alarms, last_pid) = Default::default();
-        Self { now, dice, network, judge, suspended, ambush, trace, agenda, last_entry, alarms, last_pid }
+    pub fn new(dice: Dice, judge: Judge, managers: usize, trace: Trace<'a>) -> Self {
+        let (now, network, followers, suspended, ambush, agenda, last_entry, alarms, last_pid) =
+            Default::default();
+        Self {
+            now,
+            dice,
+            network,
+            judge,
+            managers,
+            followers,
+            suspended,
+            ambush,
+            trace,
+            agenda,
+            last_entry,
+            alarms,
+            last_pid,
+        }
     }
 
     /// Moves time on to whatever is next, or else to `limit`.
@@ -139,6 +163,7 @@ impl<'a> Env<'a> {
     pub fn bury(&mut self, pid: Pid) {
         self.cancel_alarm(pid);
         self.suspended.remove(&pid);
+        self.followers.remove(&pid);
         self.close_sockets_of(pid);
     }
 
@@ -159,7 +184,8 @@ impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Operator => f.write_str("operator"),
-            Self::Manager => f.write_str("manager"),
+            Self::Manager(index) => write!(f, "rm{index}"),
+            Self::Etcd => f.write_str("etcd"),
             Self::Node(index) => write!(f, "n{index}"),
         }
     }

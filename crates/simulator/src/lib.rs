@@ -6,13 +6,16 @@
 //!
 //! - `world` runs a seed from start to end, and `env` is what all its processes share.
 //! - `manager`, `machine` and `master` are the daemons. `operator` is their user, and `workload` what it submits.
+//! - In half of the seeds several resource managers share `etcd`, and `following` finds the one that leads.
 //! - `faults` does the harm, and `judge` holds what tasks really do against the promises in docs/promises.md.
 
 mod clock;
 mod dice;
 mod disk;
 mod env;
+mod etcd;
 mod faults;
+mod following;
 mod judge;
 mod machine;
 mod manager;

@@ -18,7 +18,7 @@ use crate::{
     dice::SECOND,
     env::{Env, Input, Pid, node_named},
     manager::cluster_key,
-    network::{Address, Backoff, Message, Socket, Token},
+    network::{Address, Backoff, Message, Socket, Token, Unshown},
     workload::Command,
 };
 
@@ -67,8 +67,7 @@ impl Master {
             Input::Alarm => return self.take_turn(env),
             Input::Terminate => return Some(Exit::with_code(0)),
             Input::Reconnect => {
-                self.stream =
-                    Some(env.connect(self.pid, Address::MANAGER, Message::Manage(self.claims.clone())));
+                self.stream = Some(env.call_leader(self.pid, Message::Manage(self.claims.clone())));
             }
             Input::Message(socket, Message::Update(update)) if is_ours(socket) => self.take(env, *update),
             Input::Message(socket, Message::End(end)) if is_ours(socket) => {
@@ -96,7 +95,7 @@ impl Master {
         for access in &update.nodes {
             let known = self.nodes.remove(&access.name);
             let (waiting, is_busy) = known.map(|node| (node.waiting, node.is_busy)).unwrap_or_default();
-            let (address, token) = (Address::parse(&access.address), Token(access.token.clone()));
+            let (address, token) = (Address::parse(&access.address), Unshown(access.token.clone()));
             self.nodes.insert(access.name.clone(), Node { address, token, waiting, is_busy });
         }
         self.session.update(update, &Inputs::default(), self.clock.read(env.now));

@@ -18,11 +18,12 @@ use tonic::Status;
 use crate::{
     dice::{MICRO, MILLI},
     env::{Env, Happening, Host, Input, Pid, node_named},
+    etcd,
     machine::Folder,
     operator::Wish,
 };
 
-/// The first message on a stream says what it is for. A string is a token.
+/// The first message on a stream says what it is for.
 #[derive(Debug)]
 pub enum Message {
     Join(Box<NodeInfo>),
@@ -46,15 +47,24 @@ pub enum Message {
     Changed(Held),
 
     Wish(Box<Wish>),
-    /// With the job that the wish was about, if any.
-    Granted(u64),
+    /// With the job that the wish was about, if any, and the epoch of whoever granted it.
+    Granted(u64, u32),
+
+    Follow,
+    /// In this epoch, or not at all.
+    Leads(Option<u32>),
+    ToEtcd(Box<etcd::Request>),
+    FromEtcd(Box<etcd::Answer>),
 
     /// The last on any stream.
     End(Result<(), Status>),
 }
 
+pub type Token = Unshown<String>;
+
+/// What a trace leaves out.
 #[derive(Clone)]
-pub struct Token(pub String);
+pub struct Unshown<T>(pub T);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
@@ -98,7 +108,9 @@ struct End {
 }
 
 impl Address {
-    pub const MANAGER: Self = Self { host: Host::Manager, port: 7410 };
+    pub fn manager(index: usize) -> Self {
+        Self { host: Host::Manager(index), port: 7410 }
+    }
 
     pub fn parse(text: &str) -> Self {
         let (name, port) = text.split_once(':').expect("an address has a port");
@@ -142,6 +154,11 @@ impl Network {
     pub fn streams(&self) -> impl Iterator<Item = (Socket, [Host; 2])> {
         let streams = self.streams.iter().map(|(&stream, it)| (Socket { stream, side: 0 }, it.hosts()));
         streams.filter(|(_, [one, other])| one != other)
+    }
+
+    pub fn streams_between(&self, one: Host, other: Host) -> Vec<Socket> {
+        let crossing = self.streams().filter(|(_, hosts)| hosts.contains(&one) && hosts.contains(&other));
+        crossing.map(|(socket, _)| socket).collect()
     }
 
     /// Lets nothing through a stream, either way, until then.
@@ -294,7 +311,7 @@ impl fmt::Debug for Socket {
     }
 }
 
-impl fmt::Debug for Token {
+impl<T> fmt::Debug for Unshown<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("_")
     }

@@ -1,6 +1,6 @@
 //! The cluster's user. As the client does, it repeats each request until it has an answer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use heddle_protocol::{
     ADMIN, JobId, Time,
@@ -51,8 +51,9 @@ pub struct Operator {
     until: Time,
     /// By submission, each with its job once that is known.
     jobs: Vec<(JobSpec, Option<JobId>)>,
-    calls: BTreeMap<Socket, Wish>,
-    to_repeat: Vec<Wish>,
+    /// Each with the latest epoch to have begun before it was sent.
+    calls: BTreeMap<Socket, (Wish, u32)>,
+    to_repeat: VecDeque<Wish>,
     last_key: u32,
 }
 
@@ -110,13 +111,13 @@ impl Operator {
                 let pause = env.dice.span(10 * MILLI, 8 * SECOND);
                 env.wake(self.pid, env.now + pause);
             }
-            Input::Reconnect => self.to_repeat.pop().into_iter().for_each(|wish| self.ask(env, wish)),
+            Input::Reconnect => self.to_repeat.pop_front().into_iter().for_each(|wish| self.ask(env, wish)),
             Input::Message(socket, answer) => self
                 .calls
                 .remove(&socket)
                 .into_iter()
                 .zip([answer])
-                .for_each(|(wish, it)| self.on_answer(env, wish, it)),
+                .for_each(|(call, it)| self.on_answer(env, call, it)),
             _ => {}
         }
     }
@@ -124,6 +125,7 @@ impl Operator {
     pub fn check_idle(&self) -> Result<(), String> {
         self.calls
             .values()
+            .map(|(wish, _)| wish)
             .chain(&self.to_repeat)
             .next()
             .map_or(Ok(()), |wish| Err(format!("{wish:?} is unanswered")))
@@ -232,30 +234,45 @@ impl Operator {
 
     fn ask(&mut self, env: &mut Env, wish: Wish) {
         env.stir();
-        self.calls.insert(env.connect(self.pid, Address::MANAGER, Message::Wish(wish.clone().into())), wish);
+        let request = Message::Wish(wish.clone().into());
+        // A command that has only just started takes the first to say that it leads.
+        let call = match env.dice.one_in(2) {
+            true => env.call_leader(self.pid, request),
+            false => {
+                let any = Address::manager(env.dice.below(env.managers));
+                env.connect(self.pid, any, request)
+            }
+        };
+        self.calls.insert(call, (wish, env.judge.epoch));
     }
 
-    fn on_answer(&mut self, env: &mut Env, wish: Wish, answer: Message) {
+    fn on_answer(&mut self, env: &mut Env, (wish, asked_in): (Wish, u32), answer: Message) {
         env.stir();
+        if let Message::Granted(_, epoch) = answer {
+            env.judge.on_wish_granted(epoch, asked_in);
+        }
         match (wish, answer) {
-            (Wish::Submit(spec, _), Message::Granted(job)) => {
+            (Wish::Submit(spec, _), Message::Granted(job, _)) => {
                 let submission = Command::of(&spec).submission;
                 self.jobs[submission].1 = Some(JobId(job));
                 env.judge.on_submitted(submission, JobId(job));
             }
             // Its successor has its name, and so its state.
-            (Wish::Kill(job), Message::Granted(_)) if env.now < self.until => {
+            (Wish::Kill(job), Message::Granted(..)) if env.now < self.until => {
                 if let Some((mut spec, _)) = self.jobs.iter().find(|(_, known)| *known == Some(job)).cloned()
                 {
                     Command { submission: self.jobs.len(), ..Command::of(&spec) }.put_in(&mut spec);
                     self.submit(env, spec);
                 }
             }
-            // A submit may have to wait for its queue, or for its name to be free.
+            // A submit may have to wait for its queue, or for its name to be free. A deposed leader may not
+            // know the job that is to be killed.
             (wish, Message::End(Err(status)))
-                if is_transient(&status) || matches!(wish, Wish::Submit(..)) =>
+                if is_transient(&status)
+                    || matches!(wish, Wish::Submit(..))
+                    || (env.managers > 1 && matches!(wish, Wish::Kill(_))) =>
             {
-                self.to_repeat.push(wish);
+                self.to_repeat.push_back(wish);
                 let wait = env.dice.span(10 * MILLI, 2 * SECOND);
                 env.post(self.pid, wait, Input::Reconnect);
             }

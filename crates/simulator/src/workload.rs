@@ -119,7 +119,7 @@ pub fn revise(dice: &mut Dice, spec: &JobSpec, version: u32) -> JobSpec {
     let role = &mut spec.roles[0];
     match dice.roll(0..=3) {
         // A new size needs a new container, where a new command does not.
-        0 => role.size = cpus(SERVICE_CPU - u64::from(version)),
+        0 => role.size = cpus(SERVICE_CPU - u64::from(version) % SERVICE_CPU),
         1 if role.stateful => role.standbys = 1 - role.standbys,
         _ => {}
     }

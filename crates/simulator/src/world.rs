@@ -8,10 +8,11 @@ use heddle_resource_manager::pure::{Core, Settings};
 use crate::{
     dice::{Dice, MILLI, SECOND},
     env::{Env, Happening, Host, Input, Pid},
+    etcd::{Etcd, TERM},
     faults::Faults,
     judge::{Judge, Promise, Tally, Violation},
     machine::Machine,
-    manager::ManagerHost,
+    manager::{Driver, ManagerHost},
     operator::{Operator, admin},
     trace::Trace,
 };
@@ -24,18 +25,22 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 pub struct World<'a> {
     pub env: Env<'a>,
-    pub manager: ManagerHost,
+    pub managers: Vec<ManagerHost>,
+    pub etcd: Option<Etcd>,
     pub machines: Vec<Machine>,
     pub faults: Faults,
-    operator: Operator,
+    pub operator: Operator,
 }
 
 impl<'a> World<'a> {
     pub fn new(seed: u64, trace: Trace<'a>) -> Self {
         let (mut dice, calm) = (Dice::new(seed), Time(0) + STORM);
-        let (nodes, node_timeout) = (dice.roll(2..=4) as usize, SECOND * 4 * dice.roll(1..=2));
+        let (nodes, managers) = (dice.roll(2..=4) as usize, [1, 1, 2, 3][dice.below(4)]);
+        let (overlap, least_timeout) =
+            if managers > 1 { (TERM, 3 * TERM) } else { (Duration::ZERO, 4 * SECOND) };
+        let node_timeout = if dice.one_in(2) { least_timeout } else { 8 * SECOND };
         let settings = Settings {
-            overlap: Duration::ZERO,
+            overlap,
             node_timeout,
             restart_grace: 30 * SECOND,
             keep_jobs: 1000,
@@ -44,17 +49,19 @@ impl<'a> World<'a> {
             keep_keys: PATIENCE,
             keep_packages: PATIENCE,
         };
-        let mut env = Env::new(dice, Judge::new(nodes, settings), trace);
-        env.note(format_args!("{nodes} nodes, {settings:?}"));
+        let mut env = Env::new(dice, Judge::new(nodes, settings), managers, trace);
+        env.note(format_args!("{nodes} nodes, {managers} resource managers, {settings:?}"));
 
-        let mut manager = ManagerHost::new(&mut env, settings);
-        manager.start(&mut env);
+        let etcd = (managers > 1).then(|| Etcd::start(&mut env));
+        let mut managers =
+            Vec::from_iter((0..managers).map(|index| ManagerHost::new(&mut env, index, settings)));
+        managers.iter_mut().for_each(|manager| manager.start(&mut env));
         let mut machines = Vec::from_iter((0..nodes).map(|index| Machine::new(&mut env, index)));
         machines.iter_mut().for_each(|machine| machine.start_node_manager(&mut env));
-        let (operator, faults) = (Operator::start(&mut env, nodes, calm), Faults::new(&mut env.dice, calm));
+        let (operator, faults) = (Operator::start(&mut env, nodes, calm), Faults::new(&mut env, calm));
         let first_fault = env.now + env.dice.span(100 * MILLI, 4 * SECOND);
         env.schedule(first_fault, Happening::Fault);
-        Self { env, manager, machines, faults, operator }
+        Self { env, managers, etcd, machines, faults, operator }
     }
 
     pub fn run(mut self) -> Result<Tally, Violation> {
@@ -88,6 +95,12 @@ impl<'a> World<'a> {
         waiting.into_iter().for_each(|input| self.deliver(pid, input));
     }
 
+    /// The resource manager that leads, with its number. Of two that think so, it is the later.
+    pub fn leader(&self) -> Option<(usize, &Driver)> {
+        let drivers = self.managers.iter().map(|host| host.daemon.as_ref()?.driver.as_ref());
+        drivers.enumerate().filter_map(|(index, it)| Some((index, it?))).max_by_key(|(_, it)| it.epoch)
+    }
+
     fn run_until(
         &mut self,
         promise: Promise,
@@ -112,7 +125,7 @@ impl<'a> World<'a> {
                     self.env.arrive(socket).into_iter().for_each(|(pid, input)| self.deliver(pid, input))
                 }
                 Happening::Fault => self.strike(),
-                Happening::Remedy(remedy) => self.remedy(remedy),
+                Happening::Sequel(sequel) => self.follow_up(sequel),
             }
             for (node, machine) in self.machines.iter().enumerate() {
                 let is_guarded = machine.is_guarded(&self.env);
@@ -127,22 +140,20 @@ impl<'a> World<'a> {
         if let Some(waiting) = self.env.suspended.get_mut(&pid) {
             return waiting.push(input);
         }
-        if !matches!(input, Input::Alarm) {
+        if !matches!(input, Input::Alarm | Input::Tick) {
             self.env.note(format_args!("{pid:?} <- {input:?}"));
         }
+        let Some(input) = self.env.follow(pid, input) else { return };
         match pid.host {
             Host::Operator => self.operator.handle(&mut self.env, input),
-            Host::Manager => self.manager.handle(&mut self.env, pid, input),
+            Host::Manager(index) => self.managers[index].handle(&mut self.env, pid, input),
+            Host::Etcd => self.etcd.as_mut().expect("it has a process").handle(&mut self.env, input),
             Host::Node(node) => self.machines[node].handle(&mut self.env, pid, input),
         }
     }
 
     fn core(&self) -> Result<&Core, String> {
-        self.manager
-            .daemon
-            .as_ref()
-            .map(|daemon| &daemon.core)
-            .ok_or_else(|| "the resource manager is down".into())
+        self.leader().map(|(_, driver)| &driver.core).ok_or_else(|| "no resource manager leads".into())
     }
 
     fn check_empty(&self) -> Result<(), String> {

@@ -12,8 +12,9 @@ fn the_promises_hold() {
     for seed in 0..SEEDS {
         total += run(seed, None).unwrap_or_else(|violation| panic!("{violation}\n{}", replay_command(seed)));
     }
-    let Tally { faults, nodes_lost, strict_runs, preemptions, moves, .. } = total;
-    assert!([faults, nodes_lost, strict_runs, preemptions, moves].iter().all(|&count| count > 10), "{total}");
+    let Tally { faults, nodes_lost, strict_runs, preemptions, moves, takeovers, deposed_updates, .. } = total;
+    let counts = [faults, nodes_lost, strict_runs, preemptions, moves, takeovers, deposed_updates];
+    assert!(counts.iter().all(|&count| count > 10), "{total}");
 }
 
 #[test]

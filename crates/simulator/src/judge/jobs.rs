@@ -9,7 +9,7 @@ use heddle_protocol::{ContainerId, JobId, TaskId, Time, wire::*};
 use heddle_resource_manager::pure::Core;
 
 use super::{Judge, Promise};
-use crate::{operator::admin, workload::Program};
+use crate::{env::Host, operator::admin, workload::Program};
 
 /// Longer than the workload lets a task back off.
 const CRASH_LOOP: Duration = Duration::from_secs(5);
@@ -87,16 +87,46 @@ impl Judge {
         }
     }
 
-    pub fn on_manager_started(&mut self, epoch: u32, core: &Core) {
-        self.next_container = ContainerId::first_of(epoch);
-        (0..self.nodes.len()).for_each(|node| self.on_node_heard(node));
+    /// A resource manager has made its core. It may have been deposed even before that.
+    pub fn on_leading(&mut self, host: Host, epoch: u32, core: &Core) {
+        if epoch < self.epoch {
+            return;
+        }
+        self.tally.takeovers += u64::from(self.leader.replace(host).is_some_and(|last| last != host));
+        (self.epoch, self.next_container) = (epoch, ContainerId::first_of(epoch));
+        (0..self.nodes.len()).for_each(|node| self.on_node_heard(epoch, node));
         for job in Vec::from_iter(self.submissions.iter().filter_map(|it| it.job)) {
-            self.look_at(core, job);
+            self.look_at(epoch, core, job);
         }
     }
 
-    /// A master has been sent something. Once one has had a grant, no earlier one may hear of the job again.
-    pub fn on_master_served(&mut self, job: JobId, master: ContainerId, is_granted: bool) {
+    /// Even if it had nothing to change, a leader cannot know that once another has begun.
+    pub fn on_wish_granted(&mut self, epoch: u32, asked_in: u32) {
+        if epoch < asked_in {
+            self.object(
+                Promise::KeepsJobs,
+                format!("epoch {epoch} grants a wish that was made in {asked_in}"),
+            );
+        }
+    }
+
+    /// A master that is turned away exits, which spends one of its job's attempts.
+    pub fn on_master_refused(&mut self, epoch: u32, master: ContainerId) {
+        if master >= ContainerId::first_of(epoch + 1) {
+            self.object(
+                Promise::SparesTasks,
+                format!("epoch {epoch} turns away a later one's master, {master}"),
+            );
+        }
+    }
+
+    /// A master has been sent something. Once one has had a grant, no earlier one may hear of the job again,
+    /// except from a deposed leader, whose word the nodes no longer take.
+    pub fn on_master_served(&mut self, epoch: u32, job: JobId, master: ContainerId, is_granted: bool) {
+        if epoch < self.epoch {
+            self.tally.deposed_updates += 1;
+            return;
+        }
         match self.masters.get(&job).filter(|&&latest| master < latest) {
             Some(latest) => {
                 self.object(Promise::RunsOnce, format!("{job} has two masters, {master} and {latest}"))
@@ -105,11 +135,15 @@ impl Judge {
         }
     }
 
-    /// Sees what a client would, if it asked about a job now.
-    pub fn look_at(&mut self, core: &Core, job: JobId) {
+    /// Sees what a client would, if it asked about a job now. A deposed leader may be behind, but what it
+    /// calls finished must stay so.
+    pub fn look_at(&mut self, epoch: u32, core: &Core, job: JobId) {
         let Some(submission) = self.submissions.iter_mut().find(|it| it.job == Some(job)) else { return };
-        let Ok(status) = core.job_status(&admin(), job) else {
-            return self.object(Promise::KeepsJobs, format!("{job} is gone"));
+        let is_deposed = epoch < self.epoch;
+        let status = match core.job_status(&admin(), job) {
+            Ok(status) => status,
+            Err(_) if is_deposed => return,
+            Err(_) => return self.object(Promise::KeepsJobs, format!("{job} is gone")),
         };
         let counts = status.counts.unwrap_or_default();
         if (counts.succeeded + counts.failed) as usize > submission.finished.len() {
@@ -121,8 +155,9 @@ impl Judge {
                 .extend(page.into_iter().flat_map(|page| page.tasks).map(|it| TaskId(it.task)));
         }
         let outcome = Some(status.state()).filter(|state| state.is_final());
-        if let Some(told) =
-            std::mem::replace(&mut submission.outcome, outcome).filter(|&it| Some(it) != outcome)
+        if (outcome.is_some() || !is_deposed)
+            && let Some(told) =
+                std::mem::replace(&mut submission.outcome, outcome).filter(|&it| Some(it) != outcome)
         {
             self.object(Promise::RunsOnce, format!("{job} was {told:?}, and is now {:?}", status.state()));
         }

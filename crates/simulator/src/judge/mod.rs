@@ -15,12 +15,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use heddle_protocol::{ContainerId, JobId, Time};
 use heddle_resource_manager::pure::Settings;
 
-use self::{jobs::Submission, nodes::Node, runs::Lineages};
+use self::{
+    jobs::Submission,
+    nodes::{Node, Outage},
+    runs::Lineages,
+};
 pub use self::{
     runs::Run,
     verdict::{Promise, Tally, Violation},
 };
-use crate::env::Pid;
+use crate::env::{Host, Pid};
 
 /// No seed needs a tenth of this, unless something spins.
 const STEP_LIMIT: u64 = 5_000_000;
@@ -30,7 +34,11 @@ pub struct Judge {
     pub tally: Tally,
     /// Whether any job of the run has a better claim than another.
     pub expects_preemption: bool,
+    /// The latest to have begun, and whose it is. A resource manager of an earlier one has been deposed.
+    pub epoch: u32,
+    leader: Option<Host>,
     settings: Settings,
+    outages: Vec<Outage>,
     submissions: Vec<Submission>,
     nodes: Vec<Node>,
     /// The processes of tasks that are alive.
@@ -48,12 +56,16 @@ impl Judge {
     pub fn new(nodes: usize, settings: Settings) -> Self {
         let (now, tally, expects_preemption, submissions, runs, lineages, preempted, masters, violation) =
             Default::default();
+        let (epoch, leader, outages) = Default::default();
         let (nodes, next_container) = (vec![Node::default(); nodes], ContainerId(0));
         Self {
             now,
             tally,
             expects_preemption,
+            epoch,
+            leader,
             settings,
+            outages,
             submissions,
             nodes,
             runs,

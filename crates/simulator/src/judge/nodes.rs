@@ -1,6 +1,6 @@
 //! What has befallen each node, and whether it deserved to be declared lost.
 
-use std::{ops::Range, time::Duration};
+use std::{mem, ops::Range, time::Duration};
 
 use heddle_protocol::{ContainerId, Time};
 
@@ -8,6 +8,7 @@ use super::{Judge, Promise, jobs::History};
 use crate::{
     dice::{MILLI, SECOND},
     env::Host,
+    following::ASKING_AGAIN,
 };
 
 /// How long a node that can be heard again may take over that: a wait to reconnect, and some messages.
@@ -16,34 +17,40 @@ const COMING_BACK: Duration = Duration::from_millis(1200);
 #[derive(Clone, Default)]
 pub struct Node {
     last_heard: Time,
-    /// When something kept it from being heard.
-    outages: Vec<Range<Time>>,
     /// It has been stopped on purpose, and was told that it may stay away.
     is_excused: bool,
     /// It was declared lost after any earlier container was granted.
     pub void_before: u64,
 
     pub is_drained: bool,
-    /// When it last had neither daemon to enforce its lease.
+    /// It has neither daemon to enforce its lease, and when that was last so.
+    pub is_unguarded: bool,
     pub unguarded_at: Option<Time>,
+}
+
+/// Something kept two hosts from hearing each other. They are the same if that one could hear nobody.
+pub struct Outage {
+    hosts: [Host; 2],
+    time: Range<Time>,
 }
 
 impl Judge {
     pub fn on_granted(&mut self, container: u64) {
-        self.next_container = ContainerId(container).next();
+        self.next_container = self.next_container.max(ContainerId(container).next());
     }
 
-    pub fn on_node_heard(&mut self, node: usize) {
-        self.nodes[node].last_heard = self.now;
-    }
-
-    /// The resource manager's own trouble is every node's.
-    pub fn on_outage(&mut self, host: Host, lasting: Duration) {
-        for (index, node) in self.nodes.iter_mut().enumerate() {
-            node.outages.extend(
-                [Host::Node(index), Host::Manager].contains(&host).then_some(self.now..self.now + lasting),
-            );
+    pub fn on_node_heard(&mut self, epoch: u32, node: usize) {
+        if epoch == self.epoch {
+            self.nodes[node].last_heard = self.now;
         }
+    }
+
+    pub fn on_outage(&mut self, host: Host, lasting: Duration) {
+        self.on_cut([host; 2], lasting);
+    }
+
+    pub fn on_cut(&mut self, hosts: [Host; 2], lasting: Duration) {
+        self.outages.push(Outage { hosts, time: self.now..self.now + lasting });
     }
 
     pub fn on_node_excused(&mut self, node: usize) {
@@ -55,29 +62,37 @@ impl Judge {
     }
 
     pub fn set_guarded(&mut self, node: usize, is_guarded: bool) {
-        if !is_guarded {
+        if mem::replace(&mut self.nodes[node].is_unguarded, !is_guarded) {
             self.nodes[node].unguarded_at = Some(self.now);
         }
     }
 
-    pub fn on_node_lost(&mut self, index: usize) {
+    /// What a deposed resource manager concludes is never stored, and so excuses nothing.
+    pub fn on_node_lost(&mut self, epoch: u32, index: usize) {
+        if epoch < self.epoch {
+            return;
+        }
         let (node, timeout) = (&self.nodes[index], self.settings.node_timeout);
         // Less what the clocks may drift.
         let allowed =
             if node.is_excused && !node.is_drained { self.settings.restart_grace - SECOND } else { timeout };
         let (silent, allowed) = (self.now.since(node.last_heard), allowed - allowed / 100);
-        let overlap =
-            |outage: &Range<Time>| outage.end.min(self.now).since(outage.start.max(node.last_heard));
-        let trouble: Duration = node.outages.iter().map(overlap).sum();
+        let is_concerned = |host| host == Host::Node(index) || Some(host) == self.leader;
+        let outages = self.outages.iter().filter(|outage| outage.hosts.into_iter().all(is_concerned));
+        let trouble: Duration = outages
+            .map(|Outage { time, .. }| time.end.min(self.now).since(time.start.max(node.last_heard)))
+            .sum();
+        let finding_leader = if self.settings.overlap.is_zero() { Duration::ZERO } else { ASKING_AGAIN };
         let heartbeat = timeout * 3 / 16 + 10 * MILLI;
         if silent < allowed {
             self.object(Promise::SparesTasks, format!("n{index} is declared lost after only {silent:?}"));
-        } else if trouble + heartbeat + COMING_BACK < timeout {
+        } else if trouble + heartbeat + finding_leader + COMING_BACK < timeout {
             self.object(
                 Promise::SparesTasks,
                 format!("n{index} is declared lost for {trouble:?} of trouble"),
             );
         }
+        self.check_lease_is_out(index);
         self.tally.nodes_lost += 1;
         self.nodes[index].void_before = self.next_container.0;
         self.on_machine_died(index);

@@ -29,6 +29,7 @@ pub struct Run {
     is_opportunistic: bool,
     ports: Vec<u32>,
     is_stateful: bool,
+    is_leased: bool,
     /// Its container has had another process before it.
     is_relaunch: bool,
     /// The process whose state it found in its folder.
@@ -63,6 +64,7 @@ impl Run {
             node,
             size: status.size.unwrap_or_default(),
             is_opportunistic: details.opportunistic,
+            is_leased: details.leased,
             ports: details.ports.into_values().collect(),
             is_stateful: record.state.is_some(),
             is_relaunch: record.born != 0,
@@ -152,6 +154,21 @@ impl Judge {
         }
     }
 
+    /// From the loss of its node on, a task may be replaced at any moment.
+    pub(super) fn check_lease_is_out(&mut self, node: usize) {
+        if let Some(run) =
+            self.runs.values().find(|it| it.node == node && it.is_leased && !self.is_fenced(it))
+        {
+            self.object(Promise::Fences, format!("{run} still runs when its node is declared lost"));
+        }
+    }
+
+    /// Whether a run is held still, or would be if its node had a daemon to do that.
+    fn is_fenced(&self, run: &Run) -> bool {
+        let node = &self.nodes[run.node];
+        run.is_still || node.is_unguarded || node.unguarded_at.is_some_and(|at| self.now < at + TAKING_GUARD)
+    }
+
     fn history(&mut self, run: &Run) -> &mut History {
         self.submissions[run.command.submission].tasks.entry(run.task).or_default()
     }
@@ -224,11 +241,9 @@ impl Judge {
         let copies =
             self.runs.values().filter(|it| *name_of(it) == name && it.task.index() == run.task.index());
         for other in copies {
-            let is_unguarded =
-                self.nodes[other.node].unguarded_at.is_some_and(|at| self.now < at + TAKING_GUARD);
             if other.node == run.node {
                 return Err(format!("shares its folder with {other}"));
-            } else if !(run.task.is_standby() || other.task.is_standby() || other.is_still || is_unguarded) {
+            } else if !(run.task.is_standby() || other.task.is_standby() || self.is_fenced(other)) {
                 return Err(format!("runs beside {other}"));
             }
         }

@@ -45,6 +45,9 @@ pub struct Tally {
     pub preemptions: u64,
     /// Times that a stateful task started on another node than its last.
     pub moves: u64,
+    /// Times that another resource manager came to lead, and that a deposed one still told a master something.
+    pub takeovers: u64,
+    pub deposed_updates: u64,
 }
 
 impl Violation {
@@ -82,16 +85,20 @@ impl ops::AddAssign for Tally {
         self.strict_runs += other.strict_runs;
         self.preemptions += other.preemptions;
         self.moves += other.moves;
+        self.takeovers += other.takeovers;
+        self.deposed_updates += other.deposed_updates;
     }
 }
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { steps, seconds, faults, nodes_lost, runs, strict_runs, preemptions, moves, .. } = self;
+        let Self { takeovers, deposed_updates, .. } = self;
         write!(
             f,
             "{steps} steps in {seconds} virtual seconds, {faults} faults, {nodes_lost} nodes lost, {preemptions} \
-             preemptions, {moves} moves of state, {runs} runs of tasks ({strict_runs} with no reason to be stopped)"
+             preemptions, {moves} moves of state, {runs} runs of tasks ({strict_runs} with no reason to be stopped), \
+             {takeovers} changes of leader, {deposed_updates} updates to masters from deposed ones"
         )
     }
 }

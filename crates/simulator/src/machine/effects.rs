@@ -11,7 +11,7 @@ use super::{Base, Folder, folders::Folders, node_manager::NodeManager};
 use crate::{
     dice::{MILLI, SECOND},
     env::{Env, Input},
-    network::{Address, Message, Socket, Token},
+    network::{Address, Message, Socket, Unshown},
 };
 
 impl NodeManager {
@@ -89,7 +89,11 @@ impl NodeManager {
                 self.batches += 1;
                 base.disk.write(env, self.pid, self.batches, batch);
             }
-            Effect::RefuseManager(epoch) => panic!("a node refused the resource manager of epoch {epoch}"),
+            Effect::RefuseManager(epoch) => {
+                assert!(env.managers > 1, "a node refused the only resource manager, in epoch {epoch}");
+                self.manager.into_iter().for_each(|stream| env.abandon(stream));
+                self.reconnect(env, &Err(Status::unavailable("it has been deposed")));
+            }
             Effect::Link(..)
             | Effect::EndCheck(_)
             | Effect::PassStreams(_)
@@ -107,7 +111,7 @@ impl NodeManager {
     }
 
     fn fetch_state(&mut self, env: &mut Env, StateCopy { container, key, from, generation, .. }: StateCopy) {
-        let request = Message::ReadState(Token(from.token), key.clone().into(), generation);
+        let request = Message::ReadState(Unshown(from.token), key.clone().into(), generation);
         let call = env.connect(self.pid, Address::parse(&from.address), request);
         env.post(self.pid, 30 * SECOND, Input::Timeout(call));
         self.copies.insert(call, (container, key));

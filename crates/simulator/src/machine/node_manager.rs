@@ -22,7 +22,7 @@ use crate::{
     disk::Disk,
     env::{Env, Input, Pid},
     manager::cluster_key,
-    network::{Address, Backoff, Message, Socket, Token},
+    network::{Address, Backoff, Message, Socket, Token, Unshown},
 };
 
 pub struct NodeManager {
@@ -131,8 +131,7 @@ impl NodeManager {
                 Phase::Joining(stored, *greeting)
             }
             (phase @ Phase::Joining(..), Input::Reconnect) => {
-                self.manager =
-                    Some(env.connect(self.pid, Address::MANAGER, Message::Join(base.info().into())));
+                self.manager = Some(env.call_leader(self.pid, Message::Join(base.info().into())));
                 phase
             }
             (Phase::Joining(stored, greeting), Input::Message(socket, End(end)))
@@ -203,7 +202,7 @@ impl NodeManager {
         Phase::Running
     }
 
-    fn reconnect(&mut self, env: &mut Env, end: &Result<(), Status>) {
+    pub(super) fn reconnect(&mut self, env: &mut Env, end: &Result<(), Status>) {
         match end {
             Ok(()) => self.must_join = false,
             Err(status) if status.code() == Code::NotFound => self.must_join = true,
@@ -225,7 +224,7 @@ impl NodeManager {
                     true => Message::Join(base.info().into()),
                     false => Message::Attach(claims_of(&base.info())),
                 };
-                self.manager = Some(env.connect(self.pid, Address::MANAGER, call));
+                self.manager = Some(env.call_leader(self.pid, call));
             }
             Input::Timeout(socket) if self.copies.contains_key(&socket) => {
                 env.abandon(socket);
@@ -236,7 +235,9 @@ impl NodeManager {
                 self.core.handle(Event::Leaving, now);
                 env.post(self.pid, SECOND, Input::GiveUp);
             }
-            Input::Synced | Input::Timeout(_) | Input::LogsFetched(_) => return,
+            Input::Synced | Input::Timeout(_) | Input::LogsFetched(_) | Input::Tick | Input::Follow(_) => {
+                return;
+            }
         }
         env.wake_soon(self.pid);
     }
@@ -290,7 +291,7 @@ impl NodeManager {
         self.core.handle(Event::Orders(orders), self.clock.read(env.now));
     }
 
-    fn master(&self, Token(token): &Token) -> claims::Master {
+    fn master(&self, Unshown(token): &Token) -> claims::Master {
         let Some(claims::Holder::Master(master)) = self.key.verify_token(token.as_bytes()) else {
             panic!("a node was called with no master's token")
         };

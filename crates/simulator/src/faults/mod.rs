@@ -1,12 +1,15 @@
 //! What goes wrong. Each seed allows only some kinds of fault, so that the rare ones are not drowned out.
 
+mod leaders;
+
 use std::{collections::BTreeSet, time::Duration};
 
 use heddle_protocol::Time;
 
+use self::leaders::{Blow, LeaderFault};
 use crate::{
-    dice::{Dice, MICRO, MILLI, SECOND},
-    env::{Happening, Host, Input, Pid},
+    dice::{MICRO, MILLI, SECOND},
+    env::{Env, Happening, Host, Input, Pid},
     world::World,
 };
 
@@ -26,9 +29,10 @@ enum Fault {
     BreakStream,
     StallStream,
     OneWayPartition,
-    /// Of a host from the resource manager, from the other nodes, or from both.
+    /// Of a host from the resource managers, from the other hosts, or from both.
     Isolation,
     SlowDisk,
+    Leader(LeaderFault),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,13 +43,15 @@ enum Daemon {
     Master,
 }
 
+/// What is still to come of a fault. Most are its remedy.
 #[derive(Debug)]
-pub enum Remedy {
+pub enum Sequel {
     /// Starts a host's daemon, as soon as the last has gone.
     Start(Host),
     Resume(Pid),
     /// A partition, a stall or a slow disk is over.
     Heal,
+    Blow(Blow),
 }
 
 pub struct Faults {
@@ -53,15 +59,16 @@ pub struct Faults {
     longest: Duration,
     /// None strikes after this.
     pub until: Time,
-    /// How many have yet to be remedied.
+    /// How many sequels are still to come.
     pub open: usize,
     /// The hosts whose daemons are to be started again.
     down: BTreeSet<Host>,
 }
 
 impl Faults {
-    pub fn new(dice: &mut Dice, until: Time) -> Self {
+    pub fn new(env: &mut Env, until: Time) -> Self {
         use {Daemon::*, Fault::*};
+        let dice = &mut env.dice;
         let of_daemons =
             [Manager, NodeManager, Keeper, Master].into_iter().flat_map(|it| [Kill(it), Suspend(it)]);
         let all = Vec::from_iter(of_daemons.chain([
@@ -77,7 +84,12 @@ impl Faults {
             SlowDisk,
         ]));
         let (odds, one) = (dice.roll(1..=5), all[dice.below(all.len())]);
-        let allowed = all.into_iter().filter(|_| dice.one_in(odds)).chain([one]).collect();
+        let mut allowed = Vec::from_iter(all.into_iter().filter(|_| dice.one_in(odds)).chain([one]));
+        if env.managers > 1 {
+            allowed.extend(LeaderFault::ALL.into_iter().filter(|_| dice.one_in(odds)).map(Leader));
+            // Only this has two lead at once for long, so some seeds have little else.
+            allowed.extend(vec![Leader(LeaderFault::Split); dice.below(4)]);
+        }
         let longest = [SECOND, 15 * SECOND, 40 * SECOND, 100 * SECOND][dice.below(4)];
         Self { allowed, longest, until, open: 0, down: BTreeSet::new() }
     }
@@ -110,30 +122,32 @@ impl World<'_> {
         env.schedule(now + pause, Happening::Fault);
     }
 
-    pub fn remedy(&mut self, remedy: Remedy) {
+    pub fn follow_up(&mut self, sequel: Sequel) {
         self.faults.open -= 1;
-        match remedy {
-            Remedy::Start(host) if self.daemon_of(host).is_some() => {
+        match sequel {
+            Sequel::Start(host) if self.daemon_of(host).is_some() => {
                 // It is still stopping, or is suspended and has yet to hear that it should.
                 self.env.judge.on_outage(host, 50 * MILLI);
-                return self.plan(50 * MILLI, remedy);
+                return self.plan(50 * MILLI, sequel);
             }
-            Remedy::Start(host) => {
+            Sequel::Start(host) => {
                 self.faults.down.remove(&host);
                 match host {
                     Host::Node(node) => self.machines[node].start_node_manager(&mut self.env),
-                    _ => self.manager.start(&mut self.env),
+                    Host::Manager(index) => self.managers[index].start(&mut self.env),
+                    Host::Operator | Host::Etcd => unreachable!("{host} is never down"),
                 }
             }
-            Remedy::Resume(pid) => self.resume(pid),
-            Remedy::Heal => {}
+            Sequel::Resume(pid) => self.resume(pid),
+            Sequel::Heal => {}
+            Sequel::Blow(blow) => self.deal(blow),
         }
-        self.env.note(format_args!("REMEDY {remedy:?}"));
+        self.env.note(format_args!("SEQUEL {sequel:?}"));
     }
 
     fn inflict(&mut self, fault: Fault, node: usize, lasting: Duration) {
         let (until, here) = (self.env.now + lasting, Host::Node(node));
-        let host = if self.env.dice.one_in(3) { Host::Manager } else { here };
+        let host = if self.env.dice.one_in(3) { Host::Manager(self.choose_manager()) } else { here };
         match fault {
             Fault::Kill(daemon) => self.kill(daemon, node, lasting),
             Fault::Stop(daemon) => {
@@ -142,17 +156,17 @@ impl World<'_> {
                 }
             }
             Fault::Suspend(daemon) => {
-                if let Some(pid) = self.find(daemon, node).filter(|pid| !self.env.suspended.contains_key(pid))
+                if let Some(pid) = self.find(daemon, node)
+                    && self.suspend(pid, lasting)
+                    && !matches!(daemon, Daemon::Master)
                 {
-                    self.env.suspended.insert(pid, Vec::new());
-                    self.plan(lasting, Remedy::Resume(pid));
-                    if !matches!(daemon, Daemon::Master) {
-                        self.env.judge.on_outage(pid.host, lasting);
-                    }
+                    self.env.judge.on_outage(pid.host, lasting);
                 }
             }
             Fault::KillAllDaemons => {
-                self.kill(Daemon::Manager, node, lasting);
+                for manager in self.manager_hosts() {
+                    self.kill_manager(manager, lasting);
+                }
                 for node in 0..self.machines.len() {
                     let lasting = self.env.dice.up_to(lasting + SECOND);
                     self.kill(Daemon::NodeManager, node, lasting);
@@ -187,11 +201,11 @@ impl World<'_> {
             Fault::Isolation => {
                 let (from_manager, from_rest) =
                     [(true, true), (true, false), (false, true)][self.env.dice.below(3)];
-                let is_cut =
-                    |other| other != host && if other == Host::Manager { from_manager } else { from_rest };
+                let is_cut = |other| {
+                    other != host && if matches!(other, Host::Manager(_)) { from_manager } else { from_rest }
+                };
                 for other in self.hosts().filter(|&other| is_cut(other)) {
-                    self.partition(host, other, lasting);
-                    self.partition(other, host, lasting);
+                    self.separate(host, other, lasting);
                 }
             }
             Fault::SlowDisk => {
@@ -201,34 +215,61 @@ impl World<'_> {
                         self.env.judge.on_outage(host, lasting);
                         &mut self.machines[node].base.disk
                     }
-                    _ => &mut self.manager.disk,
+                    _ if self.etcd.is_some() => return self.upset_leader(LeaderFault::EtcdFlaky, lasting),
+                    _ => &mut self.managers[0].disk,
                 };
                 disk.stuck_until = disk.stuck_until.max(until);
-                self.plan(lasting, Remedy::Heal);
+                self.plan(lasting, Sequel::Heal);
             }
+            Fault::Leader(fault) => self.upset_leader(fault, lasting),
         }
     }
 
-    fn plan(&mut self, delay: Duration, remedy: Remedy) {
+    /// Says whether it was running.
+    fn suspend(&mut self, pid: Pid, lasting: Duration) -> bool {
+        let was_running = !self.env.suspended.contains_key(&pid);
+        if was_running {
+            self.env.suspended.insert(pid, Vec::new());
+            self.plan(lasting, Sequel::Resume(pid));
+        }
+        was_running
+    }
+
+    fn plan(&mut self, delay: Duration, sequel: Sequel) {
         self.faults.open += 1;
-        self.env.schedule(self.env.now + delay, Happening::Remedy(remedy));
+        self.env.schedule(self.env.now + delay, Happening::Sequel(sequel));
     }
 
     fn hosts(&self) -> impl Iterator<Item = Host> + use<> {
-        (0..self.machines.len()).map(Host::Node).chain([Host::Manager, Host::Operator])
+        let others = self.etcd.is_some().then_some(Host::Etcd).into_iter().chain([Host::Operator]);
+        (0..self.machines.len()).map(Host::Node).chain(self.manager_hosts()).chain(others)
+    }
+
+    fn manager_hosts(&self) -> impl Iterator<Item = Host> + use<> {
+        (0..self.managers.len()).map(Host::Manager)
+    }
+
+    /// Mostly the leader.
+    fn choose_manager(&mut self) -> usize {
+        let leader = self.leader().map(|(index, _)| index).filter(|_| !self.env.dice.one_in(5));
+        leader.unwrap_or_else(|| self.env.dice.below(self.managers.len()))
     }
 
     fn daemon_of(&self, host: Host) -> Option<Pid> {
         match host {
             Host::Node(node) => self.machines[node].node_manager.as_ref().map(|it| it.pid),
-            _ => self.manager.daemon.as_ref().map(|it| it.pid),
+            Host::Manager(index) => self.managers[index].daemon.as_ref().map(|it| it.pid),
+            Host::Operator | Host::Etcd => None,
         }
     }
 
     fn find(&mut self, daemon: Daemon, node: usize) -> Option<Pid> {
         let base = &self.machines[node].base;
         match daemon {
-            Daemon::Manager => self.daemon_of(Host::Manager),
+            Daemon::Manager => {
+                let index = self.choose_manager();
+                self.daemon_of(Host::Manager(index))
+            }
             Daemon::NodeManager => self.daemon_of(Host::Node(node)),
             Daemon::Keeper => base.keeper.as_ref().map(|it| it.pid),
             Daemon::Master => {
@@ -241,9 +282,9 @@ impl World<'_> {
     fn take_down(&mut self, host: Host, lasting: Duration) -> bool {
         let is_new = self.faults.down.insert(host);
         if is_new {
-            self.plan(lasting, Remedy::Start(host));
+            self.plan(lasting, Sequel::Start(host));
             // The time for which the resource manager is away counts against no node.
-            if host != Host::Manager {
+            if let Host::Node(_) = host {
                 self.env.judge.on_outage(host, lasting);
             }
         }
@@ -255,12 +296,18 @@ impl World<'_> {
         let (env, machine) = (&mut self.env, &mut self.machines[node]);
         env.note(format_args!("{pid:?} is killed"));
         match daemon {
-            Daemon::Manager => self.manager.kill(env),
+            Daemon::Manager => return self.kill_manager(pid.host, lasting),
             Daemon::NodeManager => machine.kill_node_manager(env),
             Daemon::Keeper => return machine.kill_keeper(env),
             Daemon::Master => return machine.base.kernel.crash(env, pid.number),
         }
         self.take_down(pid.host, lasting);
+    }
+
+    fn kill_manager(&mut self, host: Host, lasting: Duration) {
+        let Host::Manager(index) = host else { unreachable!("{host} has no resource manager") };
+        self.managers[index].kill(&mut self.env);
+        self.take_down(host, lasting);
     }
 
     /// Its peers are told nothing.
@@ -272,16 +319,20 @@ impl World<'_> {
         }
         match host {
             Host::Node(node) => self.machines[node].lose_power(&mut self.env),
-            _ => self.manager.kill(&mut self.env),
+            _ => self.kill_manager(host, lasting),
         }
         self.take_down(host, lasting);
+    }
+
+    fn separate(&mut self, one: Host, other: Host, lasting: Duration) {
+        self.partition(one, other, lasting);
+        self.partition(other, one, lasting);
     }
 
     /// Some of the streams that it holds up time out, and the rest go on when it is over.
     fn partition(&mut self, from: Host, to: Host, lasting: Duration) {
         self.env.network.cut(from, to, self.env.now + lasting);
-        let crossing = self.env.network.streams().filter(|(_, it)| it.contains(&from) && it.contains(&to));
-        for (socket, _) in Vec::from_iter(crossing) {
+        for socket in self.env.network.streams_between(from, to) {
             if self.env.dice.one_in(4) {
                 self.env.sever(socket, lasting.max(MILLI));
             }
@@ -290,9 +341,7 @@ impl World<'_> {
     }
 
     fn note_trouble_between(&mut self, hosts: [Host; 2], lasting: Duration) {
-        if let [Host::Manager, node @ Host::Node(_)] | [node @ Host::Node(_), Host::Manager] = hosts {
-            self.env.judge.on_outage(node, lasting);
-        }
-        self.plan(lasting, Remedy::Heal);
+        self.env.judge.on_cut(hosts, lasting);
+        self.plan(lasting, Sequel::Heal);
     }
 }
