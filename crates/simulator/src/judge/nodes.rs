@@ -17,6 +17,8 @@ const COMING_BACK: Duration = Duration::from_millis(1200);
 #[derive(Clone, Default)]
 pub struct Node {
     last_heard: Time,
+    /// The latest that it has been welcomed in.
+    epoch: u32,
     /// It has been stopped on purpose, and was told that it may stay away.
     is_excused: bool,
     /// It was declared lost after any earlier container was granted.
@@ -37,6 +39,14 @@ pub struct Outage {
 impl Judge {
     pub fn on_granted(&mut self, container: u64) {
         self.next_container = self.next_container.max(ContainerId(container).next());
+    }
+
+    /// A successor takes a node's snapshot for all that it runs, and for the end of its earlier leases.
+    pub fn on_node_serving(&mut self, node: usize, epoch: u32) {
+        let last = mem::replace(&mut self.nodes[node].epoch, epoch);
+        if epoch < last {
+            self.object(Promise::Fences, format!("n{node} goes back from epoch {last} to {epoch}"));
+        }
     }
 
     pub fn on_node_heard(&mut self, epoch: u32, node: usize) {

@@ -245,7 +245,7 @@ impl NodeManager {
     fn receive(&mut self, env: &mut Env, base: &mut Base, socket: Socket, message: Message) {
         let now = self.clock.read(env.now);
         match message {
-            Message::Orders(orders) if Some(socket) == self.manager => self.obey(env, orders),
+            Message::Orders(orders) if Some(socket) == self.manager => self.obey(env, base, orders),
             Message::End(end) if Some(socket) == self.manager => {
                 self.core.handle(Event::Disconnected, now);
                 self.reconnect(env, &end);
@@ -281,8 +281,10 @@ impl NodeManager {
         }
     }
 
-    fn obey(&mut self, env: &Env, orders: Box<NodeOrders>) {
+    fn obey(&mut self, env: &mut Env, base: &Base, orders: Box<NodeOrders>) {
         if let Some(welcome) = orders.welcome {
+            // The core refuses an older epoch than it remembers.
+            env.judge.on_node_serving(base.index, welcome.epoch.max(self.core.epoch()));
             (self.backoff, self.longest_wait) =
                 (Backoff::FRESH, SECOND.min(MILLI * welcome.heartbeat_ms as u32));
         }
