@@ -23,7 +23,7 @@ use super::{
     link::KeeperSetup,
     manager::Manager,
     procfs,
-    protocol::{Command, LAPSE, Label, Launch, News, Process, Recipe, Request, take_renewal},
+    protocol::{Command, LAPSE, Label, Launch, News, Process, Recipe, Request, take_next, take_renewal},
     stand_in::{Intervention, intervene},
 };
 use crate::plan::bytes;
@@ -158,4 +158,14 @@ fn no_renewal_overtakes_a_lapse() {
         [Command::Lease(1), Command::Lease(2), Command::Kill(7), LAPSE, Command::Lease(3)].into();
     assert_eq!(take_renewal(&mut commands), Some(2));
     assert_eq!(commands, [Command::Kill(7), LAPSE, Command::Lease(3)]);
+}
+
+#[test]
+fn a_lease_that_has_since_been_cut_is_never_obeyed() {
+    let mut commands =
+        [Command::Lease(1), Command::Lease(9), Command::Kill(7), Command::Lease(2), Command::Lease(3)].into();
+    assert_eq!(
+        Vec::from_iter(std::iter::from_fn(|| take_next(&mut commands))),
+        [Command::Lease(1), Command::Lease(2), Command::Kill(7), Command::Lease(2), Command::Lease(3)]
+    );
 }

@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags};
 use super::{
     containers::Containers,
     descriptors,
-    protocol::{Command, News, Notice, Request, take_renewal},
+    protocol::{Command, News, Notice, Request, take_next, take_renewal},
 };
 
 /// Also bounds how many launches come between two looks at what has ended.
@@ -48,7 +48,7 @@ impl Manager {
             if containers.lease_has_just_run_out() {
                 self.renew_first(containers);
             }
-            let Some(command) = self.commands.pop_front() else { return Ok(()) };
+            let Some(command) = take_next(&mut self.commands) else { return Ok(()) };
             containers.obey(command);
         }
     }

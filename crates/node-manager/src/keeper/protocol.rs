@@ -74,6 +74,17 @@ pub fn take_renewal(commands: &mut VecDeque<Command>) -> Option<u64> {
     latest
 }
 
+/// Takes the first of the commands that wait. A lease that a later one cuts short may no longer be the node's, and
+/// must thaw nothing even for a moment.
+pub fn take_next(commands: &mut VecDeque<Command>) -> Option<Command> {
+    let shorter =
+        |until: u64, later: &Command| if let Command::Lease(cut) = later { until.min(*cut) } else { until };
+    Some(match commands.pop_front()? {
+        Command::Lease(until) => Command::Lease(commands.iter().fold(until, shorter)),
+        other => other,
+    })
+}
+
 /// What the keeper holds for the next node manager. It reads neither the record nor the notes.
 #[derive(Clone, PartialEq, Message)]
 pub struct Label {

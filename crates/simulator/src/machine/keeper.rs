@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use heddle_node_manager::pure::{
     ContainerRecord,
-    keeper::{Command, Greeting, Held, Label, Launch, Recipe, VERSION, take_renewal},
+    keeper::{Command, Greeting, Held, Label, Launch, Recipe, VERSION, take_next, take_renewal},
 };
 use heddle_protocol::{
     ContainerId,
@@ -114,7 +114,7 @@ impl Turn<'_, '_> {
     fn catch_up(&mut self) {
         self.reap();
         self.watch_lease();
-        while let Some(command) = self.keeper.commands.pop_front() {
+        while let Some(command) = take_next(&mut self.keeper.commands) {
             self.obey(command);
         }
     }
