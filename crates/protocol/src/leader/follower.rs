@@ -148,8 +148,10 @@ impl Follower {
         }
         let met = if standing.leads { Met::Leader } else { Met::Standbys };
         self.view.send_modify(|view| view.met = view.met.max(met));
-        // Closing its connection is what fails its calls, even if it never says another word.
         if let Some(deposed) = self.roster.hear(&address, standing) {
+            // Closing its connection is what fails its calls, even if it never says another word. They are made
+            // again at once, so they must be able to see its successor first.
+            self.publish();
             self.dial(deposed);
         }
         match self.roster.chosen() {

@@ -27,7 +27,7 @@ use super::{host_of, until_logged};
 use crate::recovery::clocks::{fake_clock, set_clock};
 
 const DAY: u64 = 24 * 3600;
-const SHORT_LIVED: [&str; 2] = ["--certificate-life", "6s"];
+const SHORT_LIVED: [&str; 2] = ["--certificate-life", "9s"];
 
 fn verifier(cluster: &Cluster) -> Arc<WebPkiServerVerifier> {
     let (authority, mut roots) =
