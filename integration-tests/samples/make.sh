@@ -93,5 +93,22 @@ for daemon in n1 rm; do
     wait "$pid"
     rm $daemon/daemon.pid
 done
+
+# The same cluster, moved to etcd.
+if heddle-rm --help | grep -q -- --etcd; then
+    url=http://127.251.0.1:2400
+    mkdir etcd
+    etcd --data-dir etcd/data --listen-client-urls $url --advertise-client-urls $url \
+        --listen-peer-urls http://127.251.0.1:2500 2> etcd.log &
+    echo $! > etcd/daemon.pid
+    cp -a rm moved
+    heddle-rm --data-dir moved --listen 127.251.0.1:0 --node-timeout 60s --etcd $url 2> moved.log &
+    await grep -q 'resource manager is ready' moved.log
+    await sh -c "etcdctl --endpoints $url get --prefix --keys-only /heddle/files/ | grep -q $(sha256sum < page | cut -c -64)"
+    kill -TERM $!
+    wait $!
+    etcdctl --endpoints $url del --prefix /heddle/members/
+    etcdctl --endpoints $url get --prefix /heddle/ --write-out json > etcd.json
+fi
 tar --create --sparse --numeric-owner --exclude '*.pid' --exclude '*.sock' --exclude 'n1/work/*' \
-    rm n1 ada.toml $(ls backup 2> /dev/null) | gzip -9n > "$sample"
+    rm n1 ada.toml $(ls backup etcd.json 2> /dev/null) | gzip -9n > "$sample"

@@ -5,12 +5,14 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader, Read},
     path::PathBuf,
+    process::Command,
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::read::GzDecoder;
 use heddle_protocol::{Clock, credentials::Credentials};
 use heddle_store::{Batch, Store};
-use integration_tests::{Cluster, repository, until};
+use integration_tests::{Cluster, Etcd, repository, until, with_etcd};
 use nix::{sys::signal::Signal, unistd::Uid};
 use prost::Message;
 use serde_json::{Value, json};
@@ -140,6 +142,35 @@ fn each_backup_is_restored_with_all_that_it_had() {
     for mut cluster in samples().iter().map(unpack).filter(|cluster| cluster.path("backup").exists()) {
         fs::remove_dir_all(cluster.path("rm")).unwrap();
         restore_into(&cluster, "rm", "backup").ok();
+        cluster.start_daemon("rm");
+        assert_has_records(&cluster);
+        assert_work_goes_on(&mut cluster);
+    }
+}
+
+#[test]
+fn each_store_in_etcd_opens_with_all_that_it_had() {
+    let mut clusters =
+        samples().into_iter().map(|it| unpack(&it)).filter(|it| it.path("etcd.json").exists()).peekable();
+    assert!(clusters.peek().is_some());
+    for mut cluster in clusters.filter(|_| with_etcd()) {
+        let etcd = Etcd::start(1, &[]);
+        let dump: Value = serde_json::from_slice(&fs::read(cluster.path("etcd.json")).unwrap()).unwrap();
+        for pair in dump["kvs"].as_array().unwrap() {
+            let [key, value] =
+                ["key", "value"].map(|part| BASE64_STANDARD.decode(pair[part].as_str().unwrap()).unwrap());
+            let mut put = Command::new("etcdctl");
+            put.args(["--endpoints", &etcd.urls(), "put", str::from_utf8(&key).unwrap()]);
+            assert!(
+                put.stdin(File::open(cluster.write("value", value)).unwrap())
+                    .output()
+                    .unwrap()
+                    .status
+                    .success()
+            );
+        }
+        fs::remove_dir_all(cluster.path("rm")).unwrap();
+        cluster.daemon_command("rm").args(["--etcd", &etcd.urls()]);
         cluster.start_daemon("rm");
         assert_has_records(&cluster);
         assert_work_goes_on(&mut cluster);
