@@ -38,18 +38,21 @@ pub mod pure {
 
 use heddle_protocol::files::{DAEMON_LOCK, PidLock};
 
+use crate::backup::Backup;
 pub use crate::options::Options;
 
 /// Runs the resource manager until `stop` completes.
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     options.check()?;
+    // Before the folder is made, so that a flawed file changes nothing.
+    let backup = options.restore.as_ref().map(|file| Backup::open(file, &options.data_dir)).transpose()?;
     let _lock = PidLock::acquire(&options.data_dir, DAEMON_LOCK)?;
     // A restore never goes on to serve, so the option cannot be left in a unit until the day that a store is damaged.
-    match (options.etcd.is_used(), &options.restore, options.salvage) {
-        (false, Some(file), _) => backup::restore(&options, file).await,
+    match (options.etcd.is_used(), backup, options.salvage) {
+        (false, Some(backup), _) => backup::restore(&options, backup).await,
         (false, None, true) => backup::salvage(&options.data_dir).await,
         (false, None, false) => single::run(&options, stop).await,
-        (true, Some(file), _) => replicated::restore(&options, file).await,
+        (true, Some(backup), _) => replicated::restore(&options, backup).await,
         (true, None, true) => replicated::salvage(&options).await,
         (true, None, false) => replicated::run(&options, stop).await,
     }

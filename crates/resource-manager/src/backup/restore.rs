@@ -42,9 +42,8 @@ pub struct Backup {
     rest: Take<BufReader<File>>,
 }
 
-pub async fn restore(options: &Options, file: &Path) -> anyhow::Result<()> {
+pub async fn restore(options: &Options, mut backup: Backup) -> anyhow::Result<()> {
     let folder = &options.data_dir;
-    let mut backup = Backup::open(file, folder)?;
     let cannot_install = || format!("cannot restore into {}", folder.display());
     // First, since a store that is damaged enough to make sled panic leaves it unable to write another.
     prepare(folder, backup.take_contents()).await.with_context(cannot_install)?;

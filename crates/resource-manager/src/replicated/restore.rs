@@ -1,6 +1,6 @@
 //! Putting a backup in etcd, and going on from an older copy that etcd has been put back to.
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use heddle_protocol::Clock;
@@ -20,8 +20,7 @@ use crate::{
 /// Long enough for the lease of a leader that has just been killed to run out.
 const PATIENCE: Duration = TERM.saturating_mul(3);
 
-pub async fn restore(options: &Options, file: &Path) -> anyhow::Result<()> {
-    let mut backup = Backup::open(file, &options.data_dir)?;
+pub async fn restore(options: &Options, mut backup: Backup) -> anyhow::Result<()> {
     as_leader(options, async |etcd, term| {
         let mut replica = replica_of(etcd);
         match replica.catch_up().await {
