@@ -109,10 +109,10 @@ fn assert_has_records(cluster: &Cluster) {
     assert_eq!(cluster.heddle(["--config", "ada", "submit", "again.toml", "--key", "sweep-key"]).ok(), "j2");
 }
 
-/// To the node, its machine has been rebooted.
+/// To the node, its folder has been moved and its machine rebooted.
 fn assert_work_goes_on(cluster: &mut Cluster) {
     // Two tests may run this node at once, and would share its cgroups.
-    cluster.add_node("n1", &["--state-dir", "n1", "--watch-limits"]);
+    cluster.add_node("n1", &["--state-dir", "n1", "--watch-limits", "--only-copy"]);
     let until_logged = |job, words: &str| {
         until(words, || cluster.heddle(["logs", job, "--task", "0"]).stdout.ends_with(words.as_bytes()))
     };
