@@ -75,7 +75,8 @@ impl Stack {
             stack.remove().ok();
         }
         let _ = fs::remove_file(Self::credentials());
-        stack.compose(&["build"]).ok();
+        // The others then come from the cache. Built side by side, each would leave a layer behind.
+        stack.compose(&["build", "node"]).ok();
         stack.compose(&["up", "-d"]).ok();
         stack.until_nodes_are(&NODES);
         stack
