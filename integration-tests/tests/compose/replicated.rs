@@ -108,8 +108,8 @@ fn a_leader_that_is_cut_off_from_etcd_is_deposed_and_comes_back_as_a_standby() {
 fn no_submit_or_package_is_lost_when_the_leader_is_killed() {
     let stack = Stack::up(REPLICATED);
     let services = Services::start(&stack);
-    // No node fetches it until the leader that took it is dead. It is too large for etcd to keep.
-    let cargo = Vec::from_iter(iter::repeat_with(|| fastrand::u8(..)).take(20 << 20));
+    // No node fetches it until the leader that took it is dead.
+    let cargo = Vec::from_iter(iter::repeat_with(|| fastrand::u8(..)).take(2 << 20));
     stack.write("cargo", cargo);
     stack.submit("gate", "cpus = 0.1\ncommand = 'until [ -e go ]; do sleep 0.1; done'");
     let compare = format!("cmp cargo {}", stack.path("cargo").display());

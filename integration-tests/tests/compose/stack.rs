@@ -72,7 +72,7 @@ impl Stack {
         };
         stack.write_additions();
         if !stack.leftovers().is_empty() {
-            stack.remove().ok();
+            stack.remove();
         }
         let _ = fs::remove_file(Self::credentials());
         // The others then come from the cache. Built side by side, each would leave a layer behind.
@@ -154,8 +154,11 @@ impl Stack {
         fs::write(DEPLOY.join(ADDITIONS), json!({ "services": services }).to_string()).unwrap();
     }
 
-    fn remove(&self) -> Outcome {
-        self.compose(&["down", "--timeout", "0", "--volumes", "--remove-orphans", "--rmi", "local"])
+    fn remove(&self) {
+        self.compose(&["down", "--timeout", "0", "--volumes", "--remove-orphans"]);
+        // Not `down --rmi`, whose deletions race for the layers that the images share.
+        let images = docker(["images", "--format={{.Repository}}", &format!("{}*", self.project)]);
+        docker(["rmi"].into_iter().chain(String::from_utf8_lossy(&images.stdout).lines()));
     }
 
     fn leftovers(&self) -> Vec<String> {
@@ -188,9 +191,8 @@ impl Drop for Stack {
                 String::from_utf8_lossy(&self.compose(&["logs", "--no-color", "--tail=200"]).stdout)
             );
         }
-        let removed = self.remove();
+        self.remove();
         if !thread::panicking() {
-            removed.ok();
             assert_eq!(self.leftovers(), [""; 0]);
         }
     }
