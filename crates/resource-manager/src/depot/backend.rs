@@ -34,7 +34,7 @@ impl Backend {
 
     pub(super) fn pieces_at_once(&self) -> usize {
         match self {
-            Self::Folder(_) | Self::Bucket(_) => 8,
+            Self::Folder(_) | Self::Bucket(_) => 4,
             Self::Etcd(_) => 1,
         }
     }

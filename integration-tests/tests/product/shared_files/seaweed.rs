@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{Read, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     iter,
     net::{TcpListener, TcpStream},
     process::Command,
@@ -58,6 +58,8 @@ impl Seaweed {
         ];
         let mut command = Command::new(program);
         command.current_dir(&folder).env_clear().env("HOME", folder.path());
+        // Or it takes no write for 15 s, while it waits to add more volumes.
+        command.env("WEED_MASTER_VOLUME_GROWTH_COPY_1", "1");
         command.args(["server", "-dir=.", "-ip=127.0.0.1", "-master.telemetry=false", "-master.peers=none"]);
         command.args(["-master.volumeSizeLimitMB=256", "-volume.max=32", "-volume.minFreeSpace=1MiB"]);
         command.args([
@@ -129,7 +131,7 @@ impl Seaweed {
 
     /// The body of the answer, if that is a success.
     fn call(&self, method: &str, url: &str, body: &str) -> Option<String> {
-        let (host, mut answer) = (format!("127.0.0.1:{}", self.ports[0]), String::new());
+        let host = format!("127.0.0.1:{}", self.ports[0]);
         let (target, length) = (url.split_once(&host)?.1, body.len());
         let mut stream = TcpStream::connect(&host).ok()?;
         write!(
@@ -137,8 +139,13 @@ impl Seaweed {
             "{method} {target} HTTP/1.0\r\nHost: {host}\r\nContent-Length: {length}\r\n\r\n{body}"
         )
         .ok()?;
-        stream.read_to_string(&mut answer).ok()?;
-        Some(answer.strip_prefix("HTTP/1.0 200")?.split_once("\r\n\r\n")?.1.to_owned())
+        // It may take minutes to close the connection.
+        let mut answer = BufReader::new(stream);
+        let head =
+            Vec::from_iter((&mut answer).lines().map_while(Result::ok).take_while(|it| !it.is_empty()));
+        head.first().filter(|status| status.contains(" 200 "))?;
+        let length = head.iter().find_map(|header| header.strip_prefix("Content-Length: "))?;
+        io::read_to_string(answer.take(length.parse().ok()?)).ok()
     }
 }
 
