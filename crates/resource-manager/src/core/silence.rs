@@ -50,11 +50,13 @@ impl Silence {
 }
 
 impl Core {
-    /// No node is given up while nothing can be stored. Afterwards, each silent one gets a full timeout.
+    /// No node is given up while nothing can be stored. Afterwards, each gets a full timeout, since it may
+    /// have been kept from joining.
     pub fn set_store_failing(&mut self, is_failing: bool, now: Time) {
         self.now = now;
         if mem::replace(&mut self.silence.is_store_failing, is_failing) && !is_failing {
-            self.silence.quiet.clone().into_iter().for_each(|id| self.expect_heartbeat(id));
+            let watched = self.node_names.values().copied().filter(|id| !self.nodes[id.0].record.lost);
+            Vec::from_iter(watched).into_iter().for_each(|id| self.expect_heartbeat(id));
         }
     }
 

@@ -162,6 +162,21 @@ fn a_node_that_waits_for_our_disk_is_not_silent() {
 }
 
 #[test]
+fn every_node_has_a_full_timeout_once_the_store_works_again() {
+    for (is_decommissioned, failing_for) in [(false, 2 * SECOND), (false, 2 * TIMEOUT), (true, 2 * TIMEOUT)] {
+        let mut world = World::with_nodes(nodes(["n1"]));
+        if is_decommissioned {
+            world.drain(&["n1"], None);
+            world.fetch_logs();
+        }
+        world.core.set_store_failing(true, world.now);
+        world.pass(failing_for, &[]);
+        world.core.set_store_failing(false, world.now);
+        assert_eq!(world.time_to_next_loss(&["n1"]), TIMEOUT);
+    }
+}
+
+#[test]
 fn a_node_joins_again_if_its_dead_predecessor_had_the_last_word() {
     let (mut world, now) = (World::with_nodes([]), Time(0));
     let (dead, living) = (node("n1"), NodeInfo { address: "host:2".into(), ..node("n1") });
