@@ -6,12 +6,12 @@ use futures_util::{FutureExt, StreamExt, stream::BoxStream};
 use tokio::{
     sync::{mpsc, watch},
     task::spawn_blocking,
-    time::sleep,
+    time::{Instant, sleep},
 };
 use tokio_stream::StreamMap;
 
 use super::{
-    MOST_LEARNED, Search,
+    MOST_LEARNED, PATIENCE, Search,
     link::{self, Dialled, Failure, HeadStart, Link},
     memory,
     roster::{Contact, Roster},
@@ -21,6 +21,8 @@ use crate::{transport::split_address, wire::ManagerStanding};
 
 /// How long the first address has to itself. Most commands are over by then, and pay for one handshake.
 const STAGGER: Duration = Duration::from_millis(50);
+/// Between dials to an address that has failed, while a call waits on another that may never answer.
+const WHILE_AWAITED: Duration = Duration::from_millis(100);
 
 /// What callers want of the follower.
 #[derive(Debug)]
@@ -54,6 +56,8 @@ pub struct Follower {
     news: StreamMap<Source, BoxStream<'static, News>>,
     is_staggering: bool,
     is_reading: bool,
+    /// When a call last began to wait for a leader.
+    asked_at: Option<Instant>,
     /// The list that was last added to the search's memory.
     remembered: Vec<String>,
     view: watch::Sender<View>,
@@ -62,9 +66,17 @@ pub struct Follower {
 impl Follower {
     pub fn new(search: Search, head_start: HeadStart) -> (Self, watch::Receiver<View>) {
         let (roster, (view, viewer)) = (Roster::new(&search.addresses), watch::channel(View::default()));
-        let (news, remembered) = Default::default();
-        let mut follower =
-            Self { search, roster, news, is_staggering: false, is_reading: false, remembered, view };
+        let (news, asked_at, remembered) = Default::default();
+        let mut follower = Self {
+            search,
+            roster,
+            news,
+            is_staggering: false,
+            is_reading: false,
+            asked_at,
+            remembered,
+            view,
+        };
         let first = head_start.address.clone();
         follower.roster.set(&first, Contact::Dialling);
         follower.expect(Source::Manager(first), head_start.finish().map(News::Dialled));
@@ -90,6 +102,7 @@ impl Follower {
     fn on_ask(&mut self, ask: Ask) {
         match ask {
             Ask::Look => {
+                self.asked_at = Some(Instant::now());
                 self.view.send_modify(|view| view.looks += 1);
                 if !self.is_staggering && self.roster.chosen().is_none() {
                     self.widen();
@@ -173,11 +186,23 @@ impl Follower {
         }
         self.roster.set(&address, Contact::Failed(failure));
         self.news.remove(&Source::Manager(address.clone()));
-        // It may come back as the standby that has to tell us when the leader's machine has gone.
-        if self.roster.is_replicated && !self.roster.is_heard_elsewhere(&address) {
+        if self.roster.is_heard_elsewhere(&address) {
+            return;
+        }
+        if self.may_be_awaited() {
+            self.dial_after(WHILE_AWAITED, address);
+        } else if self.roster.is_replicated {
+            // It may come back as the standby that has to tell us when the leader's machine has gone.
             let wait = self.roster.next_wait(&address);
             self.dial_after(wait, address);
         }
+    }
+
+    /// A call waits until one leads, all have failed, or its patience ends.
+    fn may_be_awaited(&self) -> bool {
+        self.asked_at.is_some_and(|at| at.elapsed() < PATIENCE)
+            && self.roster.chosen().is_none()
+            && !self.roster.have_all_failed()
     }
 
     fn stagger(&mut self) {

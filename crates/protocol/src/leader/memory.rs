@@ -1,7 +1,7 @@
 //! Files that list resource managers' addresses, one to a line. They are hints, so trouble with one is no error.
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{File, Permissions},
     io::{self, Read, Write},
     os::unix::fs::PermissionsExt,
     path::Path,
@@ -23,7 +23,8 @@ pub fn read(path: &Path) -> Vec<String> {
 pub fn write(path: &Path, addresses: &[String], mode: u32) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
     file.write_all(String::from_iter(addresses.iter().flat_map(|address| [address, "\n"])).as_bytes())?;
-    fs::set_permissions(file.path(), Permissions::from_mode(mode))?;
+    // Not by its path, at which whoever owns the folder could have put a link.
+    file.as_file().set_permissions(Permissions::from_mode(mode))?;
     file.persist(path).map(drop).map_err(|failure| failure.error)
 }
 

@@ -76,6 +76,10 @@ impl Roster {
         self.managers.len() == 1 && !self.is_replicated
     }
 
+    pub fn have_all_failed(&self) -> bool {
+        self.managers.iter().all(|it| matches!(it.contact, Contact::Failed(_)))
+    }
+
     pub fn is_chosen(&self, address: &str) -> bool {
         self.chosen.as_deref() == Some(address)
     }
@@ -164,7 +168,7 @@ impl Roster {
         view.addresses = self.addresses(|_| true);
         view.addresses.sort_by_key(|address| !self.is_chosen(address));
         view.is_replicated = self.is_replicated;
-        view.all_have_failed = self.managers.iter().all(|it| matches!(it.contact, Contact::Failed(_)));
+        view.all_have_failed = self.have_all_failed();
         view.is_dialling_the_only_one =
             matches!(&*self.managers, [Manager { contact: Contact::Dialling, .. }]);
         match chosen {

@@ -82,6 +82,23 @@ async fn a_call_waits_for_an_election_and_not_for_addresses_that_are_silent_or_r
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_address_that_fails_is_dialled_again_while_a_call_waits_on_a_silent_one() {
+    let silent = TcpListener::bind((own_host(), 0)).unwrap();
+    let failing = tokio::net::TcpListener::bind((own_host(), 0)).await.unwrap();
+    let [first, second] = [silent.local_addr(), failing.local_addr()].map(|it| it.unwrap().to_string());
+    let leader = follow(&Troupe::new(), &[&first, &second]);
+    let hang_up_again_and_again = async {
+        for _ in 0..5 {
+            failing.accept().await.unwrap();
+        }
+    };
+    tokio::select! {
+        ended = leader.standing() => panic!("the call ended first: {ended:?}"),
+        () = hang_up_again_and_again => {}
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn with_no_leader_a_call_says_how_each_stands() {
     let (troupe, gone) = (Troupe::new(), nowhere());
     let manager = troupe.manager().await;
