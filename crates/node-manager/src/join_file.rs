@@ -1,6 +1,7 @@
 //! The file that says which cluster the node is to join, and where that is.
 
 use std::{
+    io::ErrorKind,
     path::{self, Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
@@ -29,15 +30,14 @@ pub struct JoinFile {
 impl JoinFile {
     /// The resource manager may have yet to write it. But its path may be mistyped, so the wait has an end.
     pub async fn load(path: &Path, patience: Duration) -> anyhow::Result<Self> {
-        let is_missing = || path.try_exists().is_ok_and(|exists| !exists);
-        if is_missing() {
+        if let Some(lack) = lack_of(path) {
             let (whole, limit) = (path::absolute(path)?, format_duration(patience));
-            tracing::warn!("the join file {} does not exist; waiting up to {limit} for it", whole.display());
+            tracing::warn!("the join file {} {lack}; waiting up to {limit} for it", whole.display());
             let (began, mut backoff) = (Instant::now(), Backoff::up_to(LONGEST_WAIT));
-            while is_missing() {
+            while let Some(lack) = lack_of(path) {
                 ensure!(
                     began.elapsed() < patience,
-                    "the join file {} does not exist\n\
+                    "the join file {} {lack}\n\
                      hint: copy join.toml from the resource manager's data folder, or correct --join",
                     whole.display()
                 );
@@ -68,5 +68,13 @@ impl JoinFile {
         let now =
             Credentials::load(&self.path).ok().filter(|now| now.authority == self.credentials.authority);
         now.and_then(|now| split_addresses(&now.address).ok()).unwrap_or_default()
+    }
+}
+
+/// Why the file is worth waiting for, if it is. scp makes a file before it has anything to put in it.
+fn lack_of(path: &Path) -> Option<&'static str> {
+    match path.metadata() {
+        Ok(file) => (file.is_file() && file.len() == 0).then_some("is empty"),
+        Err(error) => (error.kind() == ErrorKind::NotFound).then_some("does not exist"),
     }
 }

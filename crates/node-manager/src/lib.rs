@@ -127,7 +127,7 @@ async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Resu
         identified = identify => identified?,
         () = &mut stop => return Ok(()),
     };
-    let mark = seat::mark(&data_dir, &node.boot, options.only_copy)?;
+    let mark = seat::mark(&data_dir, options.only_copy)?;
     if let Err(cause) = folders::let_tasks_through(&data_dir) {
         tracing::warn!(%cause, "the data folder stays closed to tasks, so their folders cannot be kept in it");
     }
@@ -224,7 +224,7 @@ async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Resu
     lease_guard.abort();
     tokio::select! {
         stopped = Driver::new(parts, handle.clone()).run(inbox, stop) => stopped,
-        refusal = manager::stay_attached(member.manager, &join, handle.clone()) => Err(refusal),
+        refusal = manager::stay_attached(member.manager, handle.clone()) => Err(refusal),
         served = member.listener.serve(routes, member.identity, member.key) => Ok(served?),
     }
 }

@@ -1,6 +1,8 @@
 //! The node's dealings with the resource manager: joining, and then keeping one stream open.
 
 use std::{
+    convert::Infallible,
+    mem,
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -12,7 +14,11 @@ use heddle_protocol::{
     transport::{self, ungroup},
     wire::{JoinReply, JoinRequest, NodeReport, Welcome, nodes_client::NodesClient},
 };
-use tokio::{sync::mpsc, task::spawn_blocking, time::timeout};
+use tokio::{
+    sync::mpsc,
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 use tonic::{Code, Status};
 
 use crate::{core::Event, driver::Handle, join_file::JoinFile};
@@ -53,7 +59,7 @@ pub async fn join(manager: &Leader, file: &JoinFile, request: JoinRequest) -> an
 }
 
 /// Keeps the stream open for as long as the resource manager will have us.
-pub async fn stay_attached(membership: Membership, file: &JoinFile, driver: Handle) -> anyhow::Error {
+pub async fn stay_attached(membership: Membership, driver: Handle) -> anyhow::Error {
     let Membership { channel, as_joiner, request } = membership;
     let mut outage = Outage::new(&channel, LONGEST_WAIT);
     loop {
@@ -69,7 +75,7 @@ pub async fn stay_attached(membership: Membership, file: &JoinFile, driver: Hand
                 let Ok(orders) = timeout(patience, stream.message()).await else {
                     // Its machine may have lost power, and TCP could take longer to find that out than it will wait for us.
                     channel.redial().await;
-                    return Err::<(), _>(Status::unavailable("it has stopped answering"));
+                    return Err::<Infallible, _>(Status::unavailable("it has stopped answering"));
                 };
                 let orders = orders?.ok_or_else(|| Status::unavailable("it closed the stream"))?;
                 if let Some(reports) = orders.tell_past.then(|| own_reports.upgrade()).flatten() {
@@ -96,21 +102,21 @@ pub async fn stay_attached(membership: Membership, file: &JoinFile, driver: Hand
                 driver.send(Event::Orders(orders.into())).await;
             }
         };
-        let broken = session.await;
+        let Err(mut broken) = session.await;
         driver.send(Event::Disconnected).await;
-        match broken {
-            // It has been restored from a backup, or our predecessor's call to join came after ours. Our
-            // credentials stay good, since they follow from its key.
-            Err(status) if status.code() == Code::NotFound => {
-                match join(&as_joiner, file, request.clone()).await {
-                    Ok(_) => outage.retries.wait().await,
-                    Err(refusal) => return refusal,
-                }
-            }
-            Err(status) if !transport::is_transient(&status) => return refused(&channel, status).await,
-            Err(status) => outage.wait(&status).await,
-            Ok(()) => {}
+        // It has been restored from a backup, or our predecessor's call to join came after ours. Our
+        // credentials stay good, since they follow from its key.
+        if broken.code() == Code::NotFound {
+            let Err(status) = NodesClient::new(as_joiner.clone()).join(request.clone()).await else {
+                outage.retries.wait().await;
+                continue;
+            };
+            broken = status;
         }
+        if !transport::is_transient(&broken) {
+            return refused(&channel, broken).await;
+        }
+        outage.wait(&broken).await;
     }
 }
 
@@ -131,13 +137,19 @@ async fn check_welcome(welcome: Welcome, manager: &Leader, driver: &Handle) -> R
 
 /// Keeps the resource managers' addresses in a file, for masters that outlive those that they were told.
 pub async fn keep_masters_told(manager: Leader, file: PathBuf) {
+    let mut is_failing = false;
     loop {
         let addresses = manager.addresses();
         let (path, listed) = (file.clone(), addresses.clone());
         if let Ok(Err(cause)) = spawn_blocking(move || memory::write(&path, &listed, 0o644)).await {
-            tracing::warn!(%cause, "cannot write {}", file.display());
+            if !mem::replace(&mut is_failing, true) {
+                tracing::warn!(%cause, "cannot write {}; will keep trying", file.display());
+            }
+            sleep(LONGEST_WAIT).await;
+        } else {
+            is_failing = false;
+            manager.addresses_change(&addresses).await;
         }
-        manager.addresses_change(&addresses).await;
     }
 }
 

@@ -10,7 +10,7 @@ use anyhow::Context;
 use heddle_protocol::files::write_private;
 use serde::{Deserialize, Serialize};
 
-use crate::keeper;
+use crate::{boot::Boot, keeper};
 
 /// In the data folder.
 const FILE: &str = "seat";
@@ -28,17 +28,17 @@ struct Seat {
 }
 
 impl Seat {
-    fn is_same_as(&self, earlier: &Self) -> bool {
+    fn is_same_as(&self, earlier: &Self, is_same_boot: bool) -> bool {
         // Cards come and go, and a container has none of its own.
         let has_other_cards =
             !self.cards.is_empty() && !earlier.cards.is_empty() && self.cards.is_disjoint(&earlier.cards);
-        self.inode == earlier.inode && (self.boot == earlier.boot || !has_other_cards)
+        self.inode == earlier.inode && (is_same_boot || !has_other_cards)
     }
 }
 
 /// What must be added to the node's identity, so that no other copy of its data folder has the same.
-pub fn mark(data_dir: &Path, boot: &str, is_only_copy: bool) -> anyhow::Result<String> {
-    let path = data_dir.join(FILE);
+pub fn mark(data_dir: &Path, is_only_copy: bool) -> anyhow::Result<String> {
+    let (path, boot) = (data_dir.join(FILE), Boot::current().context("cannot read /proc")?);
     let unreadable =
         || format!("cannot read {}\nhint: if this folder was never a copy, delete that file", path.display());
     let earlier: Option<Seat> = match fs::read(&path) {
@@ -47,9 +47,10 @@ pub fn mark(data_dir: &Path, boot: &str, is_only_copy: bool) -> anyhow::Result<S
     };
     let mark = earlier.as_ref().map(|earlier| earlier.mark.clone()).unwrap_or_default();
     let mut seat =
-        Seat { inode: data_dir.metadata()?.ino(), boot: boot.into(), cards: network_cards(), mark };
+        Seat { inode: data_dir.metadata()?.ino(), boot: boot.name(), cards: network_cards(), mark };
     let save = |seat: &Seat| write_private(&path, &serde_json::to_string(seat)?);
-    if !is_only_copy && earlier.as_ref().is_some_and(|earlier| !seat.is_same_as(earlier)) {
+    let has_moved = |earlier: &Seat| !seat.is_same_as(earlier, boot.is_named(earlier.boot.as_bytes()));
+    if !is_only_copy && earlier.as_ref().is_some_and(has_moved) {
         tracing::warn!(
             "the data folder is a copy, or comes from another machine, so this is a new node under an old name"
         );
@@ -95,7 +96,7 @@ mod tests {
             (seat(1, "second", "c"), false),
             (seat(2, "first", "ab"), false),
         ] {
-            assert_eq!(now.is_same_as(&seat(1, "first", "ab")), is_same, "{now:?}");
+            assert_eq!(now.is_same_as(&seat(1, "first", "ab"), now.boot == "first"), is_same, "{now:?}");
         }
     }
 }

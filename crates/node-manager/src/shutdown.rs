@@ -5,7 +5,7 @@ use std::{io, path::Path, process::Stdio, time::Duration};
 use nix::sys::signal::Signal;
 use tokio::{
     process::Command,
-    signal::unix::{SignalKind, signal},
+    signal::unix::{self, SignalKind, signal},
     time::timeout,
 };
 
@@ -27,9 +27,14 @@ pub enum Occasion {
     Shutdown,
 }
 
+/// Listens for [`SIGNAL`].
+pub fn requests() -> io::Result<unix::Signal> {
+    signal(SignalKind::from_raw(SIGNAL as i32))
+}
+
 /// Completes when `stop` does, or at [`SIGNAL`].
 pub fn occasion(stop: impl Future<Output = ()>) -> io::Result<impl Future<Output = Occasion>> {
-    let mut shutdown = signal(SignalKind::from_raw(SIGNAL as i32))?;
+    let mut shutdown = requests()?;
     Ok(async move {
         tokio::select! {
             _ = shutdown.recv() => Occasion::Shutdown,

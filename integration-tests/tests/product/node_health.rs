@@ -8,7 +8,7 @@ use std::{
     process::Command,
 };
 
-use integration_tests::{Cluster, Outcome, as_root, eventually, until};
+use integration_tests::{Cluster, Outcome, as_root, eventually, is_alive, signal, until};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -70,9 +70,9 @@ fn a_failing_script_keeps_new_work_away_and_leaves_old_work_alone() {
 fn a_keeper_that_stalls_makes_its_node_unhealthy() {
     let cluster = Cluster::with_flags(1, &[], &["--health-interval", "100ms"]);
     let keeper = cluster.keeper("n1").unwrap();
-    integration_tests::signal(keeper, Signal::SIGSTOP);
+    signal(keeper, Signal::SIGSTOP);
     await_problem(&cluster, "n1", "its keeper does not answer");
-    integration_tests::signal(keeper, Signal::SIGCONT);
+    signal(keeper, Signal::SIGCONT);
     assert_eq!(cluster.heddle(["run", "echo", "awake"]).ok(), "awake");
 }
 
@@ -237,4 +237,18 @@ fn ten_thousand_containers_of_every_kind_leave_nothing_behind() {
         entries(format!("{}/logs/j3", cluster.path("n1").display())) == 1001
     });
     assert!(fs::read_dir(cluster.path("n1/logs/j2")).map_or(true, |logs| logs.count() == 0));
+}
+
+#[test]
+fn a_shutdown_that_is_left_to_the_keeper_ends_tasks_as_lost_with_their_node() {
+    let mut cluster = Cluster::start(1);
+    cluster.submit("idle", "command = 'exec sleep 999'");
+    let (first, keeper) = (cluster.pids("idle"), cluster.keeper("n1").unwrap());
+    cluster.stop_daemon("n1", Signal::SIGTERM).ok();
+    signal(keeper, Signal::SIGPWR);
+    until("the keeper to exit", || !is_alive(keeper));
+    cluster.start_daemon("n1");
+    until("the task to run again", || cluster.pids("idle") != first);
+    let events = cluster.heddle(["events", "--json"]).ok();
+    assert!(events.contains("its node was shut down"), "{events}");
 }

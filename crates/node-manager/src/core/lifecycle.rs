@@ -128,7 +128,7 @@ impl Event {
     pub fn ended(exit: Exit) -> Self {
         match exit.reason() {
             _ if exit.is_success() => Self::Succeeded(exit),
-            ExitReason::Killed => Self::Died(exit),
+            ExitReason::Killed | ExitReason::NodeLost => Self::Died(exit),
             ExitReason::Signaled if KILL_CODES.contains(&exit.code()) => Self::Died(exit),
             _ => Self::Failed(exit),
         }

@@ -33,6 +33,8 @@ pub struct Container {
     pub tenancy: Option<Tenancy>,
     /// What it was using when we killed it for using too much.
     pub overuse: Option<u64>,
+    /// The first reason to stop it was that the node is being shut down.
+    pub is_shut_down: bool,
 }
 
 impl Container {
@@ -46,6 +48,7 @@ impl Container {
             sessions: Vec::new(),
             tenancy: None,
             overuse: None,
+            is_shut_down: false,
         }
     }
 
@@ -165,6 +168,9 @@ impl Container {
         );
         self.overuse = self.overuse.or_else(|| group?.oom_peak());
         match (self.overuse.map(Size), self.memory_limit().map(Size)) {
+            _ if self.is_shut_down => {
+                Exit { code: exit.code, ..Exit::because(ExitReason::NodeLost, "its node was shut down") }
+            }
             _ if self.entry.stopped => Exit { code: exit.code, ..Exit::because(ExitReason::Killed, "") },
             (None, _) => exit,
             (Some(used), limit) => {

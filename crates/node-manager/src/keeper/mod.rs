@@ -166,7 +166,7 @@ impl Keeper {
         // First, so that no exit of a container's own is taken for our doing.
         self.containers.reap();
         if (before, self.course) == (Course::Serving, Course::Waiting) {
-            self.containers.stop_all(Container::terminate);
+            self.containers.shut_down();
         }
         Ok(())
     }

@@ -28,15 +28,17 @@ const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// A node manager that has run for this long is started again at once.
 const STEADY: Duration = Duration::from_secs(10);
 
-/// Keeps a node manager running with our own arguments, and shuts the node down when `stop` completes.
+/// Keeps a node manager running with our own arguments, and shuts the node down when `stop` completes, or at SIGPWR.
 pub async fn run_init(data_dir: &Path, stop: impl Future<Output = ()>) -> anyhow::Result<ExitCode> {
     let mut init =
         Init { ended: signal(SignalKind::child())?, hangup: signal(SignalKind::hangup())?, manager: None };
-    let program = own_program()?;
+    let (program, mut power) = (own_program()?, shutdown::requests()?);
     tokio::select! {
         refusal = init.keep_running(&program, data_dir) => return refusal,
-        () = stop => tracing::info!("shutting the node down"),
+        () = stop => {}
+        _ = power.recv() => {}
     }
+    tracing::info!("shutting the node down");
     // It may be too young to hold its lock.
     init.signal_manager(shutdown::SIGNAL);
     let mut shutting_down = pin!(shut_down(data_dir));

@@ -24,7 +24,12 @@ fn a_node_waits_aloud_for_its_join_file_and_then_for_the_resource_manager() {
     cluster.spawn_daemon("n1");
     until_logged(&cluster, "n1", "does not exist", 1);
     fs::create_dir(cluster.path("later")).unwrap();
-    fs::hard_link(cluster.path("rm/join.toml"), cluster.path("later/join.toml")).unwrap();
+    cluster.write("later/join.toml", "");
+    cluster.stop_daemon("n1", Signal::SIGTERM).ok();
+
+    cluster.spawn_daemon("n1");
+    until_logged(&cluster, "n1", "/later/join.toml is empty; waiting", 1);
+    fs::copy(cluster.path("rm/join.toml"), cluster.path("later/join.toml")).unwrap();
     until_logged(&cluster, "n1", "cannot reach the resource manager", 1);
     cluster.start_daemon("rm");
     assert_eq!(host_of(&cluster, "n1"), "127.0.0.1");
@@ -35,6 +40,9 @@ fn a_join_file_that_never_comes_is_an_error() {
     let cluster = Cluster::start(0);
     start_node(&cluster, &["--join", "jion.toml", "--data-dir", "n1", "--join-wait", "100ms"])
         .fails(1, &["error: the join file", "/jion.toml does not exist", "correct --join"]);
+    cluster.write("empty.toml", "");
+    start_node(&cluster, &["--join", "empty.toml", "--data-dir", "n1", "--join-wait", "100ms"])
+        .fails(1, &["error: the join file", "/empty.toml is empty"]);
     assert!(!cluster.path("n1").exists());
 }
 

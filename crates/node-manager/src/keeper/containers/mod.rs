@@ -142,6 +142,12 @@ impl Containers {
         Vec::from_iter(self.held.keys().copied()).into_iter().for_each(|id| self.stop(id, signal));
     }
 
+    /// Asks every container to stop, through no fault of its own.
+    pub fn shut_down(&mut self) {
+        self.held.values_mut().for_each(|container| container.is_shut_down |= !container.entry.stopped);
+        self.stop_all(Container::terminate);
+    }
+
     /// Drops what was the last node manager's alone. The next may have another address, or a newer master.
     pub fn hang_up(&mut self) {
         self.spare.dismiss();
