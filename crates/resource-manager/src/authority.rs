@@ -1,7 +1,7 @@
 //! The cluster's keys, and the certificates that they vouch for.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -16,7 +16,7 @@ use rcgen::{
     KeyUsagePurpose, PublicKeyData, SignatureAlgorithm,
 };
 
-use crate::records::ClusterRecord;
+use crate::{records::ClusterRecord, threads::lock};
 
 /// rcgen's own choice, P-384, is many times slower to verify, and every command verifies twice.
 const ALGORITHM: &SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
@@ -68,7 +68,7 @@ impl Authority {
         };
         let current = Mutex::new(issue()?);
         Ok(Identity::new(move || {
-            let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut current = lock(&current);
             if current.1.is_due(Clock::wall()) {
                 match issue() {
                     Ok(renewed) => *current = renewed,

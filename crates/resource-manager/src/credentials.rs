@@ -1,12 +1,11 @@
 //! The files that let clients and nodes in.
 
 use std::{
-    fs,
+    fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
-use anyhow::anyhow;
 use heddle_protocol::{
     ADMIN,
     credentials::Credentials,
@@ -20,6 +19,7 @@ use crate::{
     Options,
     authority::Authority,
     daemon::{ADMIN_FILE, JOIN_FILE},
+    threads::blocking,
 };
 
 /// Copies for those who must not see the data folder.
@@ -51,7 +51,7 @@ impl Copies {
 }
 
 /// Writes every one of them. They name all of `addresses`.
-pub fn write(options: &Options, authority: &Authority, addresses: &[String]) -> anyhow::Result<()> {
+pub async fn write(options: &Options, authority: &Authority, addresses: &[String]) -> anyhow::Result<()> {
     let issue = |holder| Credentials {
         address: addresses.join(","),
         token: authority.key.issue_token(holder),
@@ -62,30 +62,31 @@ pub fn write(options: &Options, authority: &Authority, addresses: &[String]) -> 
         User { name: ADMIN.into(), account: options.admin_account.clone().unwrap_or_default(), number: 0 };
     let admin = issue(claims::Holder::Client(claims::Client { user: Some(user), admin: true }));
     let join = issue(claims::Holder::Joiner(claims::Joiner {}));
-    save(&options.data_dir.join(ADMIN_FILE), &admin, None)?;
-    save(&options.data_dir.join(JOIN_FILE), &join, None)?;
-
     let Copies { join_file, client_file, client_address } = &options.copies;
-    if let Some(path) = join_file {
-        save(path, &join, None)?;
-    }
-    if let Some(path) = client_file {
-        let address = if client_address.is_empty() { addresses } else { client_address }.join(",");
-        save(path, &Credentials { address, isolated: true, ..admin }, owner_of_folder(path))?;
-    }
-    Ok(())
+    let mut ours = vec![
+        (options.data_dir.join(ADMIN_FILE), admin.to_toml()),
+        (options.data_dir.join(JOIN_FILE), join.to_toml()),
+    ];
+    ours.extend(join_file.clone().map(|path| (path, join.to_toml())));
+    let address = if client_address.is_empty() { addresses } else { client_address }.join(",");
+    let clients =
+        client_file.clone().map(|path| (path, Credentials { address, isolated: true, ..admin }.to_toml()));
+    let saved = blocking(move || {
+        ours.iter().try_for_each(|(path, text)| save(path, text, None))?;
+        clients.iter().try_for_each(|(path, text)| save(path, text, owner_of_folder(path)))
+    });
+    Ok(saved.await?)
 }
 
-fn save(path: &Path, credentials: &Credentials, owner: Option<(u32, u32)>) -> anyhow::Result<()> {
-    let text = credentials.to_toml();
+fn save(path: &Path, text: &str, owner: Option<(u32, u32)>) -> io::Result<()> {
     // On a full disk, the file from the last start will do if it says the same.
-    write_private_for(owner, path, &text)
+    write_private_for(owner, path, text)
         .or_else(|error| fs::read_to_string(path).is_ok_and(|old| old == text).then_some(()).ok_or(error))
         .map_err(|cause| {
             let path = path.display();
-            anyhow!(
+            io::Error::other(format!(
                 "cannot write {path}: {cause}\nhint: its folder must exist, have room, and let us write in it"
-            )
+            ))
         })
 }
 

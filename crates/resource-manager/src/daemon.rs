@@ -95,8 +95,8 @@ impl<'a> Daemon<'a> {
     }
 
     /// Writes the files for clients and nodes. They name every one of `addresses`.
-    pub fn write_credentials(&self, addresses: &[String]) -> anyhow::Result<()> {
-        credentials::write(self.options, &self.authority, addresses)
+    pub async fn write_credentials(&self, addresses: &[String]) -> anyhow::Result<()> {
+        credentials::write(self.options, &self.authority, addresses).await
     }
 }
 

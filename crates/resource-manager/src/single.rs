@@ -40,7 +40,7 @@ pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::R
         opened = open => opened?,
         () = &mut stop => return Ok(()),
     };
-    daemon.write_credentials(std::slice::from_ref(&daemon.address))?;
+    daemon.write_credentials(std::slice::from_ref(&daemon.address)).await?;
     tokio::select! {
         // So that it leads before the first call is taken.
         biased;

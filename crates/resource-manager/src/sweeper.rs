@@ -33,6 +33,8 @@ pub async fn release(core: &Handle, packages: &PackageStore, released: PackageSe
 
 async fn sweep_at_intervals(core: &Handle, packages: &PackageStore) -> Result<Infallible, Status> {
     let (began, life) = (Instant::now(), core.read(|core| Ok(core.settings().keep_packages)).await?);
+    // Room in etcd is scarce, and a purge has to free it.
+    let wait = if packages.is_in_etcd() { LEAST_WAIT } else { life.clamp(LEAST_WAIT, USUAL_WAIT) };
     loop {
         let (asked_at, in_use) = (Instant::now(), in_use(core).await?);
         let deleting = async {
@@ -41,7 +43,7 @@ async fn sweep_at_intervals(core: &Handle, packages: &PackageStore) -> Result<In
                 return Ok(());
             }
             let unused = &packages.list().await? - &in_use;
-            packages.delete_untouched(unused, life.clamp(LEAST_WAIT, USUAL_WAIT) + asked_at.elapsed()).await
+            packages.delete_untouched(unused, wait + asked_at.elapsed()).await
         };
         let outcome = deleting.await.and(packages.tidy(&in_use).await).inspect_err(report);
         sleep(if outcome.is_ok() { INTERVAL } else { SHORT_INTERVAL }).await;

@@ -1,4 +1,4 @@
-//! Two things that all work with files needs.
+//! What all work with files needs.
 
 use std::{
     io,
@@ -10,6 +10,14 @@ pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await?
+}
+
+/// Takes a file that is not there for no error.
+pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
 }
 
 /// A panic ends the daemon, so a poisoned lock needs no handling.

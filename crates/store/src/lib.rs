@@ -31,7 +31,7 @@ pub use crate::{
     batch::{Batch, Contents},
     error::{Error, Remains},
     progress::{Durable, Progress},
-    reserve::has_room,
+    reserve::{has_room, has_room_after},
     snapshot::Snapshots,
 };
 use crate::{

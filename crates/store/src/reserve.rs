@@ -32,7 +32,12 @@ pub struct Reserve {
 
 /// Whether the disk that holds `folder` has room for new work.
 pub fn has_room(folder: &Path) -> bool {
-    free_bytes(folder) > ROOM_FOR_NEW_WORK
+    has_room_after(folder, 0)
+}
+
+/// Whether it still would, with this many more bytes on it.
+pub fn has_room_after(folder: &Path, bytes: u64) -> bool {
+    free_bytes(folder).saturating_sub(bytes) > ROOM_FOR_NEW_WORK
 }
 
 fn free_bytes(folder: &Path) -> u64 {

@@ -118,6 +118,8 @@ fn no_submit_or_package_is_lost_when_the_leader_is_killed() {
         format!("name = 'late'\nafter = ['gate']\nfiles = ['cargo']\ncommand = '{compare}'"),
     );
     stack.heddle(["submit", "late.toml"]).ok();
+    // etcd could have kept it too.
+    assert_ne!(stack.container("rm2").shell("find /var/lib/heddle-shared/packages -size +1M").ok(), "");
 
     Submits::during(&stack, |submits| {
         let [first, second] = managers(&stack);

@@ -26,7 +26,7 @@ pub enum FileError {
     TooLargeForEtcd(Size),
     #[error(
         "shipped files would take more than {0} in etcd, which is the limit\n\
-         hint: {USE_SHARED}; or `heddle purge` finished jobs"
+         hint: {USE_SHARED}; or `heddle purge` finished jobs, which frees their room within 20 minutes"
     )]
     NoRoomInEtcd(Size),
 }

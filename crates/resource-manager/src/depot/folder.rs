@@ -14,7 +14,7 @@ use heddle_protocol::{files::create_private_dir, units::format_duration};
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::{FileError, object::UNFINISHED};
-use crate::threads::blocking;
+use crate::threads::{blocking, if_found};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A mount that hangs keeps every thread that touches it.
@@ -112,12 +112,5 @@ impl Folder {
 impl fmt::Display for Folder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.root.display().fmt(formatter)
-    }
-}
-
-fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
     }
 }

@@ -1,9 +1,10 @@
 //! Sees that all of a cluster's resource managers have their files in one place, at every start.
 //!
 //! A leader writes a *note* of the place: in etcd, or a single one in its data folder. A shared place has a
-//! marker, which the note repeats.
+//! marker, which the note repeats. Each resource manager keeps a *receipt* for the place in which it has found that
+//! marker. From then on, a place that looks empty or refuses it is an outage, and not a mistake in its options.
 
-use std::{fs, io, path::PathBuf, time::Duration};
+use std::{fs, mem, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use heddle_protocol::{credentials::cluster_id, files::write_private};
@@ -13,9 +14,11 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::{
     Options,
     depot::{Depot, FileError, Marker, SharedPlace},
+    threads::{blocking, if_found},
 };
 
 const NOTE: &str = "shared-place";
+const RECEIPT: &str = "shared-place.found";
 const IN_ETCD: &str = "etcd";
 /// How long a start waits for a place that the cluster already uses.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -72,18 +75,20 @@ impl Agreement {
             return self.check(&note).await;
         }
         let cause = match timeout(PATIENCE, self.check(&note)).await {
-            Ok(Err(error)) if is_out_of_reach(&error) => error.downcast::<FileError>()?.summary(),
-            Ok(checked) => return checked,
+            Ok(Ok(())) => return Ok(()),
+            Ok(Err(error)) => self.outage(&note, error)?,
             Err(_) => "it does not answer".into(),
         };
         tracing::warn!(cause, "starting without the shared place; what needs it fails until it is back");
         Ok(())
     }
 
-    pub async fn keep_checking(&self) -> anyhow::Error {
-        let (mut agreed, mut differs_since) = (None, None);
+    pub async fn keep_checking(&self, another_leads: impl Fn() -> bool) -> anyhow::Error {
+        let (mut agreed, mut differs_since, mut has_warned) = (None, None, false);
         loop {
             match self.read_note().await {
+                // Whoever leads next will change the note, if it has --shared too.
+                Ok(Note::InEtcd) if self.place.is_some() && !another_leads() => differs_since = None,
                 Ok(Note::InEtcd) if self.place.is_some() => {
                     if differs_since.get_or_insert_with(Instant::now).elapsed() > TAKEOVER {
                         return anyhow!(
@@ -94,10 +99,15 @@ impl Agreement {
                 }
                 Ok(Note::Blank) | Err(_) => differs_since = None,
                 Ok(note) if agreed.as_ref() == Some(&note) => sleep(LATER_LOOKS).await,
-                Ok(note) => match self.check(&note).await {
+                Ok(note) => match self.check(&note).await.map_err(|error| self.outage(&note, error)) {
                     Ok(()) => agreed = Some(note),
-                    Err(error) if is_out_of_reach(&error) => sleep(LATER_LOOKS).await,
-                    Err(error) => return error,
+                    Err(Ok(cause)) => {
+                        if !mem::replace(&mut has_warned, true) {
+                            tracing::warn!(cause, "standing by without the shared place");
+                        }
+                        sleep(LATER_LOOKS).await;
+                    }
+                    Err(Err(error)) => return error,
                 },
             }
             sleep(FIRST_LOOKS).await;
@@ -130,7 +140,8 @@ impl Agreement {
             Some(marker) => marker,
             None => place.mark(&self.cluster).await?,
         };
-        self.write_note(Some(format!("{marker} {place}\n"))).await?;
+        self.write_note(Some(line(&marker, place))).await?;
+        self.keep_receipt(place, &marker).await;
         Ok(Some(Depot::shared(place, marker, self.etcd.clone())))
     }
 
@@ -142,6 +153,10 @@ impl Agreement {
             (Some(place), Note::Shared { marker, name }) => (place, marker, name),
         };
         let (key, found) = (Marker::KEY, self.marker_of(place).await?);
+        if found.is_none() && self.has_receipt(place, marker) {
+            let cause = format!("it has no file `{key}` with the line `{marker}`; is it mounted here?");
+            bail!(FileError::OutOfReach { place: place.to_string(), cause });
+        }
         ensure!(
             found.as_ref() == Some(marker),
             "{place} is not the place where this cluster keeps its files: {}\n\
@@ -153,7 +168,35 @@ impl Agreement {
                 format!("it has no file `{key}`")
             }
         );
-        Ok(place.rehearse().await?)
+        place.rehearse().await?;
+        self.keep_receipt(place, marker).await;
+        Ok(())
+    }
+
+    /// Describes a failed check that is no reason to stop. Any other error is given back.
+    fn outage(&self, note: &Note, error: anyhow::Error) -> anyhow::Result<String> {
+        match (error.downcast_ref(), &self.place, note) {
+            (Some(trouble @ FileError::OutOfReach { .. }), ..) => Ok(trouble.summary()),
+            (Some(trouble @ FileError::Refused { .. }), Some(place), Note::Shared { marker, .. })
+                if self.has_receipt(place, marker) =>
+            {
+                Ok(trouble.summary())
+            }
+            _ => Err(error),
+        }
+    }
+
+    fn has_receipt(&self, place: &SharedPlace, marker: &Marker) -> bool {
+        fs::read_to_string(self.path.with_file_name(RECEIPT)).is_ok_and(|text| text == line(marker, place))
+    }
+
+    async fn keep_receipt(&self, place: &SharedPlace, marker: &Marker) {
+        let (path, text) = (self.path.with_file_name(RECEIPT), line(marker, place));
+        if !self.has_receipt(place, marker)
+            && let Err(cause) = blocking(move || write_private(&path, &text)).await
+        {
+            tracing::warn!(%cause, "cannot write `{RECEIPT}` in the data folder");
+        }
     }
 
     async fn marker_of(&self, place: &SharedPlace) -> anyhow::Result<Option<Marker>> {
@@ -176,7 +219,7 @@ impl Agreement {
     }
 
     fn read_own_note(&self) -> anyhow::Result<Note> {
-        let read = unless_absent(fs::read(&self.path));
+        let read = if_found(fs::read(&self.path)).map(Option::unwrap_or_default);
         Ok(self.parse(&read.with_context(|| format!("cannot read {}", self.path.display()))?))
     }
 
@@ -194,7 +237,7 @@ impl Agreement {
         let written = match (&self.etcd, text) {
             (Some(etcd), text) => return Ok(etcd.put(NOTE, text.unwrap_or_default().into()).await?),
             (None, Some(text)) => write_private(&self.path, &text),
-            (None, None) => unless_absent(fs::remove_file(&self.path)),
+            (None, None) => if_found(fs::remove_file(&self.path)).map(drop),
         };
         written
             .and_then(|()| fs::File::open(self.path.with_file_name("."))?.sync_all())
@@ -209,11 +252,7 @@ fn lacks_shared(name: &str) -> anyhow::Error {
     )
 }
 
-fn is_out_of_reach(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(FileError::OutOfReach { .. }))
-}
-
-fn unless_absent<T: Default>(result: io::Result<T>) -> io::Result<T> {
-    result
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(T::default()) } else { Err(error) })
+/// What a note of a shared place says, and so does a receipt.
+fn line(marker: &Marker, place: &SharedPlace) -> String {
+    format!("{marker} {place}\n")
 }

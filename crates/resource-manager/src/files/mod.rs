@@ -68,8 +68,10 @@ impl Files {
         let authority = stored.cluster.as_ref().map_or("", |cluster| &cluster.authority);
         let packages = Self::open(options, Some(etcd), authority).await?.for_term().await?.packages;
         for (user, digest) in packages_needed(stored) {
-            let copied = packages.find_missing(&user, vec![digest]).await;
-            copied.with_context(|| format!("cannot bring along the files of {user}'s jobs"))?;
+            let missing = packages.find_missing(&user, vec![digest]).await;
+            for digest in missing.with_context(|| format!("cannot bring along the files of {user}'s jobs"))? {
+                tracing::warn!(user, digest, "a package is missing or damaged; submit its job again");
+            }
         }
         Ok(())
     }
@@ -85,8 +87,8 @@ impl Files {
     }
 
     /// For a standby. It completes if we turn out to have our files elsewhere than the leader.
-    pub async fn disagreement(&self) -> anyhow::Error {
-        self.agreement.keep_checking().await
+    pub async fn disagreement(&self, another_leads: impl Fn() -> bool) -> anyhow::Error {
+        self.agreement.keep_checking(another_leads).await
     }
 
     /// For a new leader. It reaches for the shared place only if the cluster has never used it.

@@ -75,10 +75,9 @@ impl LocalPackages {
         Ok(Upload { file: file.into(), path, hasher: Hasher::default() })
     }
 
-    /// An empty file, if there is room for it to grow to this size.
+    /// An empty file, if it can grow to this size and leave room for new work.
     pub fn draft_of(&self, size: u64) -> io::Result<NamedTempFile> {
-        let disk = nix::sys::statvfs::statvfs(&self.folder)?;
-        match disk.blocks_available().saturating_mul(disk.fragment_size()) > size {
+        match heddle_store::has_room_after(&self.folder, size) {
             true => self.draft(),
             false => {
                 Err(io::Error::new(io::ErrorKind::StorageFull, "its data folder has no room for a copy"))

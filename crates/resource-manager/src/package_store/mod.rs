@@ -45,9 +45,13 @@ impl PackageStore {
         self.shared.is_none()
     }
 
+    pub fn is_in_etcd(&self) -> bool {
+        self.shared.as_ref().is_some_and(|shared| shared.is_in_etcd())
+    }
+
     /// Refuses an upload as soon as it has grown too large for where it is going.
     pub fn check_size(&self, size: u64) -> Result<(), FileError> {
-        match self.shared.as_ref().is_some_and(|shared| shared.is_in_etcd()) && size > ETCD_FILE_LIMIT.0 {
+        match self.is_in_etcd() && size > ETCD_FILE_LIMIT.0 {
             true => Err(FileError::TooLargeForEtcd(ETCD_FILE_LIMIT)),
             false => Ok(()),
         }

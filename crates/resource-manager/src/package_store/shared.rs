@@ -107,7 +107,16 @@ impl SharedPackages {
     }
 
     pub async fn delete_untouched(&self, packages: PackageSet, time: Duration) -> Result<(), FileError> {
-        let began = Instant::now();
+        if packages.is_empty() {
+            return Ok(());
+        }
+        // Listed once, since a folder must be read whole to find one name. A copy that comes later is not old.
+        let (began, mut copies) = (Instant::now(), HashMap::<_, Vec<_>>::new());
+        for depot in self.depots() {
+            for copy in depot.list(PACKAGES).await? {
+                copies.entry(copy.stem.clone()).or_default().push((depot, copy));
+            }
+        }
         for package in packages {
             let entry = self.entry(&package);
             let mut stored = entry.stored.lock().await;
@@ -117,11 +126,10 @@ impl SharedPackages {
                 continue;
             }
             let mut cache_life = time;
-            for depot in self.depots() {
-                let copies = depot.list(&stem(&package)).await?;
-                for old in copies.iter().filter(|copy| Clock::wall().since(copy.begun_at) > time) {
+            for (depot, copy) in copies.remove(&stem(&package)).unwrap_or_default() {
+                if Clock::wall().since(copy.begun_at) > time {
                     (stored.object, cache_life) = (None, Duration::ZERO);
-                    depot.delete(old).await?;
+                    depot.delete(&copy).await?;
                 }
             }
             self.cache.delete_untouched([package].into(), cache_life).await?;
@@ -135,7 +143,7 @@ impl SharedPackages {
         for depot in self.depots() {
             depot.tidy().await?;
         }
-        let mut safe = PackageSet::from_iter(self.depot.list(PACKAGES).await?.iter().filter_map(package_of));
+        let mut safe = self.in_depot().await?;
         let left_behind = match &self.former {
             Some(former) => former.list(PACKAGES).await?,
             None => Vec::new(),
@@ -242,7 +250,7 @@ impl SharedPackages {
     }
 
     async fn fetch(&self, depot: &Depot, copy: &Object, (user, digest): &Package) -> Result<File, FileError> {
-        let draft = self.cache.draft_of(copy.size)?;
+        let draft = self.make_room(copy.size).await?;
         let file = draft.reopen()?;
         depot.get(copy, draft.reopen()?).await?;
         if !has_digest(&file, digest).await? {
@@ -250,6 +258,21 @@ impl SharedPackages {
         }
         self.cache.keep(user, digest, draft).await?;
         Ok(file)
+    }
+
+    /// Gives a draft in the cache, at the cost of idle copies if need be.
+    async fn make_room(&self, size: u64) -> Result<NamedTempFile, FileError> {
+        if let Ok(draft) = self.cache.draft_of(size) {
+            return Ok(draft);
+        }
+        let spare = &self.cache.list().await? & &self.in_depot().await?;
+        self.cache.delete_untouched(spare, SHORT_CACHE_LIFE).await?;
+        Ok(self.cache.draft_of(size)?)
+    }
+
+    /// The packages whose cached copies are not their only ones.
+    async fn in_depot(&self) -> Result<PackageSet, FileError> {
+        Ok(self.depot.list(PACKAGES).await?.iter().filter_map(package_of).collect())
     }
 
     fn depots(&self) -> Vec<&Depot> {

@@ -5,7 +5,7 @@ mod options;
 mod restore;
 mod settling;
 
-use std::{cell::Cell, convert::Infallible, time::Duration};
+use std::{cell::Cell, convert::Infallible, io, time::Duration};
 
 use anyhow::Context;
 use futures_util::FutureExt;
@@ -13,7 +13,7 @@ use heddle_store::{
     Error, Store,
     etcd::{Election, Etcd, Members, Replica, Term},
 };
-use tokio::{task::spawn_blocking, time::sleep};
+use tokio::time::sleep;
 
 use self::note::Note;
 pub use self::{
@@ -24,8 +24,10 @@ pub use self::{
 use crate::{
     Options,
     daemon::{self, Daemon, Ending},
+    depot::FileError,
     files::{Files, TermFiles},
     records::{self, Stored},
+    threads::blocking,
 };
 
 /// How often a standby reads what the leader has written. It hears of the leader's end at once.
@@ -69,7 +71,7 @@ async fn serve(options: &Options, etcd: &Etcd, stop: impl Future<Output = ()>) -
             Replicated { daemon, etcd: etcd.clone(), files, authority: cluster.authority, note: note.into() };
         let mut members = etcd.members(&address);
         let addresses = members.list().await.unwrap_or_else(|_| vec![address]);
-        this.publish(&addresses)?;
+        this.publish(&addresses).await?;
         anyhow::Ok((this, serving, members, addresses))
     };
     let (this, serving, members, addresses) = tokio::select! {
@@ -101,7 +103,7 @@ impl Replicated<'_> {
                 biased;
                 () = stop.clone() => return Ok(STOPPED),
                 elected = self.stand_by(&mut replica) => elected?,
-                refusal = self.files.disagreement() => return Err(refusal),
+                refusal = self.files.disagreement(|| self.daemon.front.knows_a_leader()) => return Err(refusal),
             };
             match self.daemon.lead(store, stored, epoch, files, stop.clone()).await? {
                 Ending::Deposed(why) => tracing::warn!(%why, "stepping down; running work goes on"),
@@ -182,7 +184,7 @@ impl Replicated<'_> {
         loop {
             members.changed(NOTE_INTERVAL).await;
             if let Some(addresses) = members.list().await.ok().filter(|listed| *listed != published) {
-                match self.publish(&addresses) {
+                match self.publish(&addresses).await {
                     Ok(()) => published = addresses,
                     Err(error) => tracing::warn!("{error:#}"),
                 }
@@ -196,20 +198,24 @@ impl Replicated<'_> {
         let note = Note { position: self.etcd.furthest_position().max(last.position), ..last };
         let folder = self.daemon.options.data_dir.clone();
         // On a full disk the last one will do.
-        if note != last && matches!(spawn_blocking(move || note.write(&folder)).await, Ok(Ok(()))) {
+        if note != last && blocking(move || note.write(&folder).map_err(io::Error::other)).await.is_ok() {
             self.note.set(note);
         }
     }
 
-    fn publish(&self, addresses: &[String]) -> anyhow::Result<()> {
+    async fn publish(&self, addresses: &[String]) -> anyhow::Result<()> {
         self.daemon.front.set_addresses(addresses.to_vec());
-        self.daemon.write_credentials(addresses)
+        self.daemon.write_credentials(addresses).await
     }
 }
 
 /// Describes trouble that may pass. Any other error is given back.
 fn passing(error: anyhow::Error) -> anyhow::Result<String> {
-    match error.downcast_ref::<Error>() {
+    let from_etcd = match error.downcast_ref() {
+        Some(FileError::Etcd(cause)) => Some(cause),
+        _ => error.downcast_ref(),
+    };
+    match from_etcd {
         Some(full @ Error::EtcdFull) => Ok(format!("{full}, so {}", full.remedy())),
         Some(trouble) if trouble.may_pass() || matches!(trouble, Error::NotLeading(_)) => {
             Ok(trouble.to_string())
@@ -218,5 +224,18 @@ fn passing(error: anyhow::Error) -> anyhow::Result<String> {
             "{error}\nhint: to go back to a file from `heddle backup`, stop every resource manager, and run one with --restore FILE"
         )),
         _ => Err(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn trouble_with_etcd_may_pass_though_it_was_met_over_a_file() {
+        let over_a_file =
+            |error: FileError| passing(anyhow::Error::new(error).context("cannot bring it along"));
+        assert!(over_a_file(Error::EtcdFull.into()).is_ok());
+        assert!(over_a_file(FileError::Damaged).is_err());
     }
 }

@@ -6,6 +6,8 @@ use anyhow::{Context, ensure};
 use heddle_protocol::files::write_private;
 use heddle_store::etcd::{Etcd, Replica};
 
+use crate::threads::if_found;
+
 const NOTE: &str = "etcd";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,10 +21,9 @@ pub struct Note {
 impl Note {
     pub fn read(folder: &Path) -> anyhow::Result<Self> {
         let path = folder.join(NOTE);
-        let text = match fs::read_to_string(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
-            text => text.with_context(|| format!("cannot read {}", path.display()))?,
-        };
+        let text =
+            if_found(fs::read_to_string(&path)).with_context(|| format!("cannot read {}", path.display()))?;
+        let Some(text) = text else { return Ok(Self::default()) };
         let parse = |(port, position): (&str, &str)| {
             Some(Self { port: port.parse().ok()?, position: position.parse().ok()? })
         };
@@ -61,6 +62,5 @@ pub fn refuse_if_on_etcd(folder: &Path) -> anyhow::Result<()> {
 
 /// The folder has a store of its own again.
 pub fn forget_etcd(folder: &Path) -> io::Result<()> {
-    fs::remove_file(folder.join(NOTE))
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    if_found(fs::remove_file(folder.join(NOTE))).map(drop)
 }

@@ -76,6 +76,11 @@ impl Front {
         })
     }
 
+    /// Whether the last election that it lost still stands, as far as it knows.
+    pub fn knows_a_leader(&self) -> bool {
+        !self.state.borrow().standing.leader.is_empty()
+    }
+
     pub fn set_addresses(&self, addresses: Vec<String>) {
         self.amend(|standing| standing.addresses = addresses);
     }

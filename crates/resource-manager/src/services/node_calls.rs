@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
     time::Duration,
 };
 
@@ -21,7 +21,10 @@ use tonic::{
 };
 
 use super::Replies;
-use crate::driver::{Handle, stopping};
+use crate::{
+    driver::{Handle, stopping},
+    threads::lock,
+};
 
 /// A status is not held up longer than this by a node that is slow to answer.
 const MEASURE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -117,7 +120,7 @@ impl NodeCalls {
     }
 
     fn channel(&self, access: &NodeAccess) -> Result<Authorized, BadEndpoint> {
-        let mut channels = self.channels.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut channels = lock(&self.channels);
         if channels.get(&access.name).is_none_or(|(address, _)| *address != access.address) {
             let endpoint = self.endpoint(access)?;
             channels.insert(access.name.clone(), (access.address.clone(), endpoint.connect_lazy()));

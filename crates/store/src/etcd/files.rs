@@ -8,7 +8,6 @@ use super::{
 use crate::Error;
 
 const FILES: &str = "files/";
-const PAGE_OF_VALUES: i64 = 64;
 const PAGE_OF_KEYS: i64 = 4096;
 
 /// Any daemon can read them, and the one that leads can change them.
@@ -31,16 +30,16 @@ impl Files {
         Ok(self.0.0.get(self.key(key), 0).await?.0.map(|found| found.value))
     }
 
-    /// The keys that start with `prefix`, in order, with their values.
-    pub async fn list(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, Error> {
-        self.scan(RangeRequest::over(starting_with(self.key(prefix)), PAGE_OF_VALUES, 0)).await
-    }
-
-    /// The same, without their values.
+    /// The keys that start with `prefix`, in order.
     pub async fn keys(&self, prefix: &str) -> Result<Vec<String>, Error> {
         let request = RangeRequest::over(starting_with(self.key(prefix)), PAGE_OF_KEYS, 0);
-        let found = self.scan(RangeRequest { keys_only: true, ..request }).await?;
-        Ok(found.into_iter().map(|(key, _)| key).collect())
+        let (start, mut keys) = (self.key("").len(), Vec::new());
+        let scan = self.0.0.scan(RangeRequest { keys_only: true, ..request }, |found| {
+            keys.push(String::from_utf8_lossy(&found.key[start..]).into_owned());
+            Ok(())
+        });
+        scan.await?;
+        Ok(keys)
     }
 
     /// Sets a value. If this fails, it may have been set.
@@ -56,16 +55,6 @@ impl Files {
     async fn change(&self, change: RequestOp) -> Result<(), Error> {
         let term = lock(&self.0.0.term).clone().ok_or_else(|| Error::NotLeading("it is a standby".into()))?;
         self.0.write(&term, None, vec![change]).await.map(drop)
-    }
-
-    async fn scan(&self, request: RangeRequest) -> Result<Vec<(String, Vec<u8>)>, Error> {
-        let (start, mut all) = (self.key("").len(), Vec::new());
-        let scan = self.0.0.scan(request, |found| {
-            all.push((String::from_utf8_lossy(&found.key[start..]).into_owned(), found.value));
-            Ok(())
-        });
-        scan.await?;
-        Ok(all)
     }
 
     fn key(&self, name: &str) -> Vec<u8> {

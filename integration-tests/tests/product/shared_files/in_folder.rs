@@ -121,6 +121,29 @@ fn a_folder_that_is_unmounted_takes_no_upload_and_fails_no_task() {
 }
 
 #[test]
+fn managers_that_have_used_a_folder_start_stand_by_and_lead_without_it() {
+    if !with_etcd() {
+        return;
+    }
+    let mut cluster = Cluster::replicated(2, 1);
+    restart_with(&mut cluster, &BOTH, &SHARED);
+    until("both to find it", || {
+        BOTH.iter().all(|name| cluster.path(name).join("shared-place.found").exists())
+    });
+    fs::rename(cluster.path("shared"), cluster.path("away")).unwrap();
+    for words in ["is it mounted here?", "cannot use"] {
+        restart_with(&mut cluster, &BOTH, &[]);
+        until("the standby to do without", || {
+            BOTH.iter().any(|name| cluster.daemon(name).stderr().contains("standing by without"))
+        });
+        assert!(BOTH.iter().all(|name| cluster.daemon(name).stderr().contains(words)));
+        assert_eq!(cluster.heddle(["run", "echo", "plain"]).ok(), "plain");
+        // This refuses even root.
+        cluster.write("shared", "no folder");
+    }
+}
+
+#[test]
 fn a_backup_goes_from_a_folder_to_a_data_folder() {
     let mut cluster = Cluster::with_flags(0, &["--node-timeout", "2s"], &[]);
     restart_with(&mut cluster, &["rm"], &SHARED);
