@@ -19,6 +19,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const UNITS: [&str; 4] =
     ["heddle-rm.service", "heddle-nm.service", "heddle-keeper.service", "heddle-keeper.socket"];
 const SAMPLES: [&str; 2] = ["heddle-rm.toml", "heddle-nm.toml"];
+/// Whatever else is beside them is somebody's own.
+const FIND_PACKAGES: &str = r"find . -maxdepth 1 \( -name 'heddle-*-linux.tar.gz' -o -name 'heddle_*.deb' \)";
 
 /// Packs the programs in `given`, or else a release build.
 pub fn run(given: Option<PathBuf>) -> anyhow::Result<()> {
@@ -31,15 +33,13 @@ pub fn run(given: Option<PathBuf>) -> anyhow::Result<()> {
     succeed(Command::new("cat").arg(folder.join("SHA256SUMS")))
 }
 
-/// Empties `folder`, and makes the packages there. `manuals` is the program that writes those.
+/// Makes the packages in `folder`, in place of any earlier ones. `manuals` is the program that writes those.
 pub fn pack(programs: &Path, manuals: &Path, folder: &Path) -> anyhow::Result<()> {
     let (scratch, name) = (tempfile::tempdir()?, format!("heddle-{VERSION}-{ARCH}-linux"));
     let prefix = scratch.path().join(&name);
     lay_out(programs, manuals, &prefix)?;
-    if folder.exists() {
-        fs::remove_dir_all(folder)?;
-    }
     fs::create_dir_all(folder)?;
+    succeed(&mut shell(&format!("{FIND_PACKAGES} -delete; rm -f SHA256SUMS"), folder))?;
 
     // Only files, so that unpacking it changes no folder of /usr/local.
     let tar = r#"find "$1" -type f | sort | tar -czf "$2" --owner=0 --group=0 --numeric-owner -T -"#;
@@ -47,7 +47,10 @@ pub fn pack(programs: &Path, manuals: &Path, folder: &Path) -> anyhow::Result<()
     if or_skip("the Debian package", debian::find_tools())?.is_some() {
         debian::pack(&prefix, folder)?;
     }
-    succeed(&mut shell("sha256sum heddle* > SHA256SUMS", folder))
+    succeed(&mut shell(
+        &format!(r"{FIND_PACKAGES} -printf '%f\n' | sort | xargs sha256sum > SHA256SUMS"),
+        folder,
+    ))
 }
 
 /// With the features that the tests were built with, so that nothing else is built again.

@@ -1,13 +1,15 @@
 //! Containers that stand in for machines.
 
 use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     path::Path,
-    process::{self, Command, Stdio},
+    process::{Command, Stdio},
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, ensure};
+use integration_tests::repository;
 
 use crate::output;
 
@@ -34,7 +36,10 @@ pub struct Machine<'a> {
 
 impl Network {
     pub fn create() -> anyhow::Result<Self> {
-        let name = format!("heddle-dist-{}", process::id());
+        // Each checkout has a name of its own, so it can clear up after an interrupted run.
+        let checkout = BuildHasherDefault::<DefaultHasher>::new().hash_one(repository());
+        let name = format!("heddle-dist-{:08x}", checkout >> 32);
+        remove(&name);
         docker(&["network", "create", "--internal", &name]).map(|_| Self(name))
     }
 
@@ -67,8 +72,7 @@ impl Network {
 
 impl Drop for Network {
     fn drop(&mut self) {
-        let _ = docker(&["network", "rm", &self.0]);
-        let _ = docker(&["volume", "rm", "--force", &self.0]);
+        remove(&self.0);
     }
 }
 
@@ -146,6 +150,18 @@ impl Machine<'_> {
 impl Drop for Machine<'_> {
     fn drop(&mut self) {
         let _ = docker(&["rm", "--force", "--volumes", &self.container]);
+    }
+}
+
+/// Removes whatever there is of a network: its machines, itself, and its folder.
+fn remove(network: &str) {
+    let machines = docker(&["ps", "--all", "--quiet", "--filter", &format!("name={network}-")]);
+    for machine in machines.unwrap_or_default().split_whitespace() {
+        let _ = docker(&["rm", "--force", "--volumes", machine]);
+    }
+    for kind in ["network", "volume"] {
+        // Quietly, since there may be none.
+        let _ = Command::new("docker").args([kind, "rm", network]).output();
     }
 }
 

@@ -15,8 +15,11 @@ const LAPTOP: &str = "laptop";
 const SERVERS: [&str; 3] = ["m1", "m2", "m3"];
 /// It gets the tarball, and makes a cluster of its own.
 const OTHER: &str = "another";
-/// Begins the one block that is not run. The laptop is given what it makes.
+/// Begins a block that is run in the laptop's home folder, where `cargo` only copies what the laptop was given.
 const BUILD: &str = "# In a checkout";
+const PRETEND_TO_BUILD: &str = "cargo() { install -D -t target/dist heddle_*.deb; }";
+/// Where such a block leaves its reader.
+const ENTER_FOLDER: &str = "cd heddle-cluster";
 /// The page's service.
 const SERVICE: &str = "clock";
 const SHIP_AND_RUN: &str = "
@@ -43,7 +46,7 @@ pub fn run(materials: &Materials) -> anyhow::Result<()> {
     let check = || {
         laptop.give(&materials.packages)?;
         other.give(&materials.packages)?;
-        other.root(&format!("mv ~{USER}/heddle-*.tar.gz ."))?;
+        other.root(&format!("mv ~{USER}/heddle-*.tar.gz heddle.tar.gz"))?;
         grant_access(&laptop, cluster)?;
         follow(&laptop, &servers)?;
         other.root(RUN_ALONE)?;
@@ -71,7 +74,10 @@ fn follow(laptop: &Machine<'_>, servers: &[Machine<'_>]) -> anyhow::Result<()> {
         for place in places {
             match servers.iter().find(|server| server.name == place) {
                 Some(server) => server.root(script)?,
-                None => laptop.run_as(USER, script)?,
+                None => {
+                    let first = if script.starts_with(BUILD) { PRETEND_TO_BUILD } else { ENTER_FOLDER };
+                    laptop.run_as(USER, &format!("{first}\n{script}"))?
+                }
             };
         }
     }
@@ -80,7 +86,10 @@ fn follow(laptop: &Machine<'_>, servers: &[Machine<'_>]) -> anyhow::Result<()> {
 
 fn steps(page: &str) -> anyhow::Result<Vec<Step<'_>>> {
     let blocks = page.split("```sh\n").skip(1).filter_map(|rest| Some(rest.split_once("```")?.0));
-    let steps = blocks.filter(|script| !script.starts_with(BUILD)).map(|script| {
+    let steps = blocks.map(|script| {
+        if script.starts_with(BUILD) {
+            return Ok(Step { places: vec![LAPTOP], script });
+        }
         let heading = script.lines().next().and_then(|line| line.strip_prefix("# On "));
         let words = heading.unwrap_or_default().split([' ', ',']);
         let places =
