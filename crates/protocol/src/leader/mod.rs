@@ -42,8 +42,9 @@ use crate::{
 
 /// How many addresses are kept besides those that a search began with.
 pub const MOST_LEARNED: usize = 16;
-/// How long a call waits for one of several resource managers to lead. It outlasts an election.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a call waits for one of several resource managers to lead. It outlasts an election, even one that
+/// has to wait for etcd's own.
+const PATIENCE: Duration = Duration::from_secs(10);
 const ASKS: usize = 16;
 
 /// Where to look for a cluster's resource managers.

@@ -54,6 +54,8 @@ pub struct Journal {
     open: Batch,
     /// Whether `open` holds a write that is worth a commit.
     urgent: bool,
+    /// Whether anything but the records of tasks is waiting for that commit.
+    pressing: bool,
     sealed: u64,
     durable: u64,
     waiting: VecDeque<(u64, AfterCommit)>,
@@ -62,19 +64,26 @@ pub struct Journal {
 impl Default for Journal {
     /// Batch 1 raised the epoch, before there was a core.
     fn default() -> Self {
-        Self { open: Batch::default(), urgent: false, sealed: 1, durable: 1, waiting: VecDeque::new() }
+        Self {
+            open: Batch::default(),
+            urgent: false,
+            pressing: false,
+            sealed: 1,
+            durable: 1,
+            waiting: VecDeque::new(),
+        }
     }
 }
 
 impl Journal {
     pub fn put(&mut self, key: RecordKey<'_>, record: &impl Message) {
         self.put_lazily(key, record);
-        self.urgent = true;
+        self.want_commit_for(key);
     }
 
     pub fn delete(&mut self, key: RecordKey<'_>) {
         self.delete_lazily(key);
-        self.urgent = true;
+        self.want_commit_for(key);
     }
 
     /// A write that nothing waits for. It goes with the next commit, and causes none.
@@ -91,6 +100,7 @@ impl Journal {
     /// Makes the lazy writes so far count like any other.
     pub fn hurry(&mut self) {
         self.urgent = !self.open.is_empty();
+        self.pressing = self.urgent;
     }
 
     pub fn is_empty(&self) -> bool {
@@ -99,6 +109,8 @@ impl Journal {
 
     /// Holds an action until everything written so far is on disk. Actions keep their order.
     pub fn after_commit(&mut self, action: AfterCommit) {
+        self.pressing |=
+            self.urgent && !matches!(action, AfterCommit::Forget(..) | AfterCommit::TaskFinished(..));
         self.waiting.push_back((self.barrier(), action));
     }
 
@@ -111,9 +123,14 @@ impl Journal {
         self.open.is_full()
     }
 
+    /// Whether putting off the next commit would hold up no request, and no task's start.
+    pub fn can_wait(&self) -> bool {
+        !self.pressing && !self.is_full()
+    }
+
     /// Takes the writes made since the last call, as one numbered batch.
     pub fn seal(&mut self) -> Option<(u64, Batch)> {
-        self.sealed = self.barrier();
+        (self.sealed, self.pressing) = (self.barrier(), false);
         mem::take(&mut self.urgent).then(|| (self.sealed, mem::take(&mut self.open)))
     }
 
@@ -133,5 +150,10 @@ impl Journal {
     /// The next action that need wait no longer.
     pub fn pop_durable(&mut self) -> Option<AfterCommit> {
         self.waiting.pop_front_if(|(barrier, _)| *barrier <= self.durable).map(|(_, action)| action)
+    }
+
+    fn want_commit_for(&mut self, key: RecordKey<'_>) {
+        self.urgent = true;
+        self.pressing |= !matches!(key, RecordKey::Task(..) | RecordKey::Finished(..));
     }
 }

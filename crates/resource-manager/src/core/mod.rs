@@ -98,6 +98,8 @@ use crate::scheduler::{NodeId, Purpose, Scheduler};
 const TRIES_PER_TURN: usize = 4096;
 /// How long events and counters wait for a commit to share, before they get their own.
 const LAZY_WRITE_DELAY: Duration = Duration::from_millis(100);
+/// A replicated commit costs several machines a sync, so the records of tasks gather for this long after each.
+const COMMIT_PAUSE: Duration = Duration::from_millis(20);
 
 /// What an operator can set.
 #[derive(Clone, Copy, Debug)]
@@ -156,6 +158,8 @@ enum Timer {
     RoomKept(NodeId, ContainerId),
     Peers(JobId),
     LazyWrites,
+    /// The records of tasks may have a commit to themselves again.
+    CommitPause,
     MasterSilent(JobId),
     GrantExpired(ContainerId),
     /// An opportunistic container has been frozen for some time.
@@ -276,6 +280,7 @@ impl Core {
                 Timer::ClusterChanged => self.follow_cluster(),
                 Timer::RoomKept(node, container) => self.free_room(node, container),
                 Timer::Peers(job) => self.send_peer_changes(job),
+                Timer::CommitPause => {}
                 Timer::LazyWrites => self.journal.hurry(),
                 Timer::MasterSilent(job) => self.on_master_silent(job),
                 Timer::GrantExpired(container) => self.revoke(container),
@@ -295,7 +300,7 @@ impl Core {
         self.review_drains();
         self.send_greetings();
         self.trim_history();
-        let batch = self.journal.seal();
+        let batch = self.take_batch();
         if self.journal.is_empty() {
             self.timers.cancel(Timer::LazyWrites);
         } else if !self.timers.is_set(Timer::LazyWrites) {
@@ -329,6 +334,17 @@ impl Core {
     pub fn barrier(&mut self) -> u64 {
         self.prove_lead();
         self.journal.barrier()
+    }
+
+    fn take_batch(&mut self) -> Option<(u64, Batch)> {
+        if self.journal.can_wait() && self.timers.is_set(Timer::CommitPause) {
+            return None;
+        }
+        let batch = self.journal.seal()?;
+        if self.has_rivals() {
+            self.timers.set(Timer::CommitPause, self.now + COMMIT_PAUSE);
+        }
+        Some(batch)
     }
 
     fn may_place(&self) -> bool {

@@ -95,3 +95,24 @@ fn a_successor_whose_clock_is_behind_gives_a_drain_no_more_than_its_timeout() {
         assert_eq!(world.core.drains.order_for(NodeId(0)).unwrap().is_overdue(world.now), is_over);
     }
 }
+
+#[test]
+fn the_records_of_tasks_gather_after_a_commit_until_anything_else_needs_one() {
+    let (first, _) = World::running(nodes(["n1"]), job_of([main_role(4)]));
+    let (mut world, claims) = (first.successor(first.now), first.master_claims());
+    world.connect_node("n1", vec![running(claims.container, None)]);
+    let master = world.attach(&claims);
+    world.commit();
+    let is_stored_after = |world: &mut World, step: &dyn Fn(&mut World)| {
+        let before = world.disk.clone();
+        step(world);
+        world.commit();
+        world.disk != before
+    };
+    let finish =
+        |task| move |world: &mut World| world.request(master, checkpoint(task, TaskState::Succeeded));
+    assert!(!is_stored_after(&mut world, &finish(0)));
+    assert!(is_stored_after(&mut world, &|world| world.pass_without(crate::core::COMMIT_PAUSE, &[])));
+    assert!(!is_stored_after(&mut world, &finish(1)));
+    assert!(is_stored_after(&mut world, &|world| _ = world.core.barrier()));
+}
