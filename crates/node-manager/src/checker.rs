@@ -106,16 +106,18 @@ async fn run_command(
         driver.measure(Vec::new()).await.ok()?;
         begin.await;
         let (mut said, mut buffer) = (Vec::new(), vec![0; READ_BYTES]);
+        let mut keep = |bytes: &[u8]| said.extend(bytes.iter().take(OUTPUT_SHOWN as usize - said.len()));
         // Not to the end of its output, which something that it started may hold open.
         let exit = loop {
             tokio::select! {
                 biased;
-                Ok(length @ 1..) = output.read(&mut buffer) => {
-                    said.extend(buffer[..length].iter().take(OUTPUT_SHOWN as usize - said.len()))
-                }
+                Ok(length @ 1..) = output.read(&mut buffer) => keep(&buffer[..length]),
                 exit = &mut exit => break exit.ok()?,
             }
         };
+        // The runtime may hear of the exit before it hears that the pipe can be read.
+        let length = rustix::io::read(&output, &mut buffer[..]).unwrap_or(0);
+        keep(&buffer[..length]);
         Some(verdict(&exit, &said, asked.elapsed()))
     };
     let finding = until(ended, running).await;

@@ -22,8 +22,8 @@ const SECRETS: &str = ".secrets";
 /// The two things in the data folder that tasks need to get to.
 const WORK: &str = "work";
 pub const STATE: &str = "state";
-/// Added to the name of the work folder, names the file beside it that masters read.
-const MANAGERS: &str = "managers";
+/// Added to the name of the work folder, names the one beside it that is for masters.
+const MASTERS: &str = "masters";
 
 #[derive(Clone, Debug)]
 pub struct Folders {
@@ -64,11 +64,14 @@ impl Folders {
 
     fn make(&self) -> anyhow::Result<()> {
         let cannot = |folder: &Path| format!("cannot make the folder {}", folder.display());
-        create_passage(&self.work).with_context(|| cannot(&self.work))?;
+        let for_masters = self.for_masters();
+        for folder in [&self.work, &for_masters] {
+            create_passage(folder).with_context(|| cannot(folder))?;
+        }
         for folder in [&self.logs, &self.cache] {
             create_private_dir(folder).with_context(|| cannot(folder))?;
         }
-        [&self.work, &self.logs, &self.cache].into_iter().try_for_each(|folder| require_ours(folder))
+        [&self.work, &for_masters, &self.logs, &self.cache].into_iter().try_for_each(|it| require_ours(it))
     }
 
     /// A container has a folder for each thing that it has been given to run: `c1-17`, `c1-17.1`…
@@ -80,9 +83,9 @@ impl Folders {
         self.work.join(format!("{id}.{folder}{SECRETS}"))
     }
 
-    /// Where masters, whatever their accounts, find the resource managers' addresses.
-    pub fn managers_file(&self) -> PathBuf {
-        self.work.with_extension(MANAGERS)
+    /// Masters run under any account, so what keeps a file here from tasks is that they are not told its name.
+    pub fn for_masters(&self) -> PathBuf {
+        self.work.with_extension(MASTERS)
     }
 
     /// The folders that containers have, by container and number.
@@ -100,7 +103,7 @@ impl Folders {
 
     /// Leaves nothing outside the data folder, if no container is using it.
     pub fn remove_work_if_empty(&self) {
-        let _ = fs::remove_dir(&self.work).and_then(|()| fs::remove_file(self.managers_file()));
+        let _ = fs::remove_dir(&self.work).and_then(|()| fs::remove_dir_all(self.for_masters()));
     }
 }
 
@@ -125,7 +128,7 @@ pub fn let_tasks_through(data_dir: &Path) -> anyhow::Result<()> {
     }
     for entry in fs::read_dir(data_dir)? {
         let (entry, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
-        let is_for_tasks = name == WORK || name == STATE || name == Path::new(WORK).with_extension(MANAGERS);
+        let is_for_tasks = name == WORK || name == STATE || name == Path::new(WORK).with_extension(MASTERS);
         if !is_for_tasks && entry.symlink_metadata()?.mode() & 0o077 != 0 {
             anyhow::bail!("only its mode keeps {} private", entry.display());
         }

@@ -180,7 +180,8 @@ async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Resu
     let live = core
         .live()
         .map(|record| (JobId(record.status.job), record.status.task, ContainerId(record.status.container)));
-    let (downloads, managers_file) = (member.manager.channel.for_bulk(), folders.managers_file());
+    let downloads = member.manager.channel.for_bulk();
+    let managers_file = folders.for_masters().join(node.secret_tag());
     let bootstrap = Bootstrap {
         authority: authority.clone(),
         node_name: node.name.clone(),

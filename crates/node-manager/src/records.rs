@@ -34,7 +34,16 @@ pub struct NodeRecord {
 impl NodeRecord {
     /// Names what is this node's own in places that it may share with others.
     pub fn tag(&self) -> String {
-        hex::encode(&ring::digest::digest(&ring::digest::SHA256, &self.identity).as_ref()[..6])
+        hex::encode(&self.digest().as_ref()[..6])
+    }
+
+    /// A name that cannot be guessed, even from [`Self::tag`].
+    pub fn secret_tag(&self) -> String {
+        hex::encode(&self.digest().as_ref()[16..])
+    }
+
+    fn digest(&self) -> ring::digest::Digest {
+        ring::digest::digest(&ring::digest::SHA256, &self.identity)
     }
 }
 

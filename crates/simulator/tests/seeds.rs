@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use heddle_simulator::{Tally, replay_command, run};
 
-const SEEDS: u64 = 150;
+const SEEDS: u64 = 600;
 
 #[test]
 fn the_promises_hold() {
