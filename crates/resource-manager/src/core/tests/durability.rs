@@ -9,7 +9,7 @@ fn the_master_gets_the_job_at_once_but_no_grant_until_it_is_stored() {
     let (mut world, _, master, _) = World::with_job();
     assert!(world.update(master).spec.is_some());
     world.request(master, ask(2, 0));
-    assert_eq!(world.grants(master), []);
+    assert!(world.grants(master).is_empty());
     world.commit();
     assert_eq!(world.grants(master).len(), 2);
 }
@@ -46,7 +46,7 @@ fn a_node_keeps_an_exit_until_its_checkpoint_is_stored() {
     };
     world.report(node, vec![exit.clone()]);
     world.request(master, checkpoint());
-    assert_eq!(world.orders(node).forget, []);
+    assert!(world.orders(node).forget.is_empty());
 
     let mut world = world.crash();
     let node = world.connect_node("n1", vec![running(claims.container, None), exit]);
@@ -175,7 +175,7 @@ fn nothing_is_placed_while_memory_is_far_ahead_of_the_disk() {
         world.unsynced = Vec::from_iter(world.core.journal.seal());
     }
     world.request(master, ask(1, 0));
-    assert_eq!(world.grants(master), []);
+    assert!(world.grants(master).is_empty());
     assert!(world.core.next_deadline() > Some(world.now));
     world.commit();
     assert_eq!(world.grants(master).len(), 1);

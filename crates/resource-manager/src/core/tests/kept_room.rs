@@ -37,7 +37,7 @@ fn it_is_kept_only_for_services_and_state_and_only_while_it_may_be_asked_for() {
         }
         if kept_ms > 0 {
             world.pass_without(Duration::from_millis(kept_ms - 1), &[]);
-            assert_eq!(world.grants(master), []);
+            assert!(world.grants(master).is_empty());
             world.pass_without(Duration::from_millis(1), &[]);
         }
         assert_eq!(world.grants(master).len(), 2);

@@ -134,7 +134,7 @@ fn each_queue_above_must_admit_a_user_and_the_nearest_caps_priority() {
 fn a_victim_has_all_its_notice_and_its_eviction_outlasts_a_broken_stream() {
     let (mut world, master, victim) = under_notice();
     world.pass_without(NOTICE - Duration::from_millis(1), &[]);
-    assert_eq!(world.preempted(), []);
+    assert!(world.preempted().is_empty());
     world.pass_without(Duration::from_millis(1), &[]);
     assert_eq!(world.preempted(), [victim]);
     world.pass_without(NOTICE * 2, &[]);
@@ -172,13 +172,13 @@ fn a_promotion_comes_before_new_tasks_and_is_repeated_until_the_node_has_it() {
     let (mut world, master, owner, guest) = with_guest();
     world.ask(master, ask_on("n1"));
     world.request(master, MasterRequest { promote: vec![guest.container], ..Default::default() });
-    assert_eq!(world.orders_to("n1").promote, []);
+    assert!(world.orders_to("n1").promote.is_empty());
     world.tell("n1", succeeded(owner));
     assert_eq!((world.orders_to("n1").promote, world.grants(master)), (vec![guest.container], vec![]));
     world.reconnect(|status| status);
     assert_eq!(world.orders_to("n1").promote, [guest.container]);
     world.reconnect(|status| ContainerStatus { details: None, ..status });
-    assert_eq!(world.orders_to("n1").promote, []);
+    assert!(world.orders_to("n1").promote.is_empty());
 }
 
 #[test]
@@ -186,7 +186,7 @@ fn a_promotion_is_dropped_with_its_container() {
     let (mut world, _, owner, guest) = with_guest();
     world.core.promote(&admin(), JOB, world.now).unwrap();
     world.report(world.links["n1"], vec![succeeded(guest), succeeded(owner)]);
-    assert_eq!(world.orders_to("n1").promote, []);
+    assert!(world.orders_to("n1").promote.is_empty());
     let queue = world.core.list_queues().queues.remove(0);
     assert_eq!((queue.used.unwrap().millicpus, queue.waiting_containers), (3000, 0));
 }

@@ -40,7 +40,7 @@ fn a_master_goes_last_and_an_equal_priority_never() {
     let mut cluster = cluster(&[size(8, 8)]);
     cluster.enrol(3, "bob", DEFAULT_QUEUE, 1).start(3, ask(1, size(1, 2)));
     cluster.want(AskId::master(JobId(1)), ask(1, size(0, 2))).start(2, ask(2, size(1, 2)));
-    assert_eq!(urgently(&mut cluster, ask(1, size(1, 7))), []);
+    assert!(urgently(&mut cluster, ask(1, size(1, 7))).is_empty());
     assert_eq!(urgently(&mut cluster, ask(1, size(1, 4))), [2, 2]);
     assert_eq!(urgently(&mut cluster, ask(1, size(1, 2))), [1]);
 }

@@ -175,12 +175,12 @@ fn those_behind_an_overruled_reservation_leave_room_for_it_and_for_the_guarantee
     cluster.start(2, ask(1, size(4, 1)));
     cluster.wait(SECOND * 6);
     let lost = reserved(&cluster);
-    assert_eq!([(); 2].map(|()| end_one_on(&mut cluster, lost)), [[], []]);
+    assert!([(); 2].map(|()| end_one_on(&mut cluster, lost)).iter().all(Vec::is_empty));
 
     // There is no one to preempt, so the reserved room is all that it can have.
     cluster.enrol(3, "bob", "other", 0).want(id(3, 0), Ask { nature: SERVICE, ..ask(2, size(1, 1)) });
     assert_eq!(jobs_of(&cluster.wait(SECOND).started), [3, 3]);
-    assert_eq!(end_one_on(&mut cluster, lost), []);
+    assert!(end_one_on(&mut cluster, lost).is_empty());
     let Some(Hindrance::Limit(quota)) = cluster.hindrance(id(1, 0)) else { panic!("it is at no limit") };
     assert_eq!(
         quota.to_string().lines().next().unwrap(),
