@@ -63,6 +63,8 @@ mod status;
 mod task_status;
 mod upload;
 mod values;
+#[doc(hidden)]
+pub mod wording;
 
 pub use heddle_protocol::{
     JobId, TaskId,

@@ -2,12 +2,12 @@
 
 use std::iter;
 
-use heddle_protocol::{Time, sharing::DEFAULT_QUEUE, wire};
-use jiff::Timestamp;
+use heddle_protocol::sharing::DEFAULT_QUEUE;
 
-use super::{age, inert, lines, maybe, plural, roughly, span, table, text};
+use super::{age, inert, lines, maybe, table, text};
 use crate::{
-    ActionStatus, Counts, JobState, JobStatus, Kind, Metrics, RoleStatus, RolloutState, TaskId, Timetable,
+    ActionStatus, JobStatus, Kind, Metrics, RoleStatus, Timetable,
+    wording::{self, counts, job_state, next_run, role_readiness, span, version, version_and_failure},
 };
 
 /// The most actions that `status` shows. `--json` has more.
@@ -18,16 +18,7 @@ pub fn jobs(jobs: &[JobStatus]) -> String {
     let any_queue = jobs.iter().any(|job| job.queue != DEFAULT_QUEUE);
     let any_priority = jobs.iter().any(|job| job.priority != 0);
     let rows = jobs.iter().map(|job| {
-        let Counts { running, succeeded, .. } = job.counts;
-        let tasks = match job.kind {
-            _ if job.schedule.is_some() => String::new(),
-            // The tasks of its service roles had nothing to finish.
-            Kind::Batch if job.state == JobState::Succeeded => format!("{succeeded}/{succeeded} done"),
-            Kind::Batch => format!("{succeeded}/{} done", job.counts.total()),
-            _ => format!("{running}/{} up", job.counts.total()),
-        };
-        let unsettled = job.rollout.state != RolloutState::Complete && !job.state.is_final();
-        let rollout = unsettled.then(|| format!("version {}", version_and_failure(job)));
+        let rollout = wording::rollout_note(job);
         let notes =
             job.schedule.iter().flat_map(|timetable| runs(job, timetable)).chain(origin(job)).chain(rollout);
         let notes = notes.map(text).chain([text(&job.diagnostics)]).filter(|note| !note.is_empty());
@@ -37,8 +28,8 @@ pub fn jobs(jobs: &[JobStatus]) -> String {
             text(&job.user),
             maybe(any_queue.then_some(&job.queue)),
             maybe(any_priority.then_some(job.priority)),
-            state(job),
-            tasks,
+            job_state(job),
+            wording::progress(job),
             age(job.submitted_at),
             Vec::from_iter(notes).join("; "),
         ]
@@ -54,11 +45,10 @@ pub fn job(job: &JobStatus) -> String {
     });
     // A plain batch job has no more to it than its tasks.
     let detailed = job.kind != Kind::Batch || job.roles.len() > 1;
-    let roles = job.roles.iter().map(|role| match role.kind == Kind::Batch || job.state.is_final() {
-        // It is not meant to be ready.
-        true => format!("{} ({}): {}", role.name, role.kind, plural(role.tasks, "task")),
-        false => format!("{} ({}): {}", role.name, role.kind, role_readiness(role)),
-    });
+    let roles = job
+        .roles
+        .iter()
+        .map(|role| format!("{} ({}): {}", role.name, role.kind, wording::role_standing(job, role)));
     let mut actions: Vec<_> = job.actions.iter().collect();
     actions.sort_by_key(|action| std::cmp::Reverse(action.id));
     let origin = origin(job).map(|origin| format!(", {origin}")).unwrap_or_default();
@@ -67,7 +57,7 @@ pub fn job(job: &JobStatus) -> String {
     });
     let facts = [
         ("job", Some(format!("{} ({}), a {} job of {}{origin}", job.name, job.id, job.kind, job.user))),
-        ("state", Some(state(job))),
+        ("state", Some(job_state(job))),
         ("queue", (job.queue != DEFAULT_QUEUE).then(|| job.queue.clone())),
         ("priority", (job.priority != 0).then(|| job.priority.to_string())),
         ("schedule", schedule),
@@ -99,32 +89,6 @@ pub fn readiness(job: &JobStatus) -> String {
     Vec::from_iter(iter::once(version).chain(job.roles.iter().map(named))).join("; ")
 }
 
-/// "3 running, 1 failed".
-pub fn counts(job: &JobStatus) -> String {
-    let Counts { pending, running, succeeded, failed, killed } = job.counts;
-    let states = [
-        (running, "running"),
-        (pending, "pending"),
-        (succeeded, "succeeded"),
-        (failed, "failed"),
-        (killed, if job.state == JobState::Succeeded { "stopped" } else { "killed" }),
-    ];
-    let present =
-        states.into_iter().filter(|(count, _)| *count > 0).map(|(count, state)| format!("{count} {state}"));
-    present.collect::<Vec<_>>().join(", ")
-}
-
-/// "next run at 2027-03-14 03:00:00 EDT, in 5h".
-pub fn next_run(job: &JobStatus, timetable: &Timetable) -> String {
-    let Some(next) = timetable.next_run_at else {
-        let can_resume = job.paused && !job.state.is_final();
-        return if can_resume { "no runs until it is resumed" } else { "no more runs" }.to_owned();
-    };
-    let schedule = wire::Schedule { cron: timetable.cron.clone(), time_zone: timetable.time_zone.clone() };
-    let local = schedule.show(Time(next.as_microsecond().cast_unsigned()));
-    format!("next run at {local}, in {}", roughly(Timestamp::now(), next))
-}
-
 fn runs(job: &JobStatus, timetable: &Timetable) -> impl Iterator<Item = String> {
     iter::once(next_run(job, timetable)).chain(timetable.latest_run.map(|run| format!("latest run {run}")))
 }
@@ -133,36 +97,11 @@ fn origin(job: &JobStatus) -> Option<String> {
     job.scheduled_by.map(|schedule| format!("scheduled by {schedule}"))
 }
 
-fn version(job: &JobStatus) -> String {
-    let progress = match job.rollout.state {
-        RolloutState::Complete => "",
-        RolloutState::Updating => ", updating",
-        RolloutState::RollingBack => ", rolling back",
-        RolloutState::RolledBack => ", rolled back",
-    };
-    format!("{}{progress}", job.version)
-}
-
-fn version_and_failure(job: &JobStatus) -> String {
-    let failure = job.rollout.failure.as_ref().map(|failure| format!(": {failure}")).unwrap_or_default();
-    format!("{}{failure}", version(job))
-}
-
-fn role_readiness(role: &RoleStatus) -> String {
-    let outdated = if role.outdated > 0 { format!(", {} outdated", role.outdated) } else { String::new() };
-    format!("{}/{} ready{outdated}", role.ready, role.tasks)
-}
-
 /// "3: move task 2 to n1, 5s ago, failed: …".
 fn action(job: &JobStatus, action: &ActionStatus) -> String {
-    let subject = match (&action.role, action.index) {
-        (Some(role), Some(index)) => TaskId::new(0, index).with_copy(action.standby.unwrap_or(0)).name(role),
-        (Some(role), None) => format!("role {role}"),
-        (None, _) => job.name.clone(),
-    };
-    let to = action.to.as_ref().map(|to| format!(" to {to}")).unwrap_or_default();
-    let (ActionStatus { id, kind, state, message, .. }, age) = (action, age(action.submitted_at));
-    text(format!("{id}: {kind} {subject}{to}, {age} ago, {state}: {message}").trim_end_matches([':', ' ']))
+    let (ActionStatus { id, state, message, .. }, age) = (action, age(action.submitted_at));
+    let what = wording::action(job, action);
+    text(format!("{id}: {what}, {age} ago, {state}: {message}").trim_end_matches([':', ' ']))
 }
 
 /// A counter that is still zero is left out.
@@ -173,12 +112,11 @@ fn metrics(metrics: &Metrics) -> String {
     lines(pairs.chunks(METRICS_PER_LINE).map(|pairs| pairs.join("  ")))
 }
 
-fn state(job: &JobStatus) -> String {
-    if job.paused && !job.state.is_final() { text("paused") } else { text(job.state) }
-}
-
 #[cfg(test)]
 mod tests {
+    use heddle_protocol::wire;
+    use jiff::Timestamp;
+
     use super::*;
     use crate::{JobId, roles::tests::service};
 

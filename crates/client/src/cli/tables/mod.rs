@@ -6,20 +6,15 @@ mod nodes;
 mod queues;
 mod tasks;
 
-use std::{fmt::Display, time::Duration};
+use std::fmt::Display;
 
 use comfy_table::{Table, presets};
-use heddle_protocol::units::{Size, format_duration};
 use jiff::Timestamp;
 
 pub use self::{jobs::*, managers::*, nodes::*, queues::*, tasks::*};
 use super::terminal::inert;
-use crate::Amounts;
-
-/// "1 task", "2 tasks".
-pub fn plural(count: u32, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
+use crate::wording::{amounts, roughly};
+pub use crate::wording::{counts, next_run, plural};
 
 fn lines(lines: impl Iterator<Item = String>) -> String {
     Vec::from_iter(lines).join("\n")
@@ -57,37 +52,6 @@ fn list(items: impl Iterator<Item = String>) -> String {
     text(Vec::from_iter(items).join(","))
 }
 
-/// "cpus=2,memory=1GiB". What is zero is left out.
-fn amounts(Amounts { cpus, memory_bytes, gpus }: Amounts) -> String {
-    let some = |amount| (amount > 0).then_some(amount);
-    given_amounts((cpus > 0.0).then_some(cpus), some(memory_bytes), some(gpus))
-}
-
-fn given_amounts(cpus: Option<f64>, memory_bytes: Option<u64>, gpus: Option<u64>) -> String {
-    let pairs = [
-        cpus.map(|cpus| format!("cpus={cpus}")),
-        memory_bytes.map(|bytes| format!("memory={}", Size(bytes))),
-        gpus.map(|gpus| format!("gpus={gpus}")),
-    ];
-    list(pairs.into_iter().flatten())
-}
-
 fn age(since: Timestamp) -> String {
     roughly(since, Timestamp::now())
-}
-
-fn roughly(from: Timestamp, to: Timestamp) -> String {
-    match to.duration_since(from).as_secs().max(0) {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
-    }
-}
-
-fn span(from: Timestamp, to: Timestamp) -> String {
-    format_duration(match to.duration_since(from).as_millis().max(0) as u64 {
-        millis @ ..10_000 => Duration::from_millis(millis),
-        millis => Duration::from_secs(millis / 1000),
-    })
 }

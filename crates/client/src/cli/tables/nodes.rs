@@ -3,17 +3,14 @@
 use heddle_protocol::units::{Size, format_duration};
 
 use super::{amounts, list, maybe, plural, table, text};
-use crate::{Blocker, DrainProgress, DrainStatus, Hosts, NodeState, NodeStatus};
+use crate::{Blocker, DrainProgress, DrainStatus, Hosts, NodeStatus, wording::node_notes};
 
 /// The most jobs that a drain's line names. `--json` has more.
 const NAMED_BLOCKERS: usize = 3;
 
 pub fn nodes(nodes: &[NodeStatus]) -> String {
     let rows = nodes.iter().map(|node| {
-        let away = (node.state != NodeState::Lost && !node.connected).then(|| "not connected".to_owned());
-        let only_user = node.only_user.as_ref().map(|user| format!("only for {user}"));
-        let notes = [away, only_user, node.problem.clone()].into_iter().flatten();
-        let notes = Vec::from_iter(notes.chain(node.drain.iter().flat_map(drain_obstacles)));
+        let notes = Vec::from_iter(node_notes(node).chain(node.drain.iter().flat_map(drain_obstacles)));
         let drain = node.drain.as_ref().filter(|_| node.is_draining());
         let named = node
             .resources

@@ -1,14 +1,14 @@
 //! The tree of queues.
 
-use super::{amounts, given_amounts, list, maybe, table, text};
-use crate::{Portion, Queues};
+use super::{amounts, maybe, table, text};
+use crate::{
+    Queues,
+    wording::{portion, queue_notes},
+};
 
 pub fn queues(queues: &Queues) -> String {
     let rows = queues.queues.iter().map(|queue| {
         let indent = "  ".repeat(queue.name.matches('.').count());
-        let users =
-            (!queue.users.is_empty()).then(|| format!("only for {}", list(queue.users.iter().cloned())));
-        let priority = queue.max_priority.map(|most| format!("priority up to {most}"));
         [
             text(format!("{indent}{}", queue.name)),
             maybe(queue.guaranteed.map(portion)),
@@ -20,7 +20,7 @@ pub fn queues(queues: &Queues) -> String {
             amounts(queue.opportunistic),
             text(queue.waiting_containers),
             text(queue.jobs),
-            Vec::from_iter(users.into_iter().chain(priority)).join("; "),
+            text(queue_notes(queue)),
         ]
     });
     let header = [
@@ -37,10 +37,6 @@ pub fn queues(queues: &Queues) -> String {
         "NOTE",
     ];
     table(header, rows)
-}
-
-fn portion(Portion { percent, cpus, memory_bytes, gpus }: Portion) -> String {
-    percent.map_or_else(|| given_amounts(cpus, memory_bytes, gpus), |percent| format!("{percent}%"))
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::iter;
 use heddle_protocol::units::Size;
 
 use super::{list, maybe, table, text};
-use crate::{ExitReason, JobState, JobStatus, StateFolder, TaskState, TaskStatus};
+use crate::{JobStatus, StateFolder, TaskState, TaskStatus, wording};
 
 /// Each standby has a row, under its task's.
 pub fn tasks(job: &JobStatus, tasks: &[TaskStatus]) -> String {
@@ -13,23 +13,10 @@ pub fn tasks(job: &JobStatus, tasks: &[TaskStatus]) -> String {
     let runs = |task: &TaskStatus| task.state == TaskState::Running;
     let any_unready = copies().any(|task| runs(task) && !task.ready);
     let rows = copies().map(|task| {
-        let dismissed = task.state == TaskState::Killed && job.state == JobState::Succeeded;
-        let stopped = dismissed && task.reason.is_none_or(|reason| reason == ExitReason::Killed);
-        let note = match &task.waiting {
-            _ if stopped => "no longer needed".to_owned(),
-            Some(what) => format!("waiting for {what}"),
-            None => task.message.clone(),
-        };
-        let state = match task.state {
-            _ if dismissed => text("stopped"),
-            _ if task.paused => text("paused"),
-            _ if task.yielding => text("yielding"),
-            _ if task.opportunistic && task.waiting.is_some() => text("queued"),
-            state => text(state),
-        };
+        let stopped = wording::was_dismissed(job, task);
         [
             text(job.label(task.id)),
-            state,
+            wording::task_state(job, task),
             maybe(task.opportunistic.then_some("opportunistic")),
             maybe((any_unready && runs(task)).then_some(if task.ready { "ready" } else { "unready" })),
             maybe(task.node.as_ref()),
@@ -48,7 +35,7 @@ pub fn tasks(job: &JobStatus, tasks: &[TaskStatus]) -> String {
             maybe(task.exit_code.filter(|_| !stopped)),
             maybe(task.reason.filter(|_| !stopped)),
             maybe(task.input.as_ref()),
-            text(note),
+            text(wording::task_note(job, task)),
         ]
     });
     let header = [
