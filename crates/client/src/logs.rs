@@ -26,6 +26,8 @@ pub struct LogOptions {
     pub follow: bool,
     /// The run before the latest. It needs a source other than all tasks.
     pub previous: bool,
+    /// Start each log that is there already at its last so many lines, as far as they fit in 1 MiB and 4 KiB a line.
+    pub tail: Option<u32>,
 }
 
 /// Whose logs.
@@ -61,6 +63,8 @@ pub struct LogPiece {
     pub output: Output,
     /// How many bytes just before these the node had dropped, to keep within its limits.
     pub dropped: u64,
+    /// How many bytes just before these were left out for [`LogOptions::tail`].
+    pub skipped: u64,
     /// It need not end at the end of a line. After a gap it may be empty.
     pub data: Bytes,
     /// The log will not grow again. This may be said more than once, and with no data.
@@ -70,7 +74,7 @@ pub struct LogPiece {
 impl LogOptions {
     /// What `source` has written to standard output so far.
     pub fn of(source: LogSource) -> Self {
-        Self { source, outputs: vec![Output::Stdout], follow: false, previous: false }
+        Self { source, outputs: vec![Output::Stdout], follow: false, previous: false, tail: None }
     }
 
     /// What one task has written to standard output so far.
@@ -102,7 +106,7 @@ impl Logs {
             Output::Stdout => wire::Output::Stdout.into(),
             Output::Stderr => wire::Output::Stderr.into(),
         });
-        let LogOptions { follow, previous, .. } = options;
+        let LogOptions { follow, previous, tail, .. } = options;
         let request = LogRequest {
             job: job.0,
             source,
@@ -110,6 +114,7 @@ impl Logs {
             outputs: outputs.collect(),
             follow,
             resume: Vec::new(),
+            tail,
         };
         Self { client, request, open: None, offsets: HashMap::new(), some_deleted: false }
     }
@@ -183,7 +188,7 @@ impl Logs {
     /// The part of a chunk that has not been delivered before.
     fn unseen(
         &mut self,
-        LogChunk { position, task, mut data, rewound, ended }: LogChunk,
+        LogChunk { position, task, mut data, rewound, ended, starts_tail }: LogChunk,
     ) -> Option<LogPiece> {
         let position = position?;
         let delivered = self.offsets.entry((position.container, position.output)).or_default();
@@ -192,14 +197,16 @@ impl Logs {
         }
         let (seen, end) = (delivered.saturating_sub(position.offset), position.offset + data.len() as u64);
         data.advance(seen.min(data.len() as u64) as usize);
-        let dropped = position.offset.saturating_sub(*delivered);
+        let gap = position.offset.saturating_sub(*delivered);
+        let (skipped, dropped) = if starts_tail && *delivered == 0 { (gap, 0) } else { (0, gap) };
         *delivered = end.max(*delivered);
         let output = if position.output() == wire::Output::Stderr { Output::Stderr } else { Output::Stdout };
-        (dropped > 0 || !data.is_empty() || ended).then_some(LogPiece {
+        (gap > 0 || !data.is_empty() || ended).then_some(LogPiece {
             task,
             container: position.container,
             output,
             dropped,
+            skipped,
             data,
             ended,
         })

@@ -12,7 +12,7 @@ mod health;
 mod ids;
 pub mod launch;
 pub mod leader;
-mod logs;
+pub mod logs;
 pub mod machine;
 mod own_connection;
 pub mod packages;

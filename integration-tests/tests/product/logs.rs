@@ -28,6 +28,20 @@ fn one_tasks_log_is_exact_and_all_tasks_are_labelled() {
 }
 
 #[test]
+fn a_tail_starts_at_the_last_lines_and_goes_on_through_a_restart() {
+    let mut cluster = Cluster::start(1);
+    cluster.submit("long", &format!("command = 'seq 100000; {AWAIT_GO}; seq 3'"));
+    until("the log", || cluster.heddle(["logs", "long", "--tail", "2"]).ok() == "0: 99999\n0: 100000");
+    let follower = cluster.background(["logs", "long", "--task", "0", "--tail", "1", "--follow"]);
+    until("the last line", || follower.stdout() == "100000\n");
+    cluster.stop_daemon("n1", Signal::SIGKILL);
+    cluster.write("go", "");
+    cluster.start_daemon("n1");
+    let followed = follower.finish();
+    assert_eq!((followed.stderr.clone(), followed.ok()), (String::new(), "100000\n1\n2\n3".into()));
+}
+
+#[test]
 fn earlier_runs_and_the_master_have_logs() {
     let cluster = Cluster::start(2);
     cluster.submit(

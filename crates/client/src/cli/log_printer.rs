@@ -91,7 +91,7 @@ impl LogPrinter {
         if !is_of_role(piece, self.role) {
             return;
         }
-        self.saw_output |= piece.dropped > 0 || !piece.data.is_empty();
+        self.saw_output |= piece.dropped > 0 || piece.skipped > 0 || !piece.data.is_empty();
         if piece.dropped > 0 {
             self.note_gap(piece);
         }

@@ -12,7 +12,7 @@ use super::{
 use crate::{Client, LogOptions, LogSource, Logs, Output};
 
 pub async fn logs(client: &Client, arguments: args::Logs) -> anyhow::Result<ExitCode> {
-    let args::Logs { job, task, master, stderr, follow, previous } = arguments;
+    let args::Logs { job, task, master, stderr, follow, previous, tail } = arguments;
     let job = client.find(&job).await?;
     let chosen = match previous && !master {
         true => Chosen::Task(task.one(client, &job, "--previous needs --task or --master").await?),
@@ -25,7 +25,7 @@ pub async fn logs(client: &Client, arguments: args::Logs) -> anyhow::Result<Exit
         Chosen::Job => (LogSource::AllTasks, None),
     };
     let output = if stderr || master { Output::Stderr } else { Output::Stdout };
-    let options = LogOptions { source, outputs: vec![output], follow, previous };
+    let options = LogOptions { source, outputs: vec![output], follow, previous, tail };
     let style = if source == LogSource::AllTasks { Style::Labelled } else { Style::Exact };
     let (mut printer, interrupted) = (LogPrinter::to_stdout(&job, role, style), interruption()?);
     let show = async {

@@ -40,8 +40,15 @@ impl Logs {
         let read = async move {
             for source in [None, Some(Source::Master(true))] {
                 let (outputs, resume) = (vec![Output::Stdout.into(), Output::Stderr.into()], Vec::new());
-                let request =
-                    NodeLogRequest { job, source, first_container, last_container, outputs, resume };
+                let request = NodeLogRequest {
+                    job,
+                    source,
+                    first_container,
+                    last_container,
+                    outputs,
+                    resume,
+                    tail: None,
+                };
                 self.stream(request, future::ready(()), &sender).await?;
             }
             Ok(())

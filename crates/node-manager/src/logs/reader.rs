@@ -12,6 +12,7 @@ use std::{
 
 use heddle_protocol::{
     JobId,
+    logs::start_of_tail,
     wire::{LogBatch, LogChunk, LogPosition, NodeLogRequest, PAGE},
 };
 use tokio::{sync::mpsc, task::spawn_blocking};
@@ -30,12 +31,13 @@ pub async fn stream(
     finish: impl Future<Output = ()>,
     sink: &mpsc::Sender<Result<LogBatch, Status>>,
 ) -> io::Result<()> {
-    let (job, subscription) = (JobId(request.job), registry.subscribe(request)?);
+    let (job, tail, subscription) = (JobId(request.job), request.tail, registry.subscribe(request)?);
     let mut reader = Reader {
         registry,
         job,
         subscription: subscription.clone(),
         news: subscription.take_news(),
+        tail,
         current: None,
         complete: false,
     };
@@ -49,6 +51,7 @@ pub async fn stream(
                 return Ok(());
             }
         }
+        reader.tail = None;
         if finished {
             // Logs may have been deleted during the last pass.
             reader.news = News { grown: BTreeSet::new(), unlisted: false, ..subscription.take_news() };
@@ -76,6 +79,8 @@ struct Reader {
     subscription: Arc<Subscription>,
     /// What is left of this pass.
     news: News,
+    /// How many lines to send of each log. Logs that begin after the first pass are sent whole.
+    tail: Option<u32>,
     current: Option<OpenLog>,
     complete: bool,
 }
@@ -133,6 +138,12 @@ impl Reader {
         // Asked before it is measured, or its last bytes could come between the two.
         let ended = self.registry.begun_as(name.container).is_none();
         let length = file.metadata()?.len();
+        if let Some(lines) = self.tail.filter(|_| !self.subscription.has_begun(name))
+            && let Some(start) = self.find_tail(&file, length, lines)?
+        {
+            self.subscription.set_offset(name, start);
+            chunks.push(LogChunk { starts_tail: true, ..chunk_at(name, start) });
+        }
         if self.subscription.offset(name) > length {
             self.subscription.set_offset(name, 0);
             chunks.push(LogChunk { rewound: true, ..chunk_at(name, 0) });
@@ -144,6 +155,15 @@ impl Reader {
             ended,
         });
         Ok(())
+    }
+
+    fn find_tail(&self, file: &File, length: u64, lines: u32) -> io::Result<Option<u64>> {
+        let _no_punches = self.registry.punching.read().unwrap_or_else(PoisonError::into_inner);
+        match start_of_tail(file, holes::first_kept(file)?..length, lines) {
+            // Its task has just emptied it.
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(None),
+            start => start,
+        }
     }
 
     /// The first bytes that are kept between two offsets, at most `room` of them, and where they start.

@@ -49,6 +49,10 @@ impl Subscription {
         lock(&self.offsets).get(&(name.container.0, name.output.into())).copied().unwrap_or(0)
     }
 
+    pub fn has_begun(&self, name: LogName) -> bool {
+        lock(&self.offsets).contains_key(&(name.container.0, name.output.into()))
+    }
+
     pub fn set_offset(&self, name: LogName, offset: u64) {
         lock(&self.offsets).insert((name.container.0, name.output.into()), offset);
     }

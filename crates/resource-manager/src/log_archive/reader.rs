@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, fs::File, io, mem, os::unix::fs::FileExt, sync::Arc, vec};
 
-use heddle_protocol::wire::{LogBatch, LogChunk, NodeLogRequest, PAGE};
+use heddle_protocol::{
+    logs::start_of_tail,
+    wire::{LogBatch, LogChunk, NodeLogRequest, PAGE},
+};
 
 use super::{
     Section,
@@ -16,8 +19,8 @@ pub struct SectionReader {
     /// No sweep takes a section that is held.
     _section: Arc<Section>,
     file: File,
-    /// What is still to be sent of each log, and whether the caller must start it over.
-    logs: vec::IntoIter<(Log, bool)>,
+    /// What is still to be sent of each log, and how its next chunk is to be marked.
+    logs: vec::IntoIter<(Log, LogChunk)>,
     some_deleted: bool,
 }
 
@@ -30,14 +33,21 @@ impl SectionReader {
         let wanted = logs
             .into_iter()
             .filter(|log| request.wants(log.task, log.position.container, log.position.output));
-        let logs = Vec::from_iter(wanted.map(|mut log| {
-            let delivered = resume.get(&(log.position.container, log.position.output)).copied().unwrap_or(0);
-            let rewound = delivered > log.end();
-            if !rewound {
-                skip(delivered.saturating_sub(log.position.offset), &mut log);
+        let mut logs = Vec::new();
+        for mut log in wanted {
+            let mut marks = LogChunk::default();
+            match (resume.get(&(log.position.container, log.position.output)), request.tail) {
+                (Some(&delivered), _) if delivered > log.end() => marks.rewound = true,
+                (Some(delivered), _) => skip(delivered.saturating_sub(log.position.offset), &mut log),
+                (None, Some(lines)) => {
+                    let start = start_of_tail(&file, log.at..log.at.saturating_add(log.bytes), lines)?;
+                    marks.starts_tail = start.is_some();
+                    skip(start.map_or(0, |start| start - log.at), &mut log);
+                }
+                (None, None) => {}
             }
-            (log, rewound)
-        }));
+            logs.push((log, marks));
+        }
         // Those before it have grown too old.
         let some_deleted = some_deleted || section.span().first > request.first_container;
         Ok(Self { _section: section, file, logs: logs.into_iter(), some_deleted })
@@ -48,7 +58,7 @@ impl SectionReader {
         let (mut chunks, mut room) = (Vec::new(), BATCH_BYTES);
         while room > 0
             && chunks.len() < PAGE
-            && let Some((log, rewound)) = self.logs.as_mut_slice().first_mut()
+            && let Some((log, marks)) = self.logs.as_mut_slice().first_mut()
         {
             let (bytes, position, task) = (log.bytes.min(room), Some(log.position), log.task);
             let mut data = vec![0; bytes as usize];
@@ -56,7 +66,7 @@ impl SectionReader {
             skip(bytes, log);
             room -= bytes;
             let ended = log.bytes == 0;
-            chunks.push(LogChunk { position, task, data: data.into(), rewound: mem::take(rewound), ended });
+            chunks.push(LogChunk { position, task, data: data.into(), ended, ..mem::take(marks) });
             if ended {
                 self.logs.next();
             }

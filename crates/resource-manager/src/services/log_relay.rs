@@ -58,7 +58,7 @@ impl LogRelay {
         // Watching first means that no change after the plan is missed.
         let views = self.core.watch(JobId(request.job)).await?;
         let mut plan = self.plan(&client, &request).await?;
-        plan.request.resume = resume;
+        (plan.request.resume, plan.request.tail) = (resume, request.tail);
         let (sender, batches) = mpsc::channel(2);
         tokio::spawn(async move {
             if let Err(status) = self.relay(client, request, plan, views, &sender).await {
@@ -82,7 +82,7 @@ impl LogRelay {
         mut views: watch::Receiver<JobView>,
         sender: &ToClient,
     ) -> Result<(), Status> {
-        let (complete, node_request) = (watch::Sender::new(false), plan.request.clone());
+        let (complete, mut node_request) = (watch::Sender::new(false), plan.request.clone());
         let (mut nodes, mut readers) = (BTreeSet::new(), JoinSet::new());
         let only_run = Some(node_request.first_container).filter(|&run| run > 0 && plan.complete);
         loop {
@@ -96,6 +96,8 @@ impl LogRelay {
                     sender.clone(),
                 ));
             }
+            // What the job writes on other nodes is all new.
+            node_request.tail = None;
             if plan.complete {
                 break;
             }
@@ -155,7 +157,7 @@ impl LogRelay {
             let (mut problem, lost) = match self.nodes.client(&node).await {
                 None => (format!("{node} is lost"), true),
                 Some(client) => tokio::select! {
-                    result = Self::forward(client, &request, complete.clone(), &sender) => match result {
+                    result = Self::forward(client, &mut request, complete.clone(), &sender) => match result {
                         Ok(()) => return Ok(()),
                         Err(status) => (format!("{node}: {}", transport::root_cause(&status)), false),
                     },
@@ -216,7 +218,7 @@ impl LogRelay {
 
     async fn forward(
         mut node: ContainersClient<Authorized>,
-        request: &NodeLogRequest,
+        request: &mut NodeLogRequest,
         mut complete: watch::Receiver<bool>,
         sender: &ToClient,
     ) -> Result<(), Status> {
@@ -225,9 +227,14 @@ impl LogRelay {
         let requests =
             stream::iter([request.clone()]).chain(until_complete.filter_map(|()| future::ready(None)));
         let mut batches = node.read_logs(requests).await?.into_inner();
-        while let Some(batch) = batches.message().await?
-            && sender.send(Ok(batch)).await.is_ok()
-        {}
+        while let Some(batch) = batches.message().await? {
+            // If the node is started over, each tail must start where it did.
+            let starts = batch.chunks.iter().filter(|chunk| chunk.starts_tail);
+            request.resume.extend(starts.filter_map(|chunk| chunk.position));
+            if sender.send(Ok(batch)).await.is_err() {
+                break;
+            }
+        }
         Ok(())
     }
 

@@ -108,4 +108,7 @@ pub struct Logs {
     /// The run before the latest. Needs --task or --master, unless the job has only one task
     #[arg(long, short, conflicts_with = "follow")]
     pub previous: bool,
+    /// Start at the last N lines of each log
+    #[arg(long, value_name = "N")]
+    pub tail: Option<u32>,
 }
