@@ -8,7 +8,8 @@ const ROOT: &str = "../../proto";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={ROOT}");
-    let files = ["client", "managers", "master", "node"].map(|name| format!("heddle/v1/{name}.proto"));
+    let files =
+        ["client", "managers", "master", "node", "sign_in"].map(|name| format!("heddle/v1/{name}.proto"));
     let descriptors = protox::compile(files, [ROOT])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
@@ -20,7 +21,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .bytes(".heddle.v1.StateChunk.data")
         .boxed(".heddle.v1.ContainerStatus.details")
         .boxed(".heddle.v1.TaskStatus.details")
-        .skip_debug([".heddle.v1.Secrets", ".heddle.v1.PutSecretRequest"])
+        .skip_debug([".heddle.v1.Secrets", ".heddle.v1.RedeemedTicket", ".heddle.v1.PutSecretRequest"])
         .extern_path(".heddle.v1.Resources", "crate::Resources")
         .compile_fds(descriptors)?;
     Ok(())

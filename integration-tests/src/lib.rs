@@ -6,6 +6,7 @@
 
 mod cluster;
 mod etcd;
+mod http;
 mod line;
 mod process;
 mod writer;
@@ -26,6 +27,7 @@ use tempfile::TempDir;
 pub use crate::{
     cluster::{Cluster, install},
     etcd::{Etcd, with_etcd},
+    http::{HTTP, Http, Reply, token_in},
     line::Line,
     process::{Outcome, Run, is_alive, is_frozen, signal},
     writer::Stint,

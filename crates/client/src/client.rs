@@ -25,9 +25,11 @@ const LONGEST_WAIT: Duration = Duration::from_millis(500);
 #[derive(Clone, Debug)]
 pub struct Client {
     pub(crate) channel: Leader,
-    credentials: Arc<Credentials>,
+    pub(crate) credentials: Arc<Credentials>,
     /// Set once the cluster is known to have queues.
-    has_queues: Arc<OnceCell<()>>,
+    pub(crate) has_queues: Arc<OnceCell<()>>,
+    /// It is a [`Relay`](crate::relay::Relay)'s.
+    pub(crate) is_relayed: bool,
 }
 
 /// Which tasks of a finished job to run again.
@@ -63,7 +65,7 @@ impl Client {
 
     async fn connect_with(credentials: Credentials, file: Option<&Path>) -> Result<Self, Error> {
         let channel = config::search(&credentials)?.start().map_err(config::damaged)?;
-        let client = Self { channel, credentials: Arc::new(credentials), has_queues: Arc::default() };
+        let client = Self::on(channel, credentials);
         match client.channel.connect().await {
             Ok(()) => Ok(client),
             Err(status) if Absence::behind(&status) == Some(Absence::Foreign) => {
@@ -71,6 +73,10 @@ impl Client {
             }
             Err(status) => Err(client.failure(&status)),
         }
+    }
+
+    pub(crate) fn on(channel: Leader, credentials: Credentials) -> Self {
+        Self { channel, credentials: Arc::new(credentials), has_queues: Arc::default(), is_relayed: false }
     }
 
     /// What this client connected with.
@@ -329,6 +335,9 @@ impl Client {
             (Some(Absence::StandingBy), _) => Error::NoLeader(transport::root_cause(status)),
             (Some(Absence::Foreign), _) => Error::foreign(&self.credentials, None),
             (_, Some(versions)) if status.code() == Code::Unimplemented => Error::OtherProtocol(versions),
+            _ if self.is_relayed && Error::is_blurred(status) => {
+                Error::Relayed(status.code(), status.message().to_owned())
+            }
             _ => Error::from_status(status, &self.credentials.address),
         }
     }
@@ -375,7 +384,8 @@ impl Outage {
         // A cluster that has never had a leader for us is not there, rather than away.
         let is_hopeless = Absence::behind(status)
             .is_some_and(|absence| absence == Absence::Foreign || client.channel.has_met_only_standbys());
-        if !transport::is_transient(status) || is_hopeless || began.elapsed() > PATIENCE {
+        let patience = if client.is_relayed { crate::relay::PATIENCE } else { PATIENCE };
+        if !transport::is_transient(status) || is_hopeless || began.elapsed() > patience {
             return Err(client.failure(status));
         }
         retries.wait().await;

@@ -79,6 +79,10 @@ pub enum Error {
     /// The cluster cannot do this as things stand.
     #[error("{0}")]
     Refused(String),
+    /// A refusal that another variant would blur with others, for a relay that must pass on which it was.
+    #[doc(hidden)]
+    #[error("{1}")]
+    Relayed(Code, String),
 }
 
 impl Error {
@@ -108,6 +112,13 @@ impl Error {
             Code::Unimplemented => Self::ClusterOutdated,
             _ => Self::Refused(message),
         }
+    }
+
+    /// Whether [`Self::refusal`] loses what kind of refusal this is.
+    pub(crate) fn is_blurred(status: &Status) -> bool {
+        use Code::{DataLoss, InvalidArgument, ResourceExhausted, Unauthenticated};
+        !transport::is_transient(status)
+            && matches!(status.code(), Unauthenticated | InvalidArgument | ResourceExhausted | DataLoss)
     }
 
     pub(crate) fn dropped_output(bytes: u64) -> Self {

@@ -52,6 +52,8 @@ mod prepared;
 mod purges;
 mod queue_file;
 mod queues;
+#[doc(hidden)]
+pub mod relay;
 mod resources;
 mod roles;
 mod rollouts;

@@ -23,6 +23,19 @@ pub const NM_CONFIG: &str = "HEDDLE_NM_CONFIG";
 /// Room for a connection from every node and master. Tasks inherit it, and some loop over it.
 const OPEN_FILES: u64 = 65_536;
 
+/// Heddle's resource manager: keeps the cluster's jobs, and shares its nodes among them.
+///
+/// On its first start it makes the cluster's keys, and writes DIR/admin.toml for clients and
+/// DIR/join.toml for nodes. Stopping it stops no task.
+#[derive(Debug, clap::Parser)]
+#[command(name = "heddle-rm", version)]
+pub struct ManagerOptions {
+    #[command(flatten)]
+    pub manager: heddle_resource_manager::Options,
+    #[command(flatten)]
+    pub web: heddle_web::Options,
+}
+
 /// Runs a daemon, with its log on standard error.
 pub fn serve<T: Termination>(
     mut runtime: tokio::runtime::Builder,

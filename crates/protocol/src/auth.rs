@@ -26,6 +26,8 @@ fn may_call(holder: &Holder, path: &str) -> bool {
         (Some("Nodes"), "Attach" | "FetchSecrets" | "Renew") => matches!(holder, Holder::Node(_)),
         (Some("Containers"), "ReadLogs" | "CollectLogs" | "Measure" | "OpenSession")
         | (Some("StateFolders"), "List" | "Delete") => matches!(holder, Holder::Manager(_)),
+        (Some("SignIn"), "IssueTicket") => matches!(holder, Holder::Client(_)),
+        (Some("SignIn"), "RedeemTicket") => matches!(holder, Holder::Manager(_)),
         (Some("Managers"), "Follow") => true,
         (Some(_), _) => false,
         (None, _) => service.starts_with("grpc.health.") || service.starts_with("grpc.reflection."),

@@ -29,6 +29,7 @@ pub mod token;
 pub mod transport;
 pub mod units;
 mod validity;
+pub mod web;
 
 pub use backoff::Backoff;
 pub use exit::clip;

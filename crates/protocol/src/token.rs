@@ -14,6 +14,8 @@ pub struct Key(hmac::Key);
 const TOKEN: &[u8] = b"token\0";
 const GRANT: &[u8] = b"grant\0";
 const NODE: &[u8] = b"node\0";
+const SEAL: &[u8] = b"seal\0";
+const TICKET: &[u8] = b"ticket\0";
 
 impl Key {
     /// The key with this secret.
@@ -36,6 +38,23 @@ impl Key {
     pub fn verify_token(&self, token: &[u8]) -> Option<Holder> {
         let signed = Signed::decode(&*BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok()?;
         self.open::<Claims>(TOKEN, &signed)?.holder
+    }
+
+    /// The secret with which web servers seal their cookies.
+    pub fn sealing_secret(&self) -> Vec<u8> {
+        self.sign(SEAL, Vec::new()).mac
+    }
+
+    /// A ticket for signing a browser in. It is signed so that a forged one can be refused without a call.
+    pub fn issue_ticket(&self, serial: [u8; 16]) -> String {
+        BASE64_URL_SAFE_NO_PAD.encode(self.sign(TICKET, serial.to_vec().encode_to_vec()).encode_to_vec())
+    }
+
+    /// Whether this key issued the ticket.
+    pub fn is_ticket(&self, ticket: &str) -> bool {
+        let signed =
+            BASE64_URL_SAFE_NO_PAD.decode(ticket).ok().and_then(|bytes| Signed::decode(&*bytes).ok());
+        signed.is_some_and(|signed| self.open::<Vec<u8>>(TICKET, &signed).is_some())
     }
 
     /// Signs a grant.

@@ -55,11 +55,16 @@ impl Authority {
     }
 
     /// What the resource manager shows. `host` is for tools such as grpcurl.
+    pub fn manager_identity(&self, host: &str) -> anyhow::Result<Identity> {
+        self.identity(&[Peer::Manager.certificate_name(), host.to_owned()])
+    }
+
+    /// What a server that goes by these names or addresses shows.
     ///
     /// The first handshake that finds the certificate due makes another, with a new key. So no timer has to
     /// notice a suspend, or that the clock has been set.
-    pub fn manager_identity(&self, host: &str) -> anyhow::Result<Identity> {
-        let names = vec![Peer::Manager.certificate_name(), host.trim_matches(['[', ']']).to_owned()];
+    pub fn identity(&self, hosts: &[String]) -> anyhow::Result<Identity> {
+        let names = Vec::from_iter(hosts.iter().map(|host| host.trim_matches(['[', ']']).to_owned()));
         let authority = self.clone();
         let issue = move || {
             let (key, validity) = (KeyPair::generate_for(ALGORITHM)?, authority.validity());
@@ -102,6 +107,8 @@ impl Authority {
     ) -> Result<String, rcgen::Error> {
         let mut params = CertificateParams::new(names)?;
         params.distinguished_name.push(DnType::CommonName, "Heddle daemon");
+        // Strict verifiers, such as Python's, insist on it.
+        params.use_authority_key_identifier_extension = true;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         if let Some(Validity { issued_at, expires_at }) = validity {
             let origin = rcgen::date_time_ymd(1970, 1, 1);

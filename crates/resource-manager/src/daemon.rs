@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use heddle_protocol::{
     Clock,
+    credentials::Credentials,
     transport::{Listener, split_address, wildcard},
+    web::{Handover, Verifier},
+    wire::claims::{Holder, Manager},
 };
 use heddle_store::{Batch, Store};
 use prost::Message;
@@ -28,12 +31,17 @@ const DEFAULT_PORT: u16 = 7410;
 const LAST_COMMIT: Duration = Duration::from_secs(5);
 const LAST_MESSAGES: Duration = Duration::from_millis(200);
 
+/// Starts the web server, if there is to be one, and gives its URL.
+pub trait StartWeb: AsyncFnOnce(Handover) -> anyhow::Result<Option<String>> {}
+impl<F: AsyncFnOnce(Handover) -> anyhow::Result<Option<String>>> StartWeb for F {}
+
 pub struct Daemon<'a> {
     pub options: &'a Options,
     pub front: Front,
     /// What others are told to dial.
     pub address: String,
     authority: Arc<Authority>,
+    web_url: Option<String>,
 }
 
 /// How a term ended.
@@ -46,17 +54,19 @@ pub enum Ending {
 
 impl<'a> Daemon<'a> {
     /// Also gives the future that serves its port.
-    pub async fn new(
+    pub async fn new<W: StartWeb>(
         options: &'a Options,
         cluster: &ClusterRecord,
         listener: Listener,
-    ) -> anyhow::Result<(Self, impl Future<Output = anyhow::Result<()>> + use<>)> {
+        start_web: W,
+    ) -> anyhow::Result<(Self, impl Future<Output = anyhow::Result<()>> + use<W>)> {
         let (authority, address) =
             (Authority::new(cluster, options.certificate_life)?, advertised_address(options, &listener));
         let identity = authority.manager_identity(&split_address(&address)?.0)?;
+        let web_url = start_web(for_the_web(options, &authority, &listener, &address)).await?;
         let front = Front::new(address.clone(), options.etcd.is_used(), listener.health.clone()).await;
         let serving = listener.serve(front.routes(), identity, authority.key.clone());
-        let daemon = Self { options, front, address, authority: authority.into() };
+        let daemon = Self { options, front, address, authority: authority.into(), web_url };
         Ok((daemon, async { Ok(serving.await?) }))
     }
 
@@ -78,6 +88,7 @@ impl<'a> Daemon<'a> {
         tokio::spawn(sweeper::keep_sweeping(core.clone(), packages.clone()));
         let routes =
             services::routes(core.clone(), self.authority.clone(), packages, logs, store.snapshots());
+        let routes = routes.add_service(services::sign_in(self.authority.key.clone(), self.web_url.clone()));
         self.front.lead(epoch, routes).await;
         tracing::info!(address = self.address, epoch, jobs, "resource manager is ready");
         crate::systemd::announce_readiness();
@@ -109,6 +120,24 @@ impl Ending {
     }
 }
 
+fn for_the_web(options: &Options, authority: &Authority, listener: &Listener, address: &str) -> Handover {
+    let (key, issuer) = (&authority.key, authority.clone());
+    Handover {
+        credentials: Credentials {
+            address: address.to_owned(),
+            // No node takes it, since each has a key of its own.
+            token: key.issue_token(Holder::Manager(Manager {})),
+            authority: authority.certificate.clone(),
+            isolated: false,
+        },
+        own_address: listener.local_address(),
+        folder: options.data_dir.clone(),
+        sealing_secret: key.sealing_secret(),
+        verifier: Verifier::new(key.clone()),
+        certify: Box::new(move |hosts| Ok(issuer.identity(&hosts)?)),
+    }
+}
+
 /// Waits for `stop`, and then makes it safe for us to be away for the restart grace. True if that took longer leases.
 async fn hand_over(stop: impl Future<Output = ()>, core: &Handle) -> bool {
     stop.await;
@@ -125,12 +154,7 @@ pub async fn listen(options: &Options, last_port: u32) -> anyhow::Result<Listene
         Some(address) => address,
         None => &wildcard(options.advertise.as_deref(), DEFAULT_PORT).await.to_string(),
     };
-    if let (host, 0) = split_address(address)?
-        && let Ok(listener) = Listener::bind(&format!("{host}:{last_port}")).await
-    {
-        return Ok(listener);
-    }
-    Ok(Listener::bind(address).await?)
+    Ok(Listener::bind_again(address, last_port.try_into().unwrap_or(0)).await?)
 }
 
 pub fn advertised_address(options: &Options, listener: &Listener) -> String {

@@ -39,10 +39,14 @@ pub mod pure {
 use heddle_protocol::files::{DAEMON_LOCK, PidLock};
 
 use crate::backup::Backup;
-pub use crate::options::Options;
+pub use crate::{daemon::StartWeb, options::Options};
 
-/// Runs the resource manager until `stop` completes.
-pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+/// Runs the resource manager until `stop` completes. `start_web` is called once, before any call is served.
+pub async fn run(
+    options: Options,
+    start_web: impl StartWeb,
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
     options.check()?;
     // Before the folder is made, so that a flawed file changes nothing.
     let backup = options.restore.as_ref().map(|file| Backup::open(file, &options.data_dir)).transpose()?;
@@ -51,9 +55,9 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Re
     match (options.etcd.is_used(), backup, options.salvage) {
         (false, Some(backup), _) => backup::restore(&options, backup).await,
         (false, None, true) => backup::salvage(&options.data_dir).await,
-        (false, None, false) => single::run(&options, stop).await,
+        (false, None, false) => single::run(&options, start_web, stop).await,
         (true, Some(backup), _) => replicated::restore(&options, backup).await,
         (true, None, true) => replicated::salvage(&options).await,
-        (true, None, false) => replicated::run(&options, stop).await,
+        (true, None, false) => replicated::run(&options, start_web, stop).await,
     }
 }

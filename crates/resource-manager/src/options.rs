@@ -13,12 +13,8 @@ use crate::{core::Settings, credentials::Copies, depot::Location, replicated::Et
 /// A lease has at least nine sixteenths of the node timeout left when a leader dies, and must outlast the election.
 const LEAST_REPLICATED_TIMEOUT: Duration = TERM.saturating_mul(3);
 
-/// Heddle's resource manager: keeps the cluster's jobs, and shares its nodes among them.
-///
-/// On its first start it makes the cluster's keys, and writes DIR/admin.toml for clients and
-/// DIR/join.toml for nodes. Stopping it stops no task.
-#[derive(Debug, clap::Parser)]
-#[command(name = "heddle-rm", version)]
+/// The flags of `heddle-rm`, other than those about HTTP.
+#[derive(Debug, clap::Args)]
 pub struct Options {
     /// Where the cluster's state is kept
     #[arg(long, value_name = "DIR")]

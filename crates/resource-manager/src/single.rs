@@ -6,7 +6,7 @@ use anyhow::bail;
 use heddle_protocol::Clock;
 
 use crate::{
-    Options,
+    Options, StartWeb,
     authority::Authority,
     backup,
     daemon::{self, Daemon, JOIN_FILE},
@@ -14,7 +14,11 @@ use crate::{
     replicated,
 };
 
-pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+pub async fn run(
+    options: &Options,
+    start_web: impl StartWeb,
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
     let (folder, mut stop) = (&options.data_dir, pin!(stop));
     replicated::refuse_if_on_etcd(folder)?;
     backup::refuse_if_cut_short(folder)?;
@@ -33,7 +37,7 @@ pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::R
         cluster.port = listener.address.port().into();
         daemon::begin_epoch(&store, &mut cluster).await?;
         let files = Files::open(options, None, &cluster.authority).await?.for_term().await?;
-        let (daemon, serving) = Daemon::new(options, &cluster, listener).await?;
+        let (daemon, serving) = Daemon::new(options, &cluster, listener, start_web).await?;
         Ok((daemon, serving, store, stored, cluster.epoch, files))
     };
     let (daemon, serving, store, stored, epoch, files) = tokio::select! {

@@ -16,7 +16,7 @@ fn main() -> anyhow::Result<()> {
     let share = PathBuf::from(env::args_os().nth(1).context("usage: manuals FOLDER")?);
     for (section, command) in [
         ("1", heddle_client::cli::grammar()),
-        ("8", heddle::command::<heddle_resource_manager::Options>(heddle::RM_CONFIG)),
+        ("8", heddle::command::<heddle::ManagerOptions>(heddle::RM_CONFIG)),
         ("8", heddle::command::<heddle_node_manager::Options>(heddle::NM_CONFIG)),
     ] {
         write_completions(&share, command.clone())?;

@@ -70,7 +70,7 @@ impl LocalCluster {
         let (already, plural) =
             (if self.started.is_empty() { "already " } else { "" }, if nodes == 1 { "" } else { "s" });
         print(format_args!(
-            "a cluster of {nodes} node{plural} is {already}up at {}, in {}",
+            "a cluster of {nodes} node{plural} is {already}up at {}, in {}\n`heddle ui` shows it in a browser",
             credentials.address,
             self.folder.display()
         ))?;
@@ -152,7 +152,7 @@ impl LocalCluster {
         self.spawn(
             "heddle-rm",
             MANAGER,
-            &[vec!["--listen", "127.0.0.1:0"], as_root("--admin-account")].concat(),
+            &[vec!["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"], as_root("--admin-account")].concat(),
         )?;
         let admin = self.folder.join(MANAGER).join("admin.toml");
         let client = self

@@ -29,6 +29,7 @@ mod tables;
 mod task_choice;
 mod terminal;
 mod tty;
+mod ui;
 mod why;
 
 use std::{io, process::ExitCode};
@@ -151,6 +152,7 @@ async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<Ex
         Command::Queues { command: None, json } => {
             queues::show(&connect().await?.queues().await?, Format { json })?
         }
+        Command::Ui { job, print } => ui::ui(&connect().await?, job, print).await?,
         Command::Backup { file, format } => return backup::backup(&connect().await?, &file, format).await,
         Command::Token(Token::Create { user, account }) => {
             print_private(

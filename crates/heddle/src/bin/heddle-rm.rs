@@ -1,8 +1,10 @@
 //! The resource manager.
 
 fn main() -> std::process::ExitCode {
-    let options = heddle::options(heddle::RM_CONFIG);
+    let heddle::ManagerOptions { manager, web } = heddle::options(heddle::RM_CONFIG);
     heddle::serve(tokio::runtime::Builder::new_multi_thread(), async {
-        heddle_resource_manager::run(options, heddle::stop_signal()?).await
+        web.check()?;
+        let start_web = async |handover| heddle_web::start(web, handover).await;
+        heddle_resource_manager::run(manager, start_web, heddle::stop_signal()?).await
     })
 }

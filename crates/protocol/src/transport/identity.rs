@@ -9,6 +9,7 @@ use rustls::{
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
+use tokio_rustls::TlsAcceptor;
 
 use super::install_crypto;
 
@@ -22,12 +23,12 @@ pub struct Certified(Arc<CertifiedKey>);
 pub struct BadCertificate(String);
 
 impl Certified {
-    /// Fails unless the two belong together.
+    /// Fails unless the two belong together. The certificate may be followed by its issuers'.
     pub fn from_pem(certificate: &str, key: &str) -> Result<Self, BadCertificate> {
         let bad = |cause: &dyn fmt::Display| BadCertificate(cause.to_string());
-        let certificate = CertificateDer::from_pem_slice(certificate.as_bytes()).map_err(|it| bad(&it))?;
+        let chain: Result<_, _> = CertificateDer::pem_slice_iter(certificate.as_bytes()).collect();
         let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|it| bad(&it))?;
-        let certified = CertifiedKey::from_der(vec![certificate], key, install_crypto());
+        let certified = CertifiedKey::from_der(chain.map_err(|it| bad(&it))?, key, install_crypto());
         Ok(Self(Arc::new(certified.map_err(|it| bad(&it))?)))
     }
 }
@@ -42,7 +43,8 @@ impl Identity {
         Self(Arc::new(current))
     }
 
-    pub(super) fn into_config(self) -> ServerConfig {
+    /// Shakes hands as this, offering `protocols` by their ALPN names.
+    pub fn acceptor(self, protocols: &[&str]) -> TlsAcceptor {
         // A server that has P-384 insists on it, whatever the client led with, and that takes another round trip.
         let mut provider = CryptoProvider::clone(install_crypto());
         provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
@@ -51,8 +53,8 @@ impl Identity {
             .expect("the provider has the usual cipher suites")
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(self));
-        config.alpn_protocols.push(b"h2".into());
-        config
+        config.alpn_protocols.extend(protocols.iter().map(|&name| name.into()));
+        Arc::new(config).into()
     }
 }
 

@@ -3,7 +3,6 @@
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::Arc,
     time::Duration,
 };
 
@@ -13,7 +12,7 @@ use tokio::{
     net::{TcpListener, TcpStream, lookup_host},
     time::{sleep, timeout},
 };
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_rustls::server::TlsStream;
 use tonic::{
     service::Routes,
     transport::{Server, server::TcpIncoming},
@@ -23,7 +22,7 @@ use tonic_health::{
     server::{HealthReporter, HealthService},
 };
 
-use super::{CONNECT_TIMEOUT, Identity, PING_INTERVAL, PING_TIMEOUT};
+use super::{CONNECT_TIMEOUT, Identity, PING_INTERVAL, PING_TIMEOUT, split_address};
 use crate::{auth::Authenticate, token::Key, wire};
 
 /// A process that is out of descriptors would otherwise spin until one is freed.
@@ -31,11 +30,27 @@ const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(5);
 
 /// An address that cannot be listened on.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {address}: {cause}\nhint: {hint}")]
+#[error("cannot listen on {address}: {cause}\nhint: {}", self.hint())]
 pub struct ListenError {
     address: String,
     cause: io::Error,
-    hint: &'static str,
+    flag: &'static str,
+}
+
+impl ListenError {
+    /// For an address that did not come from `--listen`.
+    pub fn of_flag(self, flag: &'static str) -> Self {
+        Self { flag, ..self }
+    }
+
+    fn hint(&self) -> String {
+        match (self.cause.kind(), self.flag) {
+            (io::ErrorKind::AddrInUse, flag) => {
+                format!("stop what is using the port, or choose another with {flag}")
+            }
+            (_, flag) => format!("{flag} takes HOST:PORT, where HOST is an address of this machine"),
+        }
+    }
 }
 
 /// A port that is open. Connections wait until it is served.
@@ -55,13 +70,32 @@ impl Listener {
             let socket = TcpListener::bind(address).await?;
             io::Result::Ok(Self { address: socket.local_addr()?, socket, health: HealthReporter::new() })
         };
-        bind.await.map_err(|cause| {
-            let hint = match cause.kind() {
-                io::ErrorKind::AddrInUse => "stop what is using the port, or choose another with --listen",
-                _ => "--listen takes HOST:PORT, where HOST is an address of this machine",
-            };
-            ListenError { address: address.to_owned(), cause, hint }
-        })
+        bind.await.map_err(|cause| ListenError { address: address.to_owned(), cause, flag: "--listen" })
+    }
+
+    /// As [`Self::bind`], where port 0 means `last_port` if that is free.
+    pub async fn bind_again(address: &str, last_port: u16) -> Result<Self, ListenError> {
+        if let Ok((host, 0)) = split_address(address)
+            && let Ok(listener) = Self::bind(&format!("{host}:{last_port}")).await
+        {
+            return Ok(listener);
+        }
+        Self::bind(address).await
+    }
+
+    /// Its connections, for a server that is not gRPC's.
+    pub fn accept(self) -> impl Stream<Item = TcpStream> {
+        accept(self.socket)
+    }
+
+    /// An address that this machine can use.
+    pub fn local_address(&self) -> SocketAddr {
+        let ip = match self.address.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+            ip => ip,
+        };
+        SocketAddr::new(ip, self.address.port())
     }
 
     /// An address that other machines can use. For a wildcard, that is the first on any interface.
@@ -70,12 +104,8 @@ impl Listener {
             return self.address;
         }
         // IPv6's wildcard takes both kinds.
-        let (own, is_ipv6) = (own_addresses(), self.address.is_ipv6());
-        let loopback = if is_ipv6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() };
-        SocketAddr::new(
-            own.into_iter().find(|ip| is_ipv6 || ip.is_ipv4()).unwrap_or(loopback),
-            self.address.port(),
-        )
+        let own = own_addresses().into_iter().find(|ip| self.address.is_ipv6() || ip.is_ipv4());
+        own.map_or_else(|| self.local_address(), |ip| SocketAddr::new(ip, self.address.port()))
     }
 
     /// Serves `routes`, with health and reflection, to callers whose token `key` issued.
@@ -135,16 +165,19 @@ fn own_addresses() -> Vec<IpAddr> {
     addresses
 }
 
-/// The connections whose handshakes succeed. tonic would do these itself, but only with a fixed certificate.
-fn secure(socket: TcpListener, identity: Identity) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
-    let acceptor = TlsAcceptor::from(Arc::new(identity.into_config()));
-    let accepted = TcpIncoming::from(socket).with_nodelay(Some(true)).filter_map(|accepted| async move {
+fn accept(socket: TcpListener) -> impl Stream<Item = TcpStream> {
+    TcpIncoming::from(socket).with_nodelay(Some(true)).filter_map(|accepted| async move {
         if accepted.is_err() {
             sleep(AFTER_FAILED_ACCEPT).await;
         }
         accepted.ok()
-    });
-    accepted
+    })
+}
+
+/// The connections whose handshakes succeed. tonic would do these itself, but only with a fixed certificate.
+fn secure(socket: TcpListener, identity: Identity) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
+    let acceptor = identity.acceptor(&["h2"]);
+    accept(socket)
         .map(move |stream| tokio::spawn(timeout(CONNECT_TIMEOUT, acceptor.accept(stream))))
         .buffer_unordered(usize::MAX)
         .filter_map(|handshake| async move { Some(Ok(handshake.ok()?.ok()?.ok()?)) })

@@ -22,7 +22,7 @@ pub use self::{
     restore::{restore, salvage},
 };
 use crate::{
-    Options,
+    Options, StartWeb,
     daemon::{self, Daemon, Ending},
     depot::FileError,
     files::{Files, TermFiles},
@@ -46,15 +46,24 @@ struct Replicated<'a> {
     note: Cell<Note>,
 }
 
-pub async fn run(options: &Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+pub async fn run(
+    options: &Options,
+    start_web: impl StartWeb,
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
     let etcd = options.etcd.connect()?;
-    let served = serve(options, &etcd, stop).await;
+    let served = serve(options, &etcd, start_web, stop).await;
     etcd.resign().await;
     served?.linger().await;
     Ok(())
 }
 
-async fn serve(options: &Options, etcd: &Etcd, stop: impl Future<Output = ()>) -> anyhow::Result<Ending> {
+async fn serve(
+    options: &Options,
+    etcd: &Etcd,
+    start_web: impl StartWeb,
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<Ending> {
     let (folder, stop) = (&options.data_dir, stop.shared());
     let mut replica = replica_of(etcd);
     let start = async {
@@ -66,7 +75,7 @@ async fn serve(options: &Options, etcd: &Etcd, stop: impl Future<Output = ()>) -
         note.check(etcd, &replica, folder)?;
         note.write(folder)?;
         let files = Files::open(options, Some(etcd.files()), &cluster.authority).await?;
-        let (daemon, serving) = Daemon::new(options, &cluster, listener).await?;
+        let (daemon, serving) = Daemon::new(options, &cluster, listener, start_web).await?;
         let this =
             Replicated { daemon, etcd: etcd.clone(), files, authority: cluster.authority, note: note.into() };
         let mut members = etcd.members(&address);

@@ -8,6 +8,7 @@ mod front;
 mod log_relay;
 mod node_calls;
 mod packages;
+mod sign_in;
 mod state;
 mod streams;
 
@@ -21,8 +22,8 @@ use heddle_protocol::wire::{
 use heddle_store::Snapshots;
 use tonic::{Response, Status, service::Routes};
 
-pub use self::front::Front;
 use self::{archiving::Archivist, log_relay::LogRelay, node_calls::NodeCalls};
+pub use self::{front::Front, sign_in::sign_in};
 use crate::{authority::Authority, driver::Handle, files::ArchivedLogs, package_store::PackageStore};
 
 type Reply<T> = Result<Response<T>, Status>;

@@ -310,6 +310,16 @@ Examples:
         #[arg(long, global = true)]
         json: bool,
     },
+    /// Open the web UI in a browser, signed in as you
+    ///
+    /// With no display, it prints a link instead. $BROWSER names the program to open it with.
+    Ui {
+        #[arg(help = JOB_HELP)]
+        job: Option<String>,
+        /// Only print the link, which works once, for two minutes
+        #[arg(long)]
+        print: bool,
+    },
     /// Manage your secrets
     #[command(subcommand)]
     Secret(Secret),

@@ -1,0 +1,51 @@
+//! What a server needs in order to make calls for its own callers. This is no stable interface.
+
+use std::{sync::Arc, time::Duration};
+
+use heddle_protocol::{
+    leader::Leader,
+    transport::Bearer,
+    wire::{RedeemTicketRequest, sign_in_client::SignInClient},
+};
+
+use crate::{Client, Credentials, Error, config};
+
+/// A relayed call fails soon, since whoever asked for it can ask again.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+
+/// One connection to the leader, for the clients of any number of users.
+#[derive(Debug)]
+pub struct Relay(Client);
+
+impl Relay {
+    /// It dials `first` at once, and other resource managers as it hears of them.
+    pub fn start(credentials: Credentials, first: String) -> Result<Self, Error> {
+        let mut search = credentials.search().map_err(config::damaged)?;
+        search.addresses = vec![first];
+        let channel = search.start().map_err(config::damaged)?;
+        Ok(Self(Client { is_relayed: true, ..Client::on(channel, credentials) }))
+    }
+
+    /// The connection.
+    pub fn channel(&self) -> &Leader {
+        &self.0.channel
+    }
+
+    /// A client whose calls carry this token. Some of its errors are [`Error::Relayed`].
+    pub fn client(&self, token: &str) -> Result<Client, Error> {
+        Ok(Client {
+            channel: self.0.channel.with_token(Bearer::new(token).map_err(config::damaged)?),
+            credentials: Arc::new(Credentials { token: token.into(), ..self.0.credentials().clone() }),
+            ..self.0.clone()
+        })
+    }
+
+    /// Spends a ticket of `heddle ui`, and gives the token that it stood for.
+    pub async fn redeem(&self, ticket: &str) -> Result<String, Error> {
+        let redeemed = self.0.retry(|channel| {
+            let request = RedeemTicketRequest { ticket: ticket.into() };
+            async move { SignInClient::new(channel).redeem_ticket(request).await }
+        });
+        Ok(redeemed.await?.token)
+    }
+}

@@ -1,0 +1,9 @@
+//! The metrics.
+
+use axum::Router;
+
+use crate::Web;
+
+pub fn routes() -> Router<Web> {
+    Router::new()
+}
