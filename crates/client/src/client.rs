@@ -405,7 +405,7 @@ fn paged<S, W, T: From<W>, F: Future<Output = Result<(Vec<W>, Option<S>), Error>
     pages.map_ok(|page| stream::iter(page).map(|item| Ok(item.into()))).try_flatten()
 }
 
-fn tasks_request(job: JobId, states: &[TaskState]) -> wire::ListTasksRequest {
+pub(crate) fn tasks_request(job: JobId, states: &[TaskState]) -> wire::ListTasksRequest {
     let states = states.iter().map(|&state| wire::TaskState::from(state).into()).collect();
     wire::ListTasksRequest { job: job.0, states, ..Default::default() }
 }

@@ -70,6 +70,25 @@ impl Client {
     }
 }
 
+impl Event {
+    /// The wire has only the number of its task's role.
+    pub(crate) fn new(event: wire::Event, role: Option<String>) -> Self {
+        let wire::Event { sequence, at, job, kind, task, node, message } = event;
+        let task = task.map(TaskId);
+        Self {
+            sequence,
+            at: timestamp(at),
+            job: unless_unset(job).map(JobId),
+            kind,
+            role,
+            index: task.map(TaskId::index),
+            standby: task.and_then(|task| unless_unset(task.copy())),
+            node: unless_unset(node),
+            message,
+        }
+    }
+}
+
 impl Events {
     /// The events that are ready, or none at the end.
     pub async fn next(&mut self) -> Result<Option<Vec<Event>>, Error> {
@@ -109,19 +128,12 @@ impl Events {
 
     async fn deliver(&mut self, batch: EventBatch) -> Result<Vec<Event>, Error> {
         let mut events = Vec::with_capacity(batch.events.len());
-        for wire::Event { sequence, at, job, kind, task, node, message } in batch.events {
-            let task = task.map(TaskId);
-            events.push(Event {
-                sequence,
-                at: timestamp(at),
-                job: unless_unset(job).map(JobId),
-                kind,
-                role: if let Some(task) = task { self.role_name(job, task.role()).await? } else { None },
-                index: task.map(TaskId::index),
-                standby: task.and_then(|task| unless_unset(task.copy())),
-                node: unless_unset(node),
-                message,
-            });
+        for event in batch.events {
+            let role = match event.task {
+                Some(task) => self.role_name(event.job, TaskId(task).role()).await?,
+                None => None,
+            };
+            events.push(Event::new(event, role));
         }
         self.options.after = events.last().map_or(self.options.after, |last| last.sequence);
         Ok(events)

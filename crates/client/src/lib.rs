@@ -65,6 +65,7 @@ mod status;
 mod task_status;
 mod upload;
 mod values;
+mod views;
 #[doc(hidden)]
 pub mod wording;
 
@@ -99,4 +100,5 @@ pub use crate::{
     state_folders::{Folders, StateFolder, StateFolders},
     status::{Counts, JobState, JobStatus, MasterStatus, Timetable},
     task_status::{ExitReason, TaskState, TaskStatus, Usage},
+    views::*,
 };

@@ -101,6 +101,18 @@ impl NodeStatus {
     }
 }
 
+impl From<NodeState> for wire::NodeState {
+    fn from(state: NodeState) -> Self {
+        match state {
+            NodeState::Running => Self::Running,
+            NodeState::Unhealthy => Self::Unhealthy,
+            NodeState::Lost => Self::Lost,
+            NodeState::Draining => Self::Draining,
+            NodeState::Decommissioned => Self::Decommissioned,
+        }
+    }
+}
+
 impl From<Resources> for Amounts {
     fn from(Resources { millicpus, memory_bytes, gpus }: Resources) -> Self {
         Self { cpus: millicpus as f64 / 1000.0, memory_bytes, gpus }

@@ -231,6 +231,6 @@ pub(crate) fn as_text<S: Serializer>(value: &impl fmt::Display, serializer: S) -
     serializer.collect_str(value)
 }
 
-fn as_text_or_null<S: Serializer>(job: &Option<JobId>, serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn as_text_or_null<S: Serializer>(job: &Option<JobId>, serializer: S) -> Result<S::Ok, S::Error> {
     job.map(|job| job.to_string()).serialize(serializer)
 }

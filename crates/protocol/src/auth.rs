@@ -15,7 +15,7 @@ use crate::{token::Key, wire::claims::Holder};
 fn may_call(holder: &Holder, path: &str) -> bool {
     let Some((service, method)) = path.trim_start_matches('/').split_once('/') else { return false };
     match (service.strip_prefix("heddle.v1."), method) {
-        (Some("Cluster"), _) | (Some("Packages"), "FindMissing" | "Upload") => {
+        (Some("Cluster" | "Views"), _) | (Some("Packages"), "FindMissing" | "Upload") => {
             matches!(holder, Holder::Client(_))
         }
         (Some("Packages"), "Download") => matches!(holder, Holder::Node(_) | Holder::Master(_)),
