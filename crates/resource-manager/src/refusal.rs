@@ -82,6 +82,8 @@ pub enum Refusal {
     StaleMaster,
     #[error("this connection has been replaced, or fell too far behind")]
     Reconnect,
+    #[error("this node has yet to say what it runs")]
+    Unreported,
 }
 
 impl From<Refusal> for Status {
@@ -114,7 +116,7 @@ impl From<Refusal> for Status {
                 Code::ResourceExhausted
             }
             OutcomeUnknown(_) => Code::DeadlineExceeded,
-            Reconnect => Code::Unavailable,
+            Reconnect | Unreported => Code::Unavailable,
         };
         Self::new(code, refusal.to_string())
     }

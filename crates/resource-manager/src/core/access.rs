@@ -38,12 +38,17 @@ impl Core {
         self.job(id).map_or(id <= self.last_job, |job| job.is_open_to(caller))
     }
 
-    /// Whether an active job has had a task placed on, or has its custom master on, the node with these claims.
-    pub(super) fn is_placed_on(&self, job: &Job, claims: &claims::Node) -> bool {
+    /// Refuses unless an active job has had a task placed on, or has its custom master on, the node with these claims.
+    pub(super) fn require_placed_on(&self, job: &Job, claims: &claims::Node) -> Result<(), Refusal> {
         let master = job.progress.master.as_ref().filter(|_| custom_master(job.spec()).is_some());
         let has_master = master.is_some_and(|run| run.node == claims.name);
-        let node = self.node_names.get(&claims.name).filter(|node| has_master || job.ran_on.contains(node));
-        !job.announced && node.is_some_and(|node| self.nodes[node.0].record.info.identity == claims.identity)
+        let is_caller = |node: &&NodeId| self.nodes[node.0].record.info.identity == claims.identity;
+        match self.node_names.get(&claims.name).filter(is_caller).filter(|_| !job.announced) {
+            Some(node) if has_master || job.ran_on.contains(node) => Ok(()),
+            // Its call may have overtaken the snapshot that shows a grant which was never recorded.
+            Some(&node) if job.live.recovered && self.is_unreported(node) => Err(Refusal::Unreported),
+            _ => Err(job.not_yours()),
+        }
     }
 
     /// Whose package to send to a job's master, or to a node that the job has been placed on.
@@ -54,12 +59,13 @@ impl Core {
         node: Option<&claims::Node>,
     ) -> Result<String, Refusal> {
         let job = self.job(id)?;
-        // A master may give a node a package that the job did not start with.
-        let allowed = match node {
-            Some(node) => self.is_placed_on(job, node),
-            None => job.kept_specs().flat_map(JobSpec::packages).any(|package| package == digest),
-        };
-        if allowed { Ok(job.user().to_owned()) } else { Err(job.not_yours()) }
+        match node {
+            // A master may give a node a package that the job did not start with.
+            Some(node) => self.require_placed_on(job, node)?,
+            None if job.kept_specs().flat_map(JobSpec::packages).any(|package| package == digest) => {}
+            None => return Err(job.not_yours()),
+        }
+        Ok(job.user().to_owned())
     }
 
     /// Whether to believe a node that says it has a container of this job, and so to trust it with the job's secrets.

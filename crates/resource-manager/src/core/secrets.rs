@@ -59,9 +59,7 @@ impl Core {
     /// Those of the secrets that a job's versions name which still exist.
     pub fn secrets_for(&self, node: &claims::Node, id: JobId) -> Result<Secrets, Refusal> {
         let job = self.job(id)?;
-        if !self.is_placed_on(job, node) {
-            return Err(job.not_yours());
-        }
+        self.require_placed_on(job, node)?;
         let (mut values, mut bytes) = (BTreeMap::new(), 0);
         for name in job.kept_specs().flat_map(secret_names) {
             if let Some(value) = self.secret(job.user(), name)

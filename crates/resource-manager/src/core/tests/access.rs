@@ -41,8 +41,11 @@ fn a_node_is_believed_to_have_a_jobs_container_only_if_it_may_have_been_granted_
         if reported {
             world.connect(info.clone(), vec![]);
         }
+        let claims = claims::Node { name: "n2".into(), ..Default::default() };
+        let early = world.core.package_owner(JOB, "any", Some(&claims)).unwrap_err();
+        assert_eq!(matches!(early, Refusal::Unreported), crash && !reported, "it is told to ask again");
         let link = world.connect(info, vec![task]);
-        let secrets = world.core.secrets_for(&claims::Node { name: "n2".into(), ..Default::default() }, JOB);
+        let secrets = world.core.secrets_for(&claims, JOB);
         assert_eq!((secrets.is_ok(), world.orders(link).stop.is_empty()), (believed, believed));
     }
 }
