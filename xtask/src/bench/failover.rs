@@ -23,10 +23,12 @@ pub fn failover(tools: &Tools) -> Result<Vec<Figure>> {
     let pids = rig.cluster.pids("service");
     let (killed, stopped) =
         (change_leaders(&mut rig, Signal::SIGKILL)?, change_leaders(&mut rig, Signal::SIGTERM)?);
+    let with_etcds = (0..5).map(|_| kill_both_leaders(&mut rig)).collect::<Result<Vec<_>>>()?;
     run_jobs(&rig, 0)?;
     let figures = vec![
         figure("leader killed, to a new job's first instruction", "ms", AtMost(3000.0), killed),
         figure("the same for a planned stop", "ms", AtMost(300.0), stopped),
+        figure("killed together with etcd's leader", "ms", Unset, with_etcds),
         figure(
             "leader killed, with 10,000 stored jobs",
             "ms",
@@ -82,4 +84,18 @@ fn change_leaders(rig: &mut Rig, how: Signal) -> Result<Vec<f64>> {
         Ok(took)
     };
     (0..7).map(|_| change()).collect()
+}
+
+/// As when they are on one machine.
+fn kill_both_leaders(rig: &mut Rig) -> Result<f64> {
+    let (leader, member) = (rig.cluster.leader(), rig.cluster.etcd().leader());
+    settle();
+    let began = SystemTime::now();
+    signal(rig.cluster.daemon(&leader).pid(), Signal::SIGKILL);
+    rig.cluster.etcd().kill_member(member);
+    rig.run_batch(1)?;
+    let took = millis(began, rig.stamps(1)?[0].at);
+    rig.cluster.etcd().start_member(member);
+    rig.cluster.restart_daemon(&leader, Signal::SIGKILL);
+    Ok(took)
 }
