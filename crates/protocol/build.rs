@@ -8,7 +8,7 @@ const ROOT: &str = "../../proto";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={ROOT}");
-    let files = ["client", "managers", "master", "node", "sign_in", "views"]
+    let files = ["client", "managers", "master", "monitoring", "node", "sign_in", "views"]
         .map(|name| format!("heddle/v1/{name}.proto"));
     let descriptors = protox::compile(files, [ROOT])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);

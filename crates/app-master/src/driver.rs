@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, Stream, StreamExt};
 use heddle_protocol::{
-    Clock, JobId,
+    Clock, ContainerId, JobId, TaskId,
     leader::{Leader, Retries},
     transport::{self, ungroup},
-    wire::{MasterRequest, MasterUpdate, masters_client::MastersClient},
+    wire::{self, MasterRequest, MasterUpdate, masters_client::MastersClient},
 };
 use tokio::sync::mpsc;
 use tonic::{Code, Status};
 
-use crate::{Master, inputs::Inputs, nodes::Nodes, session::Session};
+use crate::{Master, Start, inputs::Inputs, nodes::Nodes, session::Session};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// Turns that the resource manager may leave unread before we connect again and start from a snapshot.
@@ -21,7 +21,7 @@ const REQUEST_QUEUE: usize = 1024;
 const FAREWELL: Duration = Duration::from_millis(100);
 
 pub struct Driver {
-    job: JobId,
+    pub job: JobId,
     node: String,
     manager: Leader,
     nodes: Nodes,
@@ -47,6 +47,7 @@ impl Driver {
                 // The programs were replaced under running daemons. Exiting would soon spend the job's attempts.
                 Some(status) if status.code() == Code::Unimplemented => {
                     tracing::warn!(
+                        job = %self.job,
                         "waiting for the resource manager, which runs an earlier release, to be upgraded"
                     );
                 }
@@ -90,15 +91,16 @@ impl Driver {
             }
 
             let effects = session.finish_turn(self.clock.now());
+            effects.starts.iter().for_each(|start| self.log_start(start));
             self.nodes.send(effects.starts, effects.calls);
             for request in &effects.requests {
-                request.events.iter().for_each(|event| tracing::info!("{}", event.message));
+                request.events.iter().for_each(|event| self.log_event(event));
                 finishing |= request.finish.is_some();
             }
             let sent = effects.requests.is_empty() || requests.try_send(effects.requests).is_ok();
             if let Some(reason) = &session.dismissal {
                 // The resource manager has already decided, so we end whether or not it hears us.
-                tracing::info!("told to end: {reason}");
+                tracing::info!(job = %self.job, "told to end: {reason}");
                 let _ = tokio::time::timeout(FAREWELL, requests.closed()).await;
                 return Ok(());
             } else if !sent {
@@ -117,8 +119,34 @@ impl Driver {
         if let Some(spec) = &update.spec {
             self.inputs.fetch(&self.manager, self.job, spec).await?;
         }
+        update.containers.iter().for_each(|container| self.log_end(container));
         session.update(update, &self.inputs, self.clock.now());
         Ok(())
+    }
+
+    fn log_event(&self, wire::Event { kind, task, node, message, .. }: &wire::Event) {
+        let (task, node) =
+            (task.map(|task| TaskId(task).index()), Some(node).filter(|node| !node.is_empty()));
+        tracing::info!(event = kind, job = %self.job, task, node, "{message}");
+    }
+
+    fn log_start(&self, Start { task, grant, .. }: &Start) {
+        let container = ContainerId(grant.container);
+        tracing::debug!(job = %self.job, %container, task = task.index(), node = grant.node, "starting container");
+    }
+
+    fn log_end(&self, wire::PlacedContainer { status, node }: &wire::PlacedContainer) {
+        if let Some(wire::ContainerStatus { container, task, exit: Some(exit), .. }) = status {
+            tracing::debug!(
+                job = %self.job,
+                container = %ContainerId(*container),
+                task = task.map(|task| TaskId(task).index()),
+                node,
+                reason = exit.reason().word(),
+                exit_code = exit.code,
+                "container ended"
+            );
+        }
     }
 }
 

@@ -48,12 +48,12 @@ pub use crate::{
 pub async fn run<M: Master>() -> anyhow::Result<()> {
     let Some(driver) = startup::await_job().await? else { return Ok(()) };
     // When a job is killed, its node's signal may overtake the resource manager's order.
-    let mut terminate = signal(SignalKind::terminate())?;
+    let (mut terminate, job) = (signal(SignalKind::terminate())?, driver.job);
     tokio::select! {
         biased;
         ended = driver.run::<M>() => ended,
         _ = terminate.recv() => {
-            tracing::info!("told to end: SIGTERM");
+            tracing::info!(%job, "told to end: SIGTERM");
             Ok(())
         }
     }

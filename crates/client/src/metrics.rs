@@ -19,7 +19,9 @@ impl Metrics {
         self.0.iter().filter_map(|(name, value)| Some((&**name, value.as_f64()?)))
     }
 
-    pub(crate) fn new(metrics: job_status::Metrics, roles: &[job_status::Role]) -> Self {
+    /// From what the resource manager sends.
+    #[doc(hidden)]
+    pub fn new(metrics: job_status::Metrics, roles: &[job_status::Role]) -> Self {
         let counters = metrics.counters.unwrap_or_default();
         let size = roles.iter().filter_map(|role| role.size).fold(Resources::default(), Resources::covering);
         let preferred = counters.preferred_host_requests;

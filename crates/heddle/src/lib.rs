@@ -1,9 +1,10 @@
 //! What the daemons' `main`s share: options, logging, signals and exit codes.
 
+mod logging;
 mod options;
 
 use std::{
-    io::{self, Write},
+    io,
     process::{ExitCode, Termination},
 };
 
@@ -13,7 +14,10 @@ use nix::sys::{
 };
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use crate::options::{command, options};
+pub use crate::{
+    logging::Logging,
+    options::{command, options},
+};
 
 /// Names the resource manager's config file. `HEDDLE_CONFIG` names a client's credentials.
 pub const RM_CONFIG: &str = "HEDDLE_RM_CONFIG";
@@ -36,12 +40,11 @@ pub struct ManagerOptions {
     pub web: heddle_web::Options,
 }
 
-/// Runs a daemon, with its log on standard error.
+/// Runs a daemon, whose log has been started.
 pub fn serve<T: Termination>(
     mut runtime: tokio::runtime::Builder,
     daemon: impl Future<Output = anyhow::Result<T>>,
 ) -> ExitCode {
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
     if let Ok((soft @ ..OPEN_FILES, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard.clamp(soft, OPEN_FILES), hard);
     }
@@ -70,7 +73,7 @@ pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
 /// Reports a daemon's end.
 pub fn exit_code(result: anyhow::Result<impl Termination>) -> ExitCode {
     result.map(Termination::report).unwrap_or_else(|error| {
-        let _ = writeln!(io::stderr(), "error: {error:#}");
+        Logging::current().last_words(&format!("{error:#}"));
         ExitCode::FAILURE
     })
 }

@@ -12,19 +12,32 @@ use std::{
 use clap::{Arg, ArgAction, Command, Parser, ValueHint, value_parser};
 use heddle_protocol::settings::{self, Entry, FileError, Value};
 
+use crate::Logging;
+
 const BAD_USAGE: i32 = 2;
 
-/// Reads a daemon's options, or exits saying what is wrong with them.
+/// Reads a daemon's options and starts its log, or exits saying what is wrong with them.
 pub fn options<T: Parser>(config_variable: &'static str) -> T {
     let mut command = command::<T>(config_variable);
-    let first_look = command.clone().ignore_errors(true).try_get_matches().unwrap_or_default();
+    let look = |command: &Command| command.clone().ignore_errors(true).try_get_matches().unwrap_or_default();
+    let first_look = look(&command);
     if let Ok(Some(file)) = first_look.try_get_one::<PathBuf>("config") {
         command = with_defaults(command, file).unwrap_or_else(|error| {
-            eprintln!("error: {error}");
+            Logging::given(&first_look).last_words(&error.to_string());
             process::exit(BAD_USAGE)
         });
     }
-    T::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    let parsed = command.clone().try_get_matches().and_then(|matches| {
+        Logging::given(&matches).start();
+        T::from_arg_matches(&matches)
+    });
+    parsed.unwrap_or_else(|error| match Logging::given(&look(&command)) {
+        logging if logging.is_json() && error.use_stderr() => {
+            logging.last_words(error.to_string().trim_start_matches("error: ").trim_end());
+            process::exit(BAD_USAGE)
+        }
+        _ => error.exit(),
+    })
 }
 
 /// A daemon's grammar, with its variables and `--config`.
@@ -36,6 +49,7 @@ pub fn command<T: Parser>(config_variable: &'static str) -> Command {
         .value_parser(value_parser!(PathBuf))
         .help("A TOML file with any of these options, such as: data_dir = \"/var/lib/heddle\"");
     T::command()
+        .args(Logging::grammar())
         .mut_args(|flag| {
             let variable = format!("HEDDLE_{}", flag.get_id().as_str().to_uppercase());
             flag.env(variable)

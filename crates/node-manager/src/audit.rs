@@ -59,8 +59,7 @@ impl Audit {
             standby: task.filter(|task| task.is_standby()).map(TaskId::copy),
             container: ContainerId(status.container).to_string(),
             pid: exit.is_none().then_some(status.pid),
-            reason: exit
-                .map(|exit| exit.reason().as_str_name().trim_start_matches("EXIT_REASON_").to_lowercase()),
+            reason: exit.map(|exit| exit.reason().word()),
             exit_code: exit.and_then(|exit| exit.code),
         };
         serde_json::to_writer(&mut self.lines, &line).expect("memory takes any JSON");

@@ -27,7 +27,7 @@ const MASTERS: &str = "masters";
 
 #[derive(Clone, Debug)]
 pub struct Folders {
-    data: PathBuf,
+    pub data: PathBuf,
     pub work: PathBuf,
     pub logs: PathBuf,
     pub cache: PathBuf,

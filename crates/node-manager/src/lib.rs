@@ -23,6 +23,7 @@ mod keeper;
 mod localizer;
 mod logs;
 mod manager;
+mod meters;
 mod options;
 mod peers;
 mod plan;
@@ -56,7 +57,7 @@ pub mod pure {
     };
 }
 
-use std::{path::Path, pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc};
 
 use anyhow::{Context, ensure};
 use heddle_protocol::{
@@ -64,7 +65,8 @@ use heddle_protocol::{
     files::{DAEMON_LOCK, PidLock},
     transport::split_address,
     wire::{
-        Bootstrap, NodeInfo, containers_server::ContainersServer, state_folders_server::StateFoldersServer,
+        Bootstrap, NodeInfo, containers_server::ContainersServer, node_meters_server::NodeMetersServer,
+        state_folders_server::StateFoldersServer,
     },
 };
 use tokio::sync::Notify;
@@ -87,6 +89,7 @@ use crate::{
     },
     localizer::Localizer,
     logs::Logs,
+    meters::MeterService,
     plan::{Surroundings, bytes},
     service::Service,
     state::{StateFolders, StateService},
@@ -137,7 +140,8 @@ async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Resu
     let accounts = Accounts::new(options.user.clone(), options.first_uid, options.allow_account.clone());
     let tree = format!("heddle-{}{mark}", node.tag());
     let (use_cgroups, launcher) = (!options.watch_limits, options.keeper_socket.clone());
-    let keeper_setup = KeeperSetup { data_dir, program, tree, use_cgroups, launcher };
+    let keeper_setup =
+        KeeperSetup { data_dir, program, tree, use_cgroups, launcher, log_flags: options.log_flags.clone() };
     // The keeper or the resource manager may be away for longer than the lease, and the core needs both.
     let lease_guard = tokio::spawn(stand_in::guard_lease(keeper_setup.clone()));
     let (keeper, greeting) = tokio::select! {
@@ -162,7 +166,7 @@ async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Resu
         joined = async { tokio::try_join!(joining::join(&options, &join, info), async { Ok(options.health.look(&folders).await) }) } => joined?,
         () = &mut stop => return Ok(()),
     };
-    tracing::info!(name = node.name, address = member.address, limits = ?greeting.enforcement(), "node manager has joined");
+    tracing::info!(node = node.name, address = member.address, limits = ?greeting.enforcement(), "node manager has joined");
 
     let gpus = options.offered_gpus();
     let around = Surroundings {
@@ -191,7 +195,7 @@ async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Resu
     };
     tokio::spawn(manager::keep_masters_told(downloads.clone(), managers_file));
     let localizer = Arc::new(Localizer {
-        master: built_in_master(&keeper_setup.program, &folders)?,
+        master: built_in_master(&keeper_setup, &folders)?,
         bootstrap,
         logs: Logs::start(&folders.logs, options.log_limits, live)?,
         cache: Cache::open(&folders.cache, options.cache_limit, downloads.clone())
@@ -208,8 +212,9 @@ async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Resu
     tokio::spawn(options.health.keep_looking(folders, probe.clone(), handle.clone()));
     let service = Service { key: member.key.clone(), driver: handle.clone(), localizer: localizer.clone() };
     let state_service = StateService { driver: handle.clone(), localizer: localizer.clone() };
-    let routes =
-        Routes::new(ContainersServer::new(service)).add_service(StateFoldersServer::new(state_service));
+    let routes = Routes::new(ContainersServer::new(service))
+        .add_service(StateFoldersServer::new(state_service))
+        .add_service(NodeMetersServer::new(MeterService::new(handle.clone(), localizer.clone())));
     let parts = Parts {
         core,
         clock,
@@ -231,12 +236,12 @@ async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Resu
 }
 
 /// The built-in master starts as we are, since its user's account may be unable to read its file.
-fn built_in_master(our_program: &Path, folders: &Folders) -> anyhow::Result<Process> {
-    let program = our_program.with_file_name("heddle-am");
+fn built_in_master(setup: &KeeperSetup, folders: &Folders) -> anyhow::Result<Process> {
+    let program = setup.program.with_file_name("heddle-am");
     ensure!(program.is_file(), "{} is missing\nhint: install heddle-am beside heddle-nm", program.display());
     let log = bytes(folders.logs.join("spare-master"));
     Ok(Process {
-        argv: vec![bytes(program)],
+        argv: [bytes(program)].into_iter().chain(setup.log_flags.iter().cloned().map(Into::into)).collect(),
         folder: b"/".into(),
         stdout: log.clone(),
         stderr: log,

@@ -132,6 +132,10 @@ pub struct Options {
     /// When root: the start of the uids given to users who have no account
     #[arg(long, value_name = "UID", default_value_t = 2_000_000_000, value_parser = clap::value_parser!(u32).range(1000..))]
     pub first_uid: u32,
+
+    /// The arguments that make the keeper and the built-in master log as we do.
+    #[arg(skip)]
+    pub log_flags: Vec<String>,
 }
 
 impl Options {

@@ -15,7 +15,8 @@ use crate::{token::Key, wire::claims::Holder};
 fn may_call(holder: &Holder, path: &str) -> bool {
     let Some((service, method)) = path.trim_start_matches('/').split_once('/') else { return false };
     match (service.strip_prefix("heddle.v1."), method) {
-        (Some("Cluster" | "Views"), _) | (Some("Packages"), "FindMissing" | "Upload") => {
+        (Some("Cluster" | "Monitoring" | "Vitals" | "Views"), _)
+        | (Some("Packages"), "FindMissing" | "Upload") => {
             matches!(holder, Holder::Client(_))
         }
         (Some("Packages"), "Download") => matches!(holder, Holder::Node(_) | Holder::Master(_)),
@@ -25,6 +26,7 @@ fn may_call(holder: &Holder, path: &str) -> bool {
         (Some("Nodes"), "Join") => matches!(holder, Holder::Joiner(_)),
         (Some("Nodes"), "Attach" | "FetchSecrets" | "Renew") => matches!(holder, Holder::Node(_)),
         (Some("Containers"), "ReadLogs" | "CollectLogs" | "Measure" | "OpenSession")
+        | (Some("NodeMeters"), "ReadFigures")
         | (Some("StateFolders"), "List" | "Delete") => matches!(holder, Holder::Manager(_)),
         (Some("SignIn"), "IssueTicket") => matches!(holder, Holder::Client(_)),
         (Some("SignIn"), "RedeemTicket") => matches!(holder, Holder::Manager(_)),

@@ -18,6 +18,13 @@ pub fn clip(message: &mut String) {
     }
 }
 
+impl ExitReason {
+    /// As logs and metrics have it: `out_of_memory`.
+    pub fn word(self) -> String {
+        self.as_str_name().trim_start_matches("EXIT_REASON_").to_lowercase()
+    }
+}
+
 impl Exit {
     /// An exit with no code.
     pub fn because(reason: ExitReason, message: impl Into<String>) -> Self {

@@ -6,6 +6,7 @@ mod backoff;
 pub mod backup;
 pub mod credentials;
 mod exit;
+mod figures;
 pub mod files;
 pub mod frames;
 mod health;

@@ -65,7 +65,7 @@ impl<'a> Daemon<'a> {
         let identity = authority.manager_identity(&split_address(&address)?.0)?;
         let web_url = start_web(for_the_web(options, &authority, &listener, &address)).await?;
         let front = Front::new(address.clone(), options.etcd.is_used(), listener.health.clone()).await;
-        let serving = listener.serve(front.routes(), identity, authority.key.clone());
+        let serving = listener.serve(front.routes(options.data_dir.clone()), identity, authority.key.clone());
         let daemon = Self { options, front, address, authority: authority.into(), web_url };
         Ok((daemon, async { Ok(serving.await?) }))
     }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, convert::Infallible, future, time::Duration};
 
 use heddle_protocol::{
     Clock, JobId, Time,
-    wire::{self, MasterUpdate, NodeOrders},
+    wire::{ClusterReport, MasterUpdate, NodeOrders},
 };
 use heddle_store::{Durable, Progress, Store};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -12,6 +12,7 @@ use tonic::Status;
 
 use crate::{
     core::{Connection, Core, Effects, Event, JobView},
+    meters::{self, Meters},
     package_store::PackageStore,
     refusal::Refusal,
 };
@@ -30,6 +31,7 @@ type Work = Box<dyn FnOnce(&mut Driver, Time) + Send>;
 
 pub struct Driver {
     core: Core,
+    meters: Meters,
     nodes: Streams<NodeOrders>,
     masters: Streams<MasterUpdate>,
     watchers: HashMap<JobId, watch::Sender<JobView>>,
@@ -58,7 +60,7 @@ impl Driver {
     ) -> (Handle, impl Future<Output = Infallible>) {
         let (sender, inbox) = mpsc::channel(INBOX);
         let (nodes, masters, watchers, news, drain_news) = Default::default();
-        let driver = Self { core, nodes, masters, watchers, news, drain_news };
+        let driver = Self { core, meters: Meters::default(), nodes, masters, watchers, news, drain_news };
         let handle = Handle {
             inbox: sender,
             durable: store.durable(),
@@ -76,13 +78,15 @@ impl Driver {
         clock: Clock,
     ) -> Infallible {
         let (mut durable, mut disk_check_due) = (store.durable(), clock.now());
+        let mut turn_began = clock.now();
         loop {
             if clock.now() >= disk_check_due {
                 self.core.set_disk_full(!packages.has_room());
                 disk_check_due = clock.now() + DISK_NEWS_AGE;
             }
             self.core.follow_wall_clock(Clock::wall(), clock.now());
-            let Effects { batch, outbox, changed, events, drain_news } = self.core.finish_turn(clock.now());
+            let Effects { batch, outbox, changed, events, milestones, drain_news } =
+                self.core.finish_turn(clock.now());
             // Only now, since we may have been held up anywhere in the turn, and a successor elected meanwhile.
             if !store.is_ours() {
                 return future::pending().await;
@@ -99,10 +103,12 @@ impl Driver {
             }
             if let Some((number, batch)) = batch {
                 store.enqueue(number, batch);
+                self.meters.on_enqueued(number, clock.now());
             }
             changed.into_iter().for_each(|job| self.tell_watchers(job));
+            milestones.into_iter().for_each(|milestone| self.meters.count(milestone, &self.core));
             if !events.is_empty() {
-                events.iter().for_each(log);
+                events.iter().for_each(meters::log);
                 self.news.send_replace(());
             }
             if drain_news {
@@ -112,16 +118,22 @@ impl Driver {
                 stalled.into_iter().for_each(|peer| self.core.handle(Event::Disconnected(peer), clock.now()));
                 continue;
             }
+            self.meters.on_turn(turn_began, clock.now());
 
             tokio::select! {
                 // A turn knows of every commit that its callers know of.
                 biased;
                 Progress { durable, trouble } = durable.changed() => {
-                    self.core.set_store_failing(trouble.is_some(), clock.now());
-                    self.core.handle(Event::Committed(durable), clock.now());
+                    turn_began = clock.now();
+                    self.meters.on_committed(durable, turn_began);
+                    self.core.set_store_failing(trouble.is_some(), turn_began);
+                    self.core.handle(Event::Committed(durable), turn_began);
                 }
-                Some(work) = inbox.recv() => work(&mut self, clock.now()),
-                () = clock.sleep_until(self.core.next_deadline()) => {}
+                Some(work) = inbox.recv() => {
+                    turn_began = clock.now();
+                    work(&mut self, turn_began);
+                }
+                () = clock.sleep_until(self.core.next_deadline()) => turn_began = clock.now(),
             }
             // Whatever else is already waiting shares the turn, and so its commit and its messages.
             for _ in 0..INBOX {
@@ -142,19 +154,6 @@ impl Driver {
         if !go_on {
             self.watchers.remove(&job);
         }
-    }
-}
-
-fn log(wire::Event { job, kind, message, .. }: &wire::Event) {
-    // A master may have written it.
-    let message = message.escape_debug();
-    match (job, &**kind) {
-        (0, "node_lost" | "node_unhealthy" | "node_drain_timeout" | "nodes_silent") => {
-            tracing::warn!("{message}")
-        }
-        (0, _) => tracing::info!("{message}"),
-        (_, "master_failed") => tracing::warn!(job = %JobId(*job), "{message}"),
-        _ => tracing::debug!(job = %JobId(*job), "{message}"),
     }
 }
 
@@ -218,6 +217,12 @@ impl Handle {
             () = self.inbox.closed() => Err(stopping()),
             done = work => Ok(done),
         }
+    }
+
+    /// How the cluster stands, and what has been counted in this term.
+    pub async fn report(&self) -> Result<ClusterReport, Status> {
+        let report = self.call(|driver, now| Ok(driver.meters.add_to(driver.core.report(now), now))).await?;
+        Ok(ClusterReport { store_failing: self.check_store().is_err(), ..report })
     }
 
     /// Fails while nothing can be stored.

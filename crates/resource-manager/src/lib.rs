@@ -13,6 +13,7 @@ mod depot;
 mod driver;
 mod files;
 mod log_archive;
+mod meters;
 mod options;
 mod package_store;
 mod records;

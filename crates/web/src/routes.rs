@@ -14,7 +14,7 @@ use heddle_protocol::web::Verifier;
 use crate::{
     api, finish, gate,
     limits::Limits,
-    metrics,
+    metrics::{self, Metrics},
     session::{self, Sessions},
     ui,
 };
@@ -28,6 +28,7 @@ pub struct Shared {
     pub verifier: Verifier,
     pub sessions: Sessions,
     pub limits: Limits,
+    pub metrics: Metrics,
 }
 
 impl Deref for Web {
@@ -50,5 +51,6 @@ pub fn router(shared: Shared) -> Router {
         .layer(DefaultBodyLimit::disable())
         .layer(from_fn_with_state(web.clone(), gate::admit))
         .layer(from_fn(finish::finish))
+        .layer(from_fn_with_state(web.clone(), metrics::count_request))
         .with_state(web)
 }

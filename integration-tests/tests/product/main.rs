@@ -9,6 +9,7 @@ mod bad_input;
 mod bytes;
 mod client_crate;
 mod container_control;
+mod daemon_logs;
 mod daemons;
 mod devices;
 mod drains;

@@ -5,20 +5,25 @@ use std::{
     process::{self, ExitCode},
 };
 
-use heddle::{exit_code, serve, stop_signal};
+use heddle::{Logging, exit_code, serve, stop_signal};
 use heddle_node_manager::{KEEPER_FLAG, LAUNCHER_FLAG, Options, run, run_init, run_keeper, run_launcher};
 use tokio::runtime::Builder;
 
 fn main() -> ExitCode {
-    match &*Vec::from_iter(env::args_os()) {
+    let mut arguments = Vec::from_iter(env::args_os());
+    let passed_on = Logging::take_from(&mut arguments);
+    match &*arguments {
         [_, flag, data_dir, cgroups @ ..] if flag == KEEPER_FLAG => {
+            passed_on.start();
             exit_code(run_keeper(data_dir.as_ref(), cgroups.first().and_then(|name| name.to_str())))
         }
         [_, flag] if flag == LAUNCHER_FLAG => {
+            passed_on.start();
             serve(Builder::new_current_thread(), async { run_launcher(stop_signal()?).await })
         }
         _ => {
-            let options: Options = heddle::options(heddle::NM_CONFIG);
+            let mut options: Options = heddle::options(heddle::NM_CONFIG);
+            options.log_flags = Logging::current().flags();
             serve(Builder::new_current_thread(), async {
                 match process::id() {
                     1 => run_init(&options.data_dir, stop_signal()?).await,

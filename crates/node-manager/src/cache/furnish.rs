@@ -63,7 +63,7 @@ impl Cache {
         lock(&self.furnished).insert(folder.to_owned(), Furnished { entries, mounted });
         // Root in a container may not be allowed to.
         if mounted && let Err(error) = self.mounts.mount(folder, &layers) {
-            tracing::warn!(%error, "cannot mount an overlay, so a large package is being copied");
+            tracing::warn!(folder = %folder.display(), %error, "cannot mount an overlay, so a large package is being copied");
             mounted = false;
             remove_tree(folder).and_then(|()| create(folder))?;
         }

@@ -7,7 +7,7 @@ pub struct Ledger {
     entries: HashMap<String, Line>,
     /// The entries with no pins, by when they lost the last.
     idle: BTreeMap<u64, String>,
-    total: u64,
+    pub total: u64,
     clock: u64,
 }
 

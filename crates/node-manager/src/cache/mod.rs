@@ -69,6 +69,11 @@ impl Cache {
         shelf.trim();
         Ok(Arc::new(Self { shelf, manager, downloads: Mutex::default(), mounts, furnished }))
     }
+
+    /// How much disk its entries take.
+    pub fn bytes(&self) -> u64 {
+        self.shelf.bytes()
+    }
 }
 
 fn hand_over(path: &Path, account: Option<&Account>) -> io::Result<()> {

@@ -66,6 +66,10 @@ impl Shelf {
         entry.content().exists().then_some(entry)
     }
 
+    pub fn bytes(&self) -> u64 {
+        lock(&self.ledger).total
+    }
+
     pub fn draft(&self) -> io::Result<Draft> {
         let folder = self.scratch_name();
         create_private_dir(&folder).map(|()| Draft(folder))

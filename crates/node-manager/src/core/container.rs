@@ -1,9 +1,9 @@
 //! What the core knows of one container.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use heddle_protocol::{
-    ContainerId,
+    ContainerId, Time,
     wire::{ContainerDetails, ContainerState as State},
 };
 
@@ -37,6 +37,8 @@ pub struct Container {
     /// Resources are being added to it.
     pub linking: bool,
     pub stored: bool,
+    /// When it was taken in, until its first process starts.
+    pub taken_at: Option<Time>,
 }
 
 /// Whether a container has a process.
@@ -69,6 +71,7 @@ impl Container {
             process: Presence::Absent,
             linking: false,
             stored: false,
+            taken_at: None,
         })
     }
 
@@ -124,8 +127,13 @@ impl Container {
         status.pid = pid;
     }
 
-    pub fn audit(&self, context: Option<&Arc<Context>>) -> Effect {
+    pub fn audit(&self, context: Option<&Arc<Context>>, waited: Option<Duration>) -> Effect {
         let role = context.map(|context| context.role.clone()).unwrap_or_default();
-        Effect::Audit { status: self.record.status.clone(), user: self.record.user.name.clone(), role }
+        Effect::Audit {
+            status: self.record.status.clone(),
+            user: self.record.user.name.clone(),
+            role,
+            waited,
+        }
     }
 }

@@ -172,7 +172,7 @@ impl Core {
             self.timers.set(Timer::Spare, self.now);
         }
         let job = JobId(status.job);
-        self.effects.push(container.audit(self.contexts.get(&container.record.lifecycle.current)));
+        self.effects.push(container.audit(self.contexts.get(&container.record.lifecycle.current), None));
         container.checking = Checking::None;
         for timer in [Timer::Grace, Timer::Cutoff, Timer::Queue, Timer::Relaunch, Timer::Attach] {
             self.timers.cancel(timer(id));

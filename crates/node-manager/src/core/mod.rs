@@ -39,10 +39,11 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
     sync::Arc,
+    time::Duration,
 };
 
 use heddle_protocol::{
-    ContainerId, JobId, Time, Timers,
+    ContainerId, JobId, Resources, Time, Timers,
     wire::{
         ContainerDetails, ContainerState, ContainerStatus, Exit, NodeAccess, NodeOrders, NodeReport, User,
         peers::Peer,
@@ -147,6 +148,8 @@ pub enum Effect {
         user: String,
         /// Empty for the main one.
         role: String,
+        /// At its first start, how long ago it was taken in.
+        waited: Option<Duration>,
     },
     /// A job has had no container here for a while.
     JobLeft(JobId, User),
@@ -306,6 +309,11 @@ impl Core {
             .values()
             .map(|container| &container.record)
             .filter(|record| record.lifecycle.state() != ContainerState::Done)
+    }
+
+    /// What the node offers, and how much of that guaranteed containers have.
+    pub fn capacity_and_reserved(&self) -> (Resources, Resources) {
+        (self.around.capacity.size, self.room.promised.size)
     }
 
     /// The jobs that have containers here, or just had.

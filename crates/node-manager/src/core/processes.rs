@@ -30,7 +30,8 @@ impl Core {
             (container.record.born, container.record.paused_for, container.token) = (held.born, 0, None);
             if held.pid != 0 {
                 let context = self.contexts.get(&container.record.lifecycle.current);
-                self.effects.push(container.audit(context));
+                let waited = container.taken_at.take().map(|taken_at| self.now.since(taken_at));
+                self.effects.push(container.audit(context, waited));
                 // The built-in master needs no folder, so its start says little about the node.
                 if context.is_some() {
                     self.health.forget_faults();

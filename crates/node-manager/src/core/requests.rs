@@ -113,6 +113,7 @@ impl Core {
         container.set_detail(|details| &mut details.opportunistic, opportunistic);
         container.set_detail(|details| &mut details.named, grant.named);
         container.replaces = Some(ContainerId(grant.replaces)).filter(|&replaced| self.is_live(replaced));
+        container.taken_at = Some(self.now);
         self.admit(container);
         self.fence_masters(JobId(grant.job), grant.attempt);
         complete(self);

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 
 use heddle_protocol::{
     ContainerId, Time,
-    wire::{Exit, NodeReport, PAGE, Past, Usage},
+    wire::{Exit, NodeFigures, NodeReport, PAGE, Past, Usage},
 };
 use tokio::{
     runtime,
@@ -17,6 +17,7 @@ use super::Driver;
 use crate::{
     core::{Core, Denial, Event},
     keeper::protocol::{Command, Exec, Measure, Process},
+    meters,
     plan::Attachment,
 };
 
@@ -127,6 +128,10 @@ impl Handle {
             usage
         });
         asked.await?.await.map_err(|_| Status::unavailable("the node's keeper died"))
+    }
+
+    pub async fn figures(&self) -> Result<NodeFigures, Status> {
+        self.call(|driver| meters::known(&driver.parts.core, &driver.totals)).await
     }
 
     /// Why the store cannot be written, if it cannot.

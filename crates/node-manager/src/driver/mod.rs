@@ -8,7 +8,7 @@ use std::{collections::HashMap, future, mem, os::fd::OwnedFd, pin::pin, sync::Ar
 use anyhow::bail;
 use heddle_protocol::{
     Clock, ContainerId,
-    wire::{Exit, NodeReport, Usage},
+    wire::{Exit, NodeReport, Usage, node_figures::Totals},
 };
 use heddle_store::{Progress, Store};
 use tokio::{
@@ -29,7 +29,7 @@ use crate::{
         stand_in,
     },
     localizer::Localizer,
-    peers,
+    meters, peers,
     shutdown::{self, Occasion},
 };
 
@@ -57,6 +57,7 @@ pub struct Driver {
     handle: Handle,
     chores: Chores,
     audit: Audit,
+    totals: Totals,
     /// The number of the last batch written. The first settled the node's identity.
     batches: u64,
     reports: Option<mpsc::Sender<Vec<NodeReport>>>,
@@ -82,6 +83,7 @@ impl Driver {
             chores: Chores::new(parts.localizer.clone(), handle.clone()),
             handle,
             audit: Audit::new(parts.keeper_setup.data_dir.join("audit.log")),
+            totals: Totals::default(),
             // Not from 0, so that no answer to an earlier node manager is taken for one to us.
             last_question: parts.clock.now().0,
             parts,
@@ -200,7 +202,10 @@ impl Driver {
     async fn carry_out(&mut self, effect: Effect) -> anyhow::Result<()> {
         let Parts { keeper, keeper_setup, localizer, devices, .. } = &mut self.parts;
         match effect {
-            Effect::Localize(plan) => self.chores.localize(plan),
+            Effect::Localize(plan) => {
+                meters::log("preparing container", &plan.status, &localizer.bootstrap.node_name);
+                self.chores.localize(plan)
+            }
             Effect::Link(plan, into) => self.chores.link(plan, into),
             Effect::Reserve { container, ports, gpus } => {
                 let reserved = devices.reserve(container, &ports, gpus);
@@ -236,7 +241,10 @@ impl Driver {
                 self.streams.remove(&ContainerId(status.container));
                 self.chores.free(status, last_folder);
             }
-            Effect::Audit { status, user, role } => {
+            Effect::Audit { status, user, role, waited } => {
+                let step = if status.exit.is_some() { "container ended" } else { "container started" };
+                meters::log(step, &status, &localizer.bootstrap.node_name);
+                meters::count(&mut self.totals, &status, waited);
                 self.audit.record(&status, &user, &role, self.parts.clock.now())
             }
             Effect::JobLeft(job, user) => {

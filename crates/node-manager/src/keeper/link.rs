@@ -49,12 +49,15 @@ pub struct KeeperSetup {
     pub use_cgroups: bool,
     /// The socket of a launcher, which is to start it instead of us.
     pub launcher: Option<PathBuf>,
+    /// How a new keeper is to log.
+    pub log_flags: Vec<String>,
 }
 
 impl KeeperSetup {
     fn start(&self, streams: [OwnedFd; 3]) -> io::Result<()> {
         let mut arguments = vec![self.data_dir.clone().into_os_string()];
         arguments.extend(self.use_cgroups.then(|| self.tree.clone().into()));
+        arguments.extend(self.log_flags.iter().map(Into::into));
         match &self.launcher {
             Some(socket) => request_keeper(socket, &arguments, &streams),
             None => spawn_keeper(&self.program, &arguments, streams),

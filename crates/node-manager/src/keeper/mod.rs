@@ -50,7 +50,7 @@ pub use self::{
 use crate::shutdown;
 
 /// The first argument that makes `heddle-nm` a keeper. The node's data folder follows and then,
-/// unless it is to use none, the name of its tree of cgroups.
+/// unless it is to use none, the name of its tree of cgroups. Flags for its log come last.
 pub const KEEPER_FLAG: &str = "--keeper";
 /// In the data folder, and what that holds.
 const FOLDER: &str = "keeper";

@@ -5,7 +5,7 @@ use std::{
     io::{self, ErrorKind},
     path::Path,
     str::FromStr,
-    sync::{Arc, PoisonError},
+    sync::{Arc, PoisonError, atomic::Ordering},
     thread,
     time::{Duration, SystemTime},
 };
@@ -60,6 +60,7 @@ impl Janitor {
                 }
             }
             chores.left.into_iter().for_each(|job| registry.release(job));
+            registry.bytes.store(self.ledger.bytes, Ordering::Relaxed);
             thread::sleep(PAUSE);
         }
     }
@@ -68,7 +69,7 @@ impl Janitor {
     fn attempt(&mut self, log: LogId, action: impl FnOnce(&Self) -> io::Result<Option<Extent>>) {
         let extent = action(self).unwrap_or_else(|error| {
             if error.kind() != ErrorKind::NotFound {
-                tracing::warn!(log = %self.registry.path(log).display(), %error, "cannot cap a log");
+                tracing::warn!(job = %log.0, container = %log.1.container, log = %self.registry.path(log).display(), %error, "cannot cap a log");
             }
             None
         });

@@ -17,7 +17,7 @@ mod watcher;
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering},
     thread,
 };
 
@@ -72,7 +72,7 @@ impl Logs {
             registry.await_reader(job);
             // A full disk must not keep the node from taking back its containers.
             if let Err(error) = registry.begin(job, task, container) {
-                tracing::warn!(%container, %error, "cannot watch a container's logs");
+                tracing::warn!(%job, %container, %error, "cannot watch a container's logs");
             }
         }
         let janitor = Janitor::new(registry.clone(), Caps::new(limits.log_limit.0, total.0, block));
@@ -97,6 +97,11 @@ impl Logs {
             path.metadata().is_ok_and(|log| log.len() > 0 || fs::remove_file(&path).is_err())
         });
         self.0.end(job, container, written.collect());
+    }
+
+    /// How much disk they take.
+    pub fn bytes(&self) -> u64 {
+        self.0.bytes.load(Ordering::Relaxed)
     }
 
     /// Sends the logs that `request` names, following them until `finish` completes.

@@ -9,7 +9,7 @@ use std::{
     mem,
     os::{fd::OwnedFd, unix::fs::DirBuilderExt},
     path::{Path, PathBuf},
-    sync::{Arc, Condvar, Mutex, PoisonError, RwLock},
+    sync::{Arc, Condvar, Mutex, PoisonError, RwLock, atomic::AtomicU64},
     time::{Duration, Instant},
 };
 
@@ -27,6 +27,8 @@ pub struct Registry {
     pub inotify: OwnedFd,
     /// Held to punch a hole, and shared to find one and read past it, so that no hole is read as zeros.
     pub punching: RwLock<()>,
+    /// How much disk all logs took after the janitor's last round.
+    pub bytes: AtomicU64,
     state: Mutex<State>,
     has_chores: Condvar,
 }
@@ -71,8 +73,8 @@ impl Registry {
             read_on: false,
             janitor_awaits_readers: false,
         };
-        let (punching, has_chores) = Default::default();
-        Ok(Self { folder: folder.to_owned(), inotify, punching, state: state.into(), has_chores })
+        let (punching, bytes, has_chores) = Default::default();
+        Ok(Self { folder: folder.to_owned(), inotify, punching, bytes, state: state.into(), has_chores })
     }
 
     pub fn folder_of(&self, job: JobId) -> PathBuf {

@@ -25,7 +25,7 @@ use tokio::{io::Interest, net::UnixDatagram};
 use super::{own_program, shut_down};
 use crate::keeper::{descriptors, link};
 
-/// The only argument that makes `heddle-nm` a launcher.
+/// The argument that makes `heddle-nm` a launcher.
 pub const LAUNCHER_FLAG: &str = "--keeper-launcher";
 /// A path, and a name.
 const REQUEST_BYTES: usize = 8192;

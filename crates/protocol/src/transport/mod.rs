@@ -149,11 +149,13 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     if let Some(problem) = certificate_error(error).and_then(clock_problem) {
         return problem;
     }
-    match (error.source(), error.downcast_ref::<Status>()) {
-        (Some(source), _) => root_cause(source),
+    let cause = match (error.source(), error.downcast_ref::<Status>()) {
+        (Some(source), _) => return root_cause(source),
         (None, Some(status)) => status.message().to_owned(),
         (None, None) => error.to_string(),
-    }
+    };
+    // That is how rustls says that the other process has ended. By here only its text may be left.
+    if cause.contains("close_notify") { "it closed the connection".into() } else { cause }
 }
 
 /// Whether a connection failed because the peer's certificate is not from our cluster.

@@ -8,7 +8,7 @@ use heddle_protocol::{
     wire::{JobKind, JobSpec, Role, Rollout, claims},
 };
 
-use super::{Core, jobs::Job, system_roles::as_submitted, users::name_of};
+use super::{Core, Milestone, jobs::Job, system_roles::as_submitted, users::name_of};
 use crate::{
     records::{JobDefinition, Lineage, RecordKey, ScheduledBy},
     refusal::Refusal,
@@ -91,6 +91,7 @@ impl Core {
         };
         self.remember_user(&definition.user);
         self.last_job = id;
+        self.milestones.push(Milestone::Submitted);
         self.journal.put(RecordKey::LastJob, &id.0);
         self.journal.put(RecordKey::Definition(id), &definition);
         self.add_job(Job::new(id, definition));

@@ -15,7 +15,7 @@ use heddle_protocol::{
 };
 
 use super::{
-    Core, Timer,
+    Core, Milestone, Timer, Whereabouts,
     asks::{nature_of, time_limit_of},
     journal::AfterCommit,
     nodes::Link,
@@ -78,6 +78,10 @@ impl Container {
         ContainerStatus { container: id.0, job, task, size, pid, exit: None, details, revision }
     }
 
+    fn whereabouts(&self, container: ContainerId) -> Whereabouts {
+        Whereabouts { container, job: self.share.job, task: self.task.map(TaskId), node: self.node }
+    }
+
     pub fn is_paused(&self) -> bool {
         self.details.as_ref().is_some_and(|details| details.paused)
     }
@@ -98,6 +102,7 @@ impl Core {
         self.next_container = id.next();
         let granted = Container::granted(placement.node, placement.share.clone(), Some(job));
         self.add_container(id, Container { replaces: placement.replaces, ..granted });
+        self.milestones.push(Milestone::Granted(self.containers[&id].whereabouts(id)));
         let expiry = self.now + GRANT_LIFETIME;
         self.timers.set(Timer::GrantExpired(id), expiry);
         let (job, node) = (&self.jobs[&job], &self.nodes[placement.node.0]);
@@ -261,6 +266,7 @@ impl Core {
         }
         self.account(id, Scheduler::on_ended);
         let Some(container) = self.containers.remove(&id) else { return };
+        self.milestones.push(Milestone::Ended(container.whereabouts(id), exit.reason(), exit.code));
         self.set_successor(container.replaces, None);
         self.nodes[container.node.0].containers.remove(&id);
         self.timers.cancel(Timer::GrantExpired(id));

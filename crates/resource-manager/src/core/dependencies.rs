@@ -110,6 +110,7 @@ impl Core {
             let awaited = &mut self.job_mut(dependant).live.awaited;
             awaited.remove(&id);
             if awaited.is_empty() {
+                self.job_mut(dependant).live.released_at = self.now;
                 self.note(dependant, "released", "every job that it was to run after has succeeded".into());
                 self.ask_for_master(dependant);
             }

@@ -9,8 +9,8 @@ use heddle_protocol::{
 };
 
 use super::{
-    Core, Timer, actions::Actions, journal::AfterCommit, masters::Attempt, peers::PeerList, roster::Roster,
-    task_table::TaskTable, users::name_of,
+    Core, Milestone, Timer, actions::Actions, journal::AfterCommit, masters::Attempt, peers::PeerList,
+    roster::Roster, task_table::TaskTable, users::name_of,
 };
 use crate::{
     records::{JobDefinition, JobProgress, Lineage, RecordKey, keys_of},
@@ -64,6 +64,10 @@ pub struct Live {
     pub peers: PeerList,
     /// Those of its `after` that have yet to succeed.
     pub awaited: BTreeSet<JobId>,
+    /// When the last of them did, if that was in this epoch.
+    pub released_at: Time,
+    /// How many runs of its tasks have ended in this epoch, and were to be followed by another.
+    pub restarts: u64,
     /// By the wall clock, if it has a schedule that is neither paused nor ended.
     pub next_run: Option<Time>,
     /// Its latest runs to have finished, oldest first. Some may have been forgotten.
@@ -308,6 +312,7 @@ impl Core {
                 (_, why) => format!("the job failed: {why}"),
             };
             self.note(id, "ended", message);
+            self.milestones.push(Milestone::Finished(state));
             self.set_previous_spec(id, None);
             self.job_mut(id).progress.finished_at = Some(now.0);
             self.save_progress(id);

@@ -14,6 +14,7 @@ mod diagnostics;
 mod drains;
 mod events;
 mod explanation;
+mod figures;
 mod forgotten_nodes;
 mod history;
 mod homes;
@@ -70,6 +71,7 @@ pub use self::{
     access::for_outsiders,
     drains::LogOrder,
     events::{CLUSTER, EventPage},
+    figures::{Milestone, Whereabouts},
     history::PackageSet,
     nodes::claims_of,
     outbox::{Connection, Outbox},
@@ -139,6 +141,7 @@ pub struct Effects {
     pub changed: BTreeSet<JobId>,
     /// What has happened, for the daemon's own log.
     pub events: Vec<wire::Event>,
+    pub milestones: Vec<Milestone>,
     /// Whether a drain has ended, or wants logs fetched.
     pub drain_news: bool,
 }
@@ -237,6 +240,7 @@ pub struct Core {
     journal: Journal,
     outbox: Outbox,
     changed: BTreeSet<JobId>,
+    milestones: Vec<Milestone>,
     /// Containers whose masters are to be told their status at the end of the turn.
     to_describe: BTreeSet<ContainerId>,
     /// Nodes that are to be told all of a job's peers at the end of the turn.
@@ -309,6 +313,7 @@ impl Core {
         Effects {
             batch,
             events: self.events.take_fresh(),
+            milestones: mem::take(&mut self.milestones),
             drain_news: mem::take(&mut self.drains.has_news),
             outbox: mem::take(&mut self.outbox),
             changed: mem::take(&mut self.changed),

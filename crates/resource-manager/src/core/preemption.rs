@@ -8,7 +8,7 @@ use heddle_protocol::{
     wire::{Eviction, ExitReason, Preemption},
 };
 
-use super::{Core, count, tenants::Tenants};
+use super::{Core, Milestone, count, tenants::Tenants};
 use crate::scheduler::{Purpose, Victims};
 
 /// The containers that have had notice, until they end or it is withdrawn.
@@ -59,6 +59,7 @@ impl Core {
             }
         }
         for ((job, for_job), containers) in news {
+            self.milestones.push(Milestone::Notices(containers));
             let (containers, notice) = (count(containers, "container"), format_duration(notice));
             self.note(
                 job,

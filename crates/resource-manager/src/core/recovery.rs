@@ -61,6 +61,7 @@ impl Core {
             journal,
             outbox: Default::default(),
             changed: BTreeSet::new(),
+            milestones: Vec::new(),
             to_describe: BTreeSet::new(),
             to_greet: BTreeSet::new(),
         };

@@ -11,7 +11,9 @@ use heddle_protocol::{
     wire::{Exit, ExitReason},
 };
 
-use super::{Core, Timer, containers::Container, events::CLUSTER, journal::AfterCommit, nodes::Link};
+use super::{
+    Core, Milestone, Timer, containers::Container, events::CLUSTER, journal::AfterCommit, nodes::Link,
+};
 use crate::{scheduler::NodeId, tally::Tally};
 
 /// A timer that fires this late says that we were stalled, and may not have read our heartbeats.
@@ -199,6 +201,7 @@ impl Core {
         } else {
             self.silence.remove(id);
             self.note_of_node(id, "node_lost", "is lost");
+            self.milestones.push(Milestone::NodeLost);
             self.count_lost_in_drain(id);
         }
         self.disconnect_node(id);

@@ -8,7 +8,7 @@ use heddle_protocol::{
 };
 
 use super::{
-    Core,
+    Core, Milestone,
     containers::Container,
     journal::AfterCommit,
     roster::{Condition, Running},
@@ -89,6 +89,8 @@ impl Core {
         };
         if up {
             job.progress.started = true;
+            let submitted_at = Time(job.definition.submitted_at);
+            self.milestones.push(Milestone::Started(self.now.since(submitted_at)));
             self.save_progress(id);
         }
     }
@@ -164,6 +166,7 @@ impl Core {
             job.live.roster.end_run(task, container);
             let retry_at = || Time(job.tasks.details(task).map_or(0, |record| record.retry_at));
             let retry_at = job.tasks.is_unfinished(task).then(retry_at);
+            job.live.restarts += u64::from(retry_at.is_some() && !status.is_held());
             self.wind_down_room(node, container, retry_at);
         }
         self.changed.insert(id);

@@ -273,19 +273,23 @@ impl Core {
         current.into_iter().chain(ended.cloned()).collect()
     }
 
-    pub(super) fn node_status(&self, caller: &claims::Client, id: NodeId, now: Time) -> NodeStatus {
+    pub(super) fn node_state(&self, id: NodeId) -> NodeState {
         let node = &self.nodes[id.0];
-        let (info, guaranteed) = (node.record.info.clone(), self.scheduler.capacity().guaranteed(id));
-        let state = match (node.record.lost, node.problem.is_empty()) {
+        match (node.record.lost, node.problem.is_empty()) {
             _ if self.drains.is_decommissioned(id) => NodeState::Decommissioned,
             _ if self.drains.order_for(id).is_some() => NodeState::Draining,
             (true, _) => NodeState::Lost,
             (false, true) => NodeState::Running,
             (false, false) => NodeState::Unhealthy,
-        };
+        }
+    }
+
+    pub(super) fn node_status(&self, caller: &claims::Client, id: NodeId, now: Time) -> NodeStatus {
+        let node = &self.nodes[id.0];
+        let (info, guaranteed) = (node.record.info.clone(), self.scheduler.capacity().guaranteed(id));
         NodeStatus {
             name: info.name,
-            state: state.into(),
+            state: self.node_state(id).into(),
             enforcement: info.enforcement,
             problem: node.problem.clone(),
             connected: node.is_connected(),
@@ -314,7 +318,7 @@ fn counts(job: &Job) -> job_status::Counts {
     counts
 }
 
-fn role_statuses(job: &Job) -> Vec<job_status::Role> {
+pub fn role_statuses(job: &Job) -> Vec<job_status::Role> {
     let (roles, roster) = (job.spec().roles.iter().zip(&job.roles), &job.live.roster);
     let statuses = roles.map(|(role, facts)| job_status::Role {
         name: role.name.clone(),
@@ -329,7 +333,7 @@ fn role_statuses(job: &Job) -> Vec<job_status::Role> {
     statuses.collect()
 }
 
-fn metrics(job: &Job) -> job_status::Metrics {
+pub fn metrics(job: &Job) -> job_status::Metrics {
     let (tasks, standbys, live) = (job.tasks.counts(), job.tasks.standby_counts(), &job.live);
     let unfinished = if job.is_ending() { 0 } else { tasks.pending + standbys.pending };
     let running = live.roster.running().len() as u32;

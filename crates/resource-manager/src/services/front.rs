@@ -1,6 +1,6 @@
 //! What a resource manager serves whether or not it leads. The other services are behind it, while it does.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, path::PathBuf, sync::Arc};
 
 use futures_util::StreamExt;
 use heddle_protocol::{
@@ -8,6 +8,7 @@ use heddle_protocol::{
     wire::{
         FollowRequest, ManagerStanding,
         managers_server::{Managers, ManagersServer},
+        vitals_server::VitalsServer,
     },
 };
 use tokio::sync::watch;
@@ -15,7 +16,7 @@ use tonic::{Request, Response, Status, body::Body, service::Routes};
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::{ServiceExt, service_fn};
 
-use super::{Replies, Reply};
+use super::{Replies, Reply, monitoring::OwnVitals};
 
 #[derive(Clone)]
 pub struct Front {
@@ -45,11 +46,14 @@ impl Front {
         front
     }
 
-    pub fn routes(&self) -> Routes {
+    pub fn routes(&self, data_dir: PathBuf) -> Routes {
         let front = self.clone();
         let behind = service_fn(move |request| front.clone().pass_on(request));
         Routes::from(
-            Routes::new(ManagersServer::new(self.clone())).into_axum_router().fallback_service(behind),
+            Routes::new(ManagersServer::new(self.clone()))
+                .add_service(VitalsServer::new(OwnVitals { front: self.clone(), data_dir }))
+                .into_axum_router()
+                .fallback_service(behind),
         )
     }
 
@@ -74,6 +78,10 @@ impl Front {
             (standing.leader, standing.trouble) =
                 (leader.clone().unwrap_or_default(), leader.err().unwrap_or_default());
         })
+    }
+
+    pub fn standing(&self) -> ManagerStanding {
+        self.state.borrow().standing.clone()
     }
 
     /// Whether the last election that it lost still stands, as far as it knows.

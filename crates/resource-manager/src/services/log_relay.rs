@@ -195,7 +195,9 @@ impl LogRelay {
             }
             match Self::send_section(section, request.clone(), sender).await {
                 Ok(()) => request.first_container = before,
-                Err(error) => return tracing::warn!(node, %error, "cannot read archived logs"),
+                Err(error) => {
+                    return tracing::warn!(job = %JobId(request.job), node, %error, "cannot read archived logs");
+                }
             }
         }
     }

@@ -6,6 +6,7 @@ mod drains;
 mod following;
 mod front;
 mod log_relay;
+mod monitoring;
 mod node_calls;
 mod packages;
 mod sign_in;
@@ -16,8 +17,8 @@ use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
 use heddle_protocol::wire::{
-    cluster_server::ClusterServer, masters_server::MastersServer, nodes_server::NodesServer,
-    packages_server::PackagesServer,
+    cluster_server::ClusterServer, masters_server::MastersServer, monitoring_server::MonitoringServer,
+    nodes_server::NodesServer, packages_server::PackagesServer,
 };
 use heddle_store::Snapshots;
 use tonic::{Response, Status, service::Routes};
@@ -54,5 +55,6 @@ pub fn routes(
     Routes::new(ClusterServer::from_arc(services.clone()))
         .add_service(PackagesServer::from_arc(services.clone()))
         .add_service(MastersServer::from_arc(services.clone()))
+        .add_service(MonitoringServer::from_arc(services.clone()))
         .add_service(NodesServer::from_arc(services))
 }

@@ -43,7 +43,7 @@ impl Packages for Services {
             FileError::Disk(error) if error.kind() == io::ErrorKind::NotFound => FileError::Missing.into(),
             // The node waits and asks again, and its task spends no retry.
             error if error.may_pass() => {
-                tracing::warn!(digest, cause = error.summary(), "a node is waiting for a package");
+                tracing::warn!(job = %JobId(job), digest, cause = error.summary(), "a node is waiting for a package");
                 Status::unavailable(error.to_string())
             }
             error => error.into(),

@@ -22,6 +22,7 @@ pub use self::connections::Connection;
 use crate::{
     Options,
     limits::Limits,
+    metrics::Metrics,
     routes::{Shared, router},
     session::Sessions,
 };
@@ -80,6 +81,7 @@ async fn open(
     let url = options.http_url.map_or_else(|| own_url.clone(), |url| url.origin().ascii_serialization());
     let routes = router(Shared {
         sessions: Sessions::new(&sealing_secret, &cluster_id(&credentials.authority), url.clone())?,
+        metrics: Metrics::new(&own_address.to_string(), &credentials.authority)?,
         relay: Relay::start(credentials, own_address.to_string())?,
         limits: Limits::new(options.http_rate),
         verifier,

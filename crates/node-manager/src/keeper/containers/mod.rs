@@ -9,8 +9,7 @@ mod watching;
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
-    io::{self, Write},
-    mem,
+    io, mem,
     os::fd::OwnedFd,
     path::Path,
     time::Instant,
@@ -73,10 +72,7 @@ impl Containers {
         let in_use: Vec<_> = running.filter_map(|(_, entry)| entry.group).collect();
         let cgroups = tree.and_then(|name| {
             Cgroups::open(name, &in_use, &folder.join(CGROUP_ORIGIN))
-                // Not `eprintln`, which panics if the log's disk is full.
-                .inspect_err(|error| {
-                    _ = writeln!(io::stderr(), "cannot use cgroups, so memory is watched: {error}")
-                })
+                .inspect_err(|error| tracing::warn!(%error, "cannot use cgroups, so memory is watched"))
                 .ok()
         });
         let alarms = epoll::create(epoll::CreateFlags::CLOEXEC)?;

@@ -51,7 +51,7 @@ pub enum Cut {
 pub struct Ledger {
     caps: Caps,
     extents: BTreeMap<LogId, Extent>,
-    bytes: u64,
+    pub bytes: u64,
     oversized: BTreeSet<LogId>,
     jobs: BTreeMap<JobId, Job>,
     jobs_by_bytes: BTreeSet<(u64, JobId)>,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, mem, time::Duration};
 use heddle_protocol::{
     JobId, TaskId, Time,
     units::format_duration,
-    wire::{DrainProgress, JobKind, NodePage, Role, claims, drain_progress::Blocker},
+    wire::{DrainProgress, DrainStatus, JobKind, NodePage, Role, claims, drain_progress::Blocker},
 };
 
 use super::watcher::{Logs, Presence, Sight, status};
@@ -37,6 +37,10 @@ impl Core {
         let nodes = BTreeMap::from_iter(nodes.filter(|(name, _)| *name >= start));
         let (nodes, next) = page(nodes.into_iter(), |&(_, node)| Some(self.node_status(caller, node, now)));
         Ok(NodePage { nodes, next: next.map(|(name, _)| name.to_owned()) })
+    }
+
+    pub(in crate::core) fn drain_status(&self, node: NodeId, now: Time) -> DrainStatus {
+        self.drains.order_for(node).map_or(DrainStatus::None, |it| status(Some(it), self.sight_of(node), now))
     }
 
     pub(in crate::core) fn drain_progress(

@@ -8,6 +8,7 @@ mod drains;
 mod drains_end;
 mod durability;
 mod events;
+mod figures;
 mod forgotten_nodes;
 mod format_1;
 mod format_2;
