@@ -1,9 +1,10 @@
 //! Installs Debian's packages.
 
-use std::{env, path::PathBuf, process::Command};
+use std::{env, fs::OpenOptions, io::Write, os::unix::fs::OpenOptionsExt, path::PathBuf, process::Command};
 
 use anyhow::ensure;
 use nix::unistd::Uid;
+use tempfile::TempPath;
 
 use crate::succeed;
 
@@ -22,14 +23,24 @@ pub fn install(packages: &[&str]) -> anyhow::Result<()> {
     succeed(install.args(["install", "-qq", "--no-install-recommends"]).args(packages))
 }
 
-/// Installs a server unless it is there, and stops the service of the same name that its package starts.
+/// Installs a server unless it is there, and keeps the service of the same name from running.
 pub fn provide_server(program: &str, package: &str) -> anyhow::Result<()> {
     if find(program).is_some() {
         return Ok(());
     }
+    let _no_starts = forbid_starts();
     install(&[package])?;
+    // The host's own policy may have let it start.
     succeed(Command::new("invoke-rc.d").args([program, "stop"]))?;
     succeed(Command::new("update-rc.d").args([program, "disable"]))
+}
+
+/// Until the result is dropped, a package starts no service. None if the host has a policy of its own.
+fn forbid_starts() -> Option<TempPath> {
+    const POLICY: &str = "/usr/sbin/policy-rc.d";
+    let mut script = OpenOptions::new().write(true).create_new(true).mode(0o755).open(POLICY).ok()?;
+    let policy = TempPath::try_from_path(POLICY).ok()?;
+    script.write_all(b"#!/bin/sh\nexit 101\n").ok().map(|()| policy)
 }
 
 pub fn provide_etcd() -> anyhow::Result<()> {

@@ -19,6 +19,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const UNITS: [&str; 4] =
     ["heddle-rm.service", "heddle-nm.service", "heddle-keeper.service", "heddle-keeper.socket"];
 const SAMPLES: [&str; 2] = ["heddle-rm.toml", "heddle-nm.toml"];
+const FOR_PROMETHEUS: [&str; 2] = ["prometheus/prometheus.yml", "prometheus/alerts.yml"];
 /// Whatever else is beside them is somebody's own.
 const FIND_PACKAGES: &str = r"find . -maxdepth 1 \( -name 'heddle-*-linux.tar.gz' -o -name 'heddle_*.deb' \)";
 
@@ -78,7 +79,9 @@ fn lay_out(programs: &Path, manuals: &Path, prefix: &Path) -> anyhow::Result<()>
         place(&deploy.join("systemd").join(unit), &prefix.join("lib/systemd/system").join(unit))?;
     }
     place(&deploy.join("systemd/sysusers.conf"), &prefix.join("lib/sysusers.d/heddle.conf"))?;
-    SAMPLES.iter().try_for_each(|sample| place(&deploy.join(sample), &share.join("heddle").join(sample)))?;
+    for sample in SAMPLES.iter().chain(&FOR_PROMETHEUS) {
+        place(&deploy.join(sample), &share.join("heddle").join(sample))?;
+    }
     place(&repository().join("LICENSE"), &share.join("doc/heddle/LICENSE"))?;
     succeed(shell(r#"cp -r *.md docs "$1""#, repository()).arg(share.join("doc/heddle")))?;
     succeed(Command::new(manuals).arg(&share))?;

@@ -15,6 +15,7 @@ pub fn everything() -> anyhow::Result<()> {
     succeed(cargo("doc --workspace --no-deps --lib --locked").env("RUSTDOCFLAGS", "-D warnings"))?;
     or_skip("the test of Redis", apt::provide_server("redis-server", "redis-server"))?;
     or_skip("the tests on etcd", apt::provide_etcd())?;
+    or_skip("the tests with Prometheus", apt::provide_server("prometheus", "prometheus"))?;
     or_skip("the tests of networks", apt::provide_ip())?;
     or_skip("the tests on S3", seaweed::provide())?;
     or_skip("the tests of clock jumps", provide_faketime())?;
