@@ -21,6 +21,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .bytes(".heddle.v1.StateChunk.data")
         .boxed(".heddle.v1.ContainerStatus.details")
         .boxed(".heddle.v1.TaskStatus.details")
+        .boxed(".heddle.v1.JobSpec.access")
         .skip_debug([".heddle.v1.Secrets", ".heddle.v1.RedeemedTicket", ".heddle.v1.PutSecretRequest"])
         .extern_path(".heddle.v1.Resources", "crate::Resources")
         .compile_fds(descriptors)?;

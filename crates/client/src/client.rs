@@ -115,6 +115,10 @@ impl Client {
             Ok(_) | Err(Error::NotFound(_)) => Ok(()),
             Err(error) => Err(error),
         };
+        // Likewise for its lists.
+        if spec.access.is_some() {
+            self.whoami().await?;
+        }
         if needs_queues {
             self.has_queues.get_or_try_init(probe).await?;
         }
@@ -243,17 +247,6 @@ impl Client {
             Ok((page.nodes, page.next))
         });
         pages.try_collect().await
-    }
-
-    /// Makes credentials for a user, whose tasks run as `account`, or else under a uid of their own. Only for admins.
-    pub async fn create_token(&self, user: &str, account: Option<&str>) -> Result<Credentials, Error> {
-        let request = wire::CreateTokenRequest {
-            user: user.to_owned(),
-            account: account.unwrap_or_default().to_owned(),
-        };
-        let reply =
-            self.call(request, async |mut cluster, request| cluster.create_token(request).await).await?;
-        Ok(Credentials { token: reply.token, ..Credentials::clone(&self.credentials) })
     }
 
     async fn request_pause(&self, request: wire::PauseRequest) -> Result<JobStatus, Error> {
@@ -394,7 +387,7 @@ impl Outage {
 }
 
 /// The items of every page. `fetch` gives a page, and where the next one starts.
-fn paged<S, W, T: From<W>, F: Future<Output = Result<(Vec<W>, Option<S>), Error>>>(
+pub(crate) fn paged<S, W, T: From<W>, F: Future<Output = Result<(Vec<W>, Option<S>), Error>>>(
     first: S,
     fetch: impl Fn(S) -> F,
 ) -> impl Stream<Item = Result<T, Error>> {

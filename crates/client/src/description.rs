@@ -67,7 +67,7 @@ fn shown(key: &str, value: &Value) -> Option<String> {
 
 /// With `sole`, that role's keys stand at the top.
 fn describe_as(spec: &JobSpec, sole: Option<&Role>) -> Value {
-    let kind = Kind::from(spec.kind());
+    let (kind, access) = (Kind::from(spec.kind()), spec.access.clone().unwrap_or_default());
     let roles = match sole {
         Some(role) if role.kind == spec.kind => describe_role(role),
         Some(role) => {
@@ -87,6 +87,7 @@ fn describe_as(spec: &JobSpec, sole: Option<&Role>) -> Value {
             "schedule": spec.schedule.as_ref().map(|schedule| &schedule.cron),
             "time_zone": spec.schedule.as_ref().map(|schedule| &schedule.time_zone),
             "keep_nodes": spec.keep_nodes,
+            "access": { "view": access.view, "modify": access.modify },
         }),
         roles,
         json!({ "master": spec.master.as_ref().map(describe_master) }),

@@ -37,6 +37,8 @@ pub struct Job {
     pub time_zone: Option<String>,
     /// A node that it ran on is not done draining until the job has ended.
     pub keep_nodes: bool,
+    /// Who else may see inside it, or change it.
+    pub access: Access,
     /// What each task runs.
     pub command: Command,
     /// How many tasks. One, unless this, `each_line` or `nodes` is set.
@@ -112,6 +114,16 @@ pub struct Job {
     /// of logs. A job file has no such key.
     pub interactive: bool,
     pub(crate) attachments: Vec<Attachment>,
+}
+
+/// Users besides a job's owner and admins, by name, or `*` for everyone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Access {
+    /// They may see its configuration, with its variables, and its logs, events and diagnostics.
+    pub view: Vec<String>,
+    /// They may also kill, pause, scale, restart, move, promote and roll it back.
+    pub modify: Vec<String>,
 }
 
 /// Tasks of a job that run the same thing.
@@ -336,6 +348,7 @@ impl Job {
             schedule: None,
             time_zone: None,
             keep_nodes: false,
+            access: Access::default(),
             command,
             tasks: None,
             each_line: None,

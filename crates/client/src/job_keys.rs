@@ -27,6 +27,9 @@ const KEYS: &[(&str, Setter)] = &[
     ("schedule", |job, value, _| set(&mut job.schedule, Some(word(value)?))),
     ("time_zone", |job, value, _| set(&mut job.time_zone, Some(word(value)?))),
     ("keep_nodes", |job, value, _| set(&mut job.keep_nodes, plain(value, "true or false")?)),
+    ("access", table),
+    ("access.view", |job, value, _| set(&mut job.access.view, words(value)?)),
+    ("access.modify", |job, value, _| set(&mut job.access.modify, words(value)?)),
     ("command", |job, value, _| set(&mut job.command, command(value)?)),
     ("tasks", |job, value, _| set(&mut job.tasks, Some(count(value)?))),
     ("each_line", |job, value, folder| set(&mut job.each_line, Some(folder.join(value.text()?)))),
@@ -116,8 +119,18 @@ const TABLES: &[(&str, Inserter)] = &[
     }),
 ];
 
-const WHOLE_JOB: &[&str] =
-    &["name", "queue", "priority", "after", "schedule", "time_zone", "keep_nodes", "master", "role"];
+const WHOLE_JOB: &[&str] = &[
+    "name",
+    "queue",
+    "priority",
+    "after",
+    "schedule",
+    "time_zone",
+    "keep_nodes",
+    "access",
+    "master",
+    "role",
+];
 const CHECKS: &[&str] = &["health.http", "health.tcp", "health.command"];
 
 /// A key that could not be set.

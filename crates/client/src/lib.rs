@@ -27,6 +27,7 @@
 #![warn(missing_docs)]
 
 mod actions;
+mod audit;
 mod backups;
 #[doc(hidden)]
 pub mod cli;
@@ -63,6 +64,7 @@ mod session;
 mod state_folders;
 mod status;
 mod task_status;
+mod tokens;
 mod upload;
 mod values;
 mod views;
@@ -70,13 +72,14 @@ mod views;
 pub mod wording;
 
 pub use heddle_protocol::{
-    JobId, TaskId,
+    JobId, TaskId, TokenId,
     credentials::Credentials,
     units::{Cpus, Size},
 };
 
 pub use crate::{
     actions::{Action, ActionState, ActionStatus, Destination, Operation},
+    audit::{AuditEntry, AuditOptions, AuditOutcome, AuditPage},
     backups::Backup,
     client::{Client, Rerun},
     description::Change,
@@ -85,7 +88,7 @@ pub use crate::{
     events::{Event, EventOptions, Events},
     explanation::{Explanation, Reason},
     hosts::{Exclusion, Hosts, HostsChange},
-    job::{Cache, Command, Health, HealthCheck, Job, Kind, Master, Port, Retry, Role, Source},
+    job::{Access, Cache, Command, Health, HealthCheck, Job, Kind, Master, Port, Retry, Role, Source},
     logs::{LogOptions, LogPiece, LogSource, Logs, Output},
     managers::{ManagerState, ManagerStatus, managers},
     metrics::Metrics,
@@ -100,5 +103,6 @@ pub use crate::{
     state_folders::{Folders, StateFolder, StateFolders},
     status::{Counts, JobState, JobStatus, MasterStatus, Timetable},
     task_status::{ExitReason, TaskState, TaskStatus, Usage},
+    tokens::{Identity, IssuedToken, NewToken, Revocation, Revoked, Token, UserRole},
     views::*,
 };

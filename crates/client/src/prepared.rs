@@ -1,6 +1,12 @@
 //! Turns a job into what the cluster takes: a spec with every default filled in, and packages.
 
-use std::{collections::BTreeMap, ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::PathBuf,
+    time::Duration,
+};
 
 use heddle_protocol::{
     Resources,
@@ -12,7 +18,7 @@ use heddle_protocol::{
 use prost::bytes::Bytes;
 
 use crate::{
-    Command, Error, Health, HealthCheck, Job, Kind, Port,
+    Access, Command, Error, Health, HealthCheck, Job, Kind, Port,
     resources::{Shipment, unreadable},
 };
 
@@ -77,10 +83,17 @@ impl PreparedJob {
                 time_zone: job.time_zone.as_deref().unwrap_or(DEFAULT_TIME_ZONE).to_owned(),
             }),
             keep_nodes: job.keep_nodes,
+            access: (job.access != Access::default()).then(|| Box::new(lists(&job.access))),
         };
         spec.validate()?;
         Ok(Self { spec, packages: shipment.packages })
     }
+}
+
+/// In order, so that the same names are the same lists.
+fn lists(Access { view, modify }: &Access) -> wire::AccessLists {
+    let in_order = |names: &[String]| BTreeSet::from_iter(names).into_iter().cloned().collect();
+    wire::AccessLists { view: in_order(view), modify: in_order(modify) }
 }
 
 fn roles(job: &Job, shipment: &mut Shipment) -> Result<Vec<wire::Role>, Invalid> {

@@ -1,6 +1,6 @@
 //! What a server needs in order to make calls for its own callers. This is no stable interface.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use heddle_protocol::{
     leader::Leader,
@@ -31,10 +31,14 @@ impl Relay {
         &self.0.channel
     }
 
-    /// A client whose calls carry this token. Some of its errors are [`Error::Relayed`].
-    pub fn client(&self, token: &str) -> Result<Client, Error> {
+    /// A client whose calls carry this token, and are audited as coming from `peer`. Some of its errors are [`Error::Relayed`].
+    pub fn client(&self, token: &str, peer: IpAddr) -> Result<Client, Error> {
+        let bearer = |token| Bearer::new(token).map_err(config::damaged);
         Ok(Client {
-            channel: self.0.channel.with_token(Bearer::new(token).map_err(config::damaged)?),
+            channel: self
+                .0
+                .channel
+                .with_token(bearer(token)?.relayed(peer, &bearer(&self.0.credentials().token)?)),
             credentials: Arc::new(Credentials { token: token.into(), ..self.0.credentials().clone() }),
             ..self.0.clone()
         })

@@ -21,6 +21,8 @@ pub struct Applied {
     pub job: Option<JobStatus>,
     /// What an update changes.
     pub changes: Vec<Change>,
+    /// Whether the update changes nothing but `access`, and so makes no version and restarts no task.
+    pub only_access: bool,
 }
 
 /// What it takes to make the cluster match a job.
@@ -106,6 +108,7 @@ impl Client {
                 WireEffect::Created => Effect::Created,
                 WireEffect::Updated => Effect::Updated,
             },
+            only_access: reply.only_access,
             changes: reply.replaced.map(|old| changes(&old, &job.spec)).unwrap_or_default(),
             job: reply.job.map(Into::into),
         })

@@ -33,11 +33,15 @@ pub struct JobStatus {
     /// If it is a run of such a job, that job.
     #[serde(serialize_with = "as_text_or_null")]
     pub scheduled_by: Option<JobId>,
+    /// Whether you may see inside it: its configuration, logs, events and diagnostics.
+    pub may_view: bool,
+    /// Whether you may kill, pause, scale, restart, move, promote and roll it back.
+    pub may_modify: bool,
     /// Where it is in its life.
     pub state: JobState,
     /// Whether its tasks are to be frozen.
     pub paused: bool,
-    /// Why it waits, or why it ended. Empty for other users' jobs.
+    /// Why it waits, or why it ended. Empty unless you may see inside it.
     pub diagnostics: String,
     /// Absent until its first master has a node.
     pub master: Option<MasterStatus>,
@@ -55,7 +59,7 @@ pub struct JobStatus {
     pub rollout: Rollout,
     /// Its roles.
     pub roles: Vec<RoleStatus>,
-    /// The latest 20. Only from [`Client::find`](crate::Client::find) and `status`, for its owner and admins.
+    /// The latest 20. Only from [`Client::find`](crate::Client::find) and `status`, if you may see inside it.
     pub actions: Vec<ActionStatus>,
     /// Only from [`Client::find`](crate::Client::find) and `status`.
     pub metrics: Option<Metrics>,
@@ -170,6 +174,9 @@ impl From<wire::JobStatus> for JobStatus {
                 wire::JobState::Failed => JobState::Failed,
                 wire::JobState::Killed => JobState::Killed,
             },
+            // An earlier release does not say, and can only be asked.
+            may_view: status.rights.is_none_or(|rights| rights.view),
+            may_modify: status.rights.is_none_or(|rights| rights.modify),
             paused: status.paused,
             name: status.name,
             user: status.user,
@@ -231,6 +238,9 @@ pub(crate) fn as_text<S: Serializer>(value: &impl fmt::Display, serializer: S) -
     serializer.collect_str(value)
 }
 
-pub(crate) fn as_text_or_null<S: Serializer>(job: &Option<JobId>, serializer: S) -> Result<S::Ok, S::Error> {
-    job.map(|job| job.to_string()).serialize(serializer)
+pub(crate) fn as_text_or_null<S: Serializer>(
+    id: &Option<impl fmt::Display>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    id.as_ref().map(ToString::to_string).serialize(serializer)
 }

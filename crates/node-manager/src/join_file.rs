@@ -63,11 +63,18 @@ impl JoinFile {
         [self.addresses_now(), at_first, memory::read(&data_dir.join(LEARNED))].concat()
     }
 
-    /// None if it has been replaced with another cluster's.
+    /// The one that it started with may have been revoked since.
+    pub fn token_now(&self) -> String {
+        self.now().map_or_else(|| self.credentials.token.clone(), |now| now.token)
+    }
+
     fn addresses_now(&self) -> Vec<String> {
-        let now =
-            Credentials::load(&self.path).ok().filter(|now| now.authority == self.credentials.authority);
-        now.and_then(|now| split_addresses(&now.address).ok()).unwrap_or_default()
+        self.now().and_then(|now| split_addresses(&now.address).ok()).unwrap_or_default()
+    }
+
+    /// None if it has been replaced with another cluster's.
+    fn now(&self) -> Option<Credentials> {
+        Credentials::load(&self.path).ok().filter(|now| now.authority == self.credentials.authority)
     }
 }
 

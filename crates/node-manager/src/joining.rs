@@ -51,7 +51,7 @@ pub async fn join(options: &Options, file: &JoinFile, node: NodeInfo) -> anyhow:
         capacity,
         identity: certificate::identity(&joined, &key, channel.clone())?,
         key: Key::new(&joined.key),
-        manager: manager::Membership { channel, as_joiner, request },
+        manager: manager::Membership { channel, file: file.clone(), request },
     })
 }
 

@@ -104,7 +104,7 @@ pub use crate::{
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let data_dir = options.data_dir.clone();
     serve(options, stop).await.inspect_err(|error| {
-        if error.downcast_ref().is_some_and(manager::Refused::is_name_taken) {
+        if error.downcast_ref().is_some_and(manager::Refused::is_for_good) {
             keeper::dismiss(&data_dir);
         }
     })

@@ -9,9 +9,10 @@ use std::{
 
 use anyhow::anyhow;
 use heddle_protocol::{
+    auth::is_node_revoked,
     credentials::cluster_id,
     leader::{Absence, Leader, Retries, memory},
-    transport::{self, ungroup},
+    transport::{self, Bearer, ungroup},
     wire::{JoinReply, JoinRequest, NodeReport, Welcome, nodes_client::NodesClient},
 };
 use tokio::{
@@ -33,7 +34,7 @@ const MANAGER_OUTDATED: &str = "the node is of a later release of Heddle\n\
 /// How a node that has joined calls the resource manager, and what it takes to join again.
 pub struct Membership {
     pub channel: Leader,
-    pub as_joiner: Leader,
+    pub file: JoinFile,
     pub request: JoinRequest,
 }
 
@@ -60,7 +61,7 @@ pub async fn join(manager: &Leader, file: &JoinFile, request: JoinRequest) -> an
 
 /// Keeps the stream open for as long as the resource manager will have us.
 pub async fn stay_attached(membership: Membership, driver: Handle) -> anyhow::Error {
-    let Membership { channel, as_joiner, request } = membership;
+    let Membership { channel, file, request } = membership;
     let mut outage = Outage::new(&channel, LONGEST_WAIT);
     loop {
         let (reports, queue) = mpsc::channel(REPORT_QUEUE);
@@ -107,7 +108,11 @@ pub async fn stay_attached(membership: Membership, driver: Handle) -> anyhow::Er
         // It has been restored from a backup, or our predecessor's call to join came after ours. Our
         // credentials stay good, since they follow from its key.
         if broken.code() == Code::NotFound {
-            let Err(status) = NodesClient::new(as_joiner.clone()).join(request.clone()).await else {
+            let as_joiner = match Bearer::new(&file.token_now()) {
+                Ok(token) => channel.with_token(token),
+                Err(damaged) => return damaged.into(),
+            };
+            let Err(status) = NodesClient::new(as_joiner).join(request.clone()).await else {
                 outage.retries.wait().await;
                 continue;
             };
@@ -159,9 +164,9 @@ pub async fn keep_masters_told(manager: Leader, file: PathBuf) {
 pub struct Refused(Status);
 
 impl Refused {
-    /// Whether another machine has the node's name. Whatever this one still runs has then been replaced.
-    pub fn is_name_taken(&self) -> bool {
-        self.0.code() == Code::AlreadyExists
+    /// Whether another machine has the node's name, or it is revoked. Whatever it still runs is then replaced.
+    pub fn is_for_good(&self) -> bool {
+        self.0.code() == Code::AlreadyExists || is_node_revoked(&self.0)
     }
 }
 

@@ -20,6 +20,10 @@ pub struct ContainerId(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TaskId(pub u32);
 
+/// A token's number, shown as `t17`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TokenId(pub u64);
+
 /// Text that is not an id.
 #[derive(Debug, thiserror::Error)]
 #[error("expected an id like `{0}`")]
@@ -36,6 +40,20 @@ impl FromStr for JobId {
 
     fn from_str(text: &str) -> Result<Self, BadId> {
         text.strip_prefix('j').and_then(|number| number.parse().ok()).map(Self).ok_or(BadId("j42"))
+    }
+}
+
+impl fmt::Display for TokenId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "t{}", self.0)
+    }
+}
+
+impl FromStr for TokenId {
+    type Err = BadId;
+
+    fn from_str(text: &str) -> Result<Self, BadId> {
+        text.strip_prefix('t').and_then(|number| number.parse().ok()).map(Self).ok_or(BadId("t17"))
     }
 }
 

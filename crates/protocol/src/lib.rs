@@ -29,13 +29,14 @@ mod time;
 pub mod token;
 pub mod transport;
 pub mod units;
+pub mod users;
 mod validity;
 pub mod web;
 
 pub use backoff::Backoff;
 pub use exit::clip;
 pub use health::is_on_node;
-pub use ids::{ContainerId, JobId, TaskId};
+pub use ids::{ContainerId, JobId, TaskId, TokenId};
 pub use own_connection::OwnConnection;
 pub use resources::Resources;
 pub use time::{Clock, Time, Timers};

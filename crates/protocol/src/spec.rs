@@ -151,6 +151,7 @@ impl JobSpec {
         )?;
         check_name(self.queue_name()).map_err(|problem| Invalid::new("queue", problem))?;
         self.check_after()?;
+        self.access.iter().try_for_each(|lists| lists.validate())?;
         self.check_schedule()?;
         self.check_master()
     }

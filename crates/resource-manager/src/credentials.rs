@@ -1,9 +1,12 @@
 //! The files that let clients and nodes in.
 
 use std::{
+    convert::Infallible,
     fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use heddle_protocol::{
@@ -11,19 +14,26 @@ use heddle_protocol::{
     credentials::Credentials,
     files::write_private_for,
     transport::parse_address,
-    wire::{User, claims},
+    wire::{
+        User,
+        claims::{Client, Holder, Joiner},
+    },
 };
 use nix::unistd::Uid;
+use tokio::time::sleep;
 
 use crate::{
     Options,
     authority::Authority,
     daemon::{ADMIN_FILE, JOIN_FILE},
-    threads::blocking,
+    revocations::KnownRevocations,
+    threads::{blocking, lock},
 };
 
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
+
 /// Copies for those who must not see the data folder.
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub struct Copies {
     /// Also write join.toml here, such as on a volume that the nodes share
     #[arg(long, value_name = "FILE")]
@@ -50,32 +60,83 @@ impl Copies {
     }
 }
 
-/// Writes every one of them. They name all of `addresses`.
-pub async fn write(options: &Options, authority: &Authority, addresses: &[String]) -> anyhow::Result<()> {
-    let issue = |holder| Credentials {
-        address: addresses.join(","),
-        token: authority.key.issue_token(holder),
-        authority: authority.certificate.clone(),
-        isolated: false,
-    };
-    let user =
-        User { name: ADMIN.into(), account: options.admin_account.clone().unwrap_or_default(), number: 0 };
-    let admin = issue(claims::Holder::Client(claims::Client { user: Some(user), admin: true }));
-    let join = issue(claims::Holder::Joiner(claims::Joiner {}));
-    let Copies { join_file, client_file, client_address } = &options.copies;
-    let mut ours = vec![
-        (options.data_dir.join(ADMIN_FILE), admin.to_toml()),
-        (options.data_dir.join(JOIN_FILE), join.to_toml()),
-    ];
-    ours.extend(join_file.clone().map(|path| (path, join.to_toml())));
-    let address = if client_address.is_empty() { addresses } else { client_address }.join(",");
-    let clients =
-        client_file.clone().map(|path| (path, Credentials { address, isolated: true, ..admin }.to_toml()));
-    let saved = blocking(move || {
-        ours.iter().try_for_each(|(path, text)| save(path, text, None))?;
-        clients.iter().try_for_each(|(path, text)| save(path, text, owner_of_folder(path)))
-    });
-    Ok(saved.await?)
+/// Keeps the files true as resource managers come and go, and as their tokens are revoked.
+pub struct CredentialFiles {
+    folder: PathBuf,
+    copies: Copies,
+    admin: User,
+    authority: Authority,
+    revocations: KnownRevocations,
+    /// Those that the files name. It is locked while they are written, so the last to write has the latest news.
+    addresses: Mutex<Vec<String>>,
+}
+
+impl CredentialFiles {
+    pub fn new(options: &Options, authority: Authority, revocations: KnownRevocations) -> Arc<Self> {
+        let admin = User {
+            name: ADMIN.into(),
+            account: options.admin_account.clone().unwrap_or_default(),
+            number: 0,
+        };
+        let (folder, copies) = (options.data_dir.clone(), options.copies.clone());
+        Arc::new(Self { folder, copies, admin, authority, revocations, addresses: Mutex::default() })
+    }
+
+    /// Writes every one of them. They name all of `addresses`.
+    pub async fn write(self: Arc<Self>, addresses: Vec<String>) -> io::Result<()> {
+        blocking(move || {
+            let mut named = lock(&self.addresses);
+            *named = addresses;
+            self.save_all(&named)
+        })
+        .await
+    }
+
+    /// Writes them again, after a revocation.
+    pub async fn renew(self: Arc<Self>) -> io::Result<()> {
+        blocking(move || self.save_all(&lock(&self.addresses))).await
+    }
+
+    /// Does that after each, whether we made it or heard of it as a standby.
+    pub fn keep_renewing(self: Arc<Self>) -> impl Future<Output = Infallible> + use<> {
+        let mut revoked = self.revocations.subscribe();
+        async move {
+            loop {
+                // We hold a sender, so this cannot fail.
+                let _ = revoked.changed().await;
+                while let Err(error) = self.clone().renew().await {
+                    tracing::error!("{error}");
+                    sleep(RETRY_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    fn save_all(&self, addresses: &[String]) -> io::Result<()> {
+        let issue = |holder| Credentials {
+            address: addresses.join(","),
+            token: self.authority.key.issue_token(holder),
+            authority: self.authority.certificate.clone(),
+            isolated: false,
+        };
+        let revoked = self.revocations.now();
+        let (user, generation) = (Some(self.admin.clone()), revoked.generation_of(ADMIN));
+        let admin = issue(Holder::Client(Client { user, admin: true, generation, ..Client::default() }));
+        let join = issue(Holder::Joiner(Joiner { generation: revoked.generation_of_join_file() })).to_toml();
+        save(&self.folder.join(ADMIN_FILE), &admin.to_toml(), None)?;
+        save(&self.folder.join(JOIN_FILE), &join, None)?;
+        let Copies { join_file, client_file, client_address } = &self.copies;
+        join_file.iter().try_for_each(|path| save(path, &join, None))?;
+        if let Some(path) = client_file {
+            let address = if client_address.is_empty() { addresses } else { client_address }.join(",");
+            save(path, &Credentials { address, isolated: true, ..admin }.to_toml(), owner_of_folder(path))?;
+        }
+        // Without it the store is still right, so a full disk is no reason to fail.
+        if let Err(error) = self.revocations.save() {
+            tracing::warn!("{error}");
+        }
+        Ok(())
+    }
 }
 
 fn save(path: &Path, text: &str, owner: Option<(u32, u32)>) -> io::Result<()> {

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use heddle_protocol::{
     Clock,
+    auth::Authenticate,
     credentials::Credentials,
     transport::{Listener, split_address, wildcard},
     web::{Handover, Verifier},
@@ -16,12 +17,14 @@ use crate::{
     Options,
     authority::Authority,
     core::Core,
-    credentials,
+    credentials::CredentialFiles,
     driver::{Driver, Handle},
     files::TermFiles,
     records::{ClusterRecord, RecordKey, Stored},
+    revocations::KnownRevocations,
     services::{self, Front},
     sweeper,
+    witness::Witness,
 };
 
 pub const ADMIN_FILE: &str = "admin.toml";
@@ -40,6 +43,9 @@ pub struct Daemon<'a> {
     pub front: Front,
     /// What others are told to dial.
     pub address: String,
+    pub revocations: KnownRevocations,
+    credentials: Arc<CredentialFiles>,
+    witness: Arc<Witness>,
     authority: Arc<Authority>,
     web_url: Option<String>,
 }
@@ -65,9 +71,35 @@ impl<'a> Daemon<'a> {
         let identity = authority.manager_identity(&split_address(&address)?.0)?;
         let web_url = start_web(for_the_web(options, &authority, &listener, &address)).await?;
         let front = Front::new(address.clone(), options.etcd.is_used(), listener.health.clone()).await;
-        let serving = listener.serve(front.routes(options.data_dir.clone()), identity, authority.key.clone());
-        let daemon = Self { options, front, address, authority: authority.into(), web_url };
-        Ok((daemon, async { Ok(serving.await?) }))
+        let revocations = KnownRevocations::open(options, &authority.certificate)?;
+        let credentials = CredentialFiles::new(options, authority.clone(), revocations.clone());
+        let witness = Arc::new(Witness::default());
+        let noting = witness.clone();
+        let gate = Authenticate {
+            key: authority.key.clone(),
+            revoked: revocations.subscribe(),
+            witness: Arc::new(move |entry| noting.note(entry)),
+        };
+        let (serving, renewing) = (
+            listener.serve(front.routes(options.data_dir.clone()), identity, gate),
+            credentials.clone().keep_renewing(),
+        );
+        let daemon = Self {
+            options,
+            front,
+            address,
+            revocations,
+            credentials,
+            witness,
+            authority: authority.into(),
+            web_url,
+        };
+        Ok((daemon, async {
+            tokio::select! {
+                served = serving => Ok(served?),
+                never = renewing => match never {},
+            }
+        }))
     }
 
     /// Serves the cluster in `store`, whose `epoch` has been [begun](begin_epoch), until `stop` or its loss.
@@ -83,11 +115,19 @@ impl<'a> Daemon<'a> {
         let (key, settings) = (self.authority.key.clone(), self.options.settings());
         // Only now, since the wall clock may have been set while we stood by.
         let clock = Clock::start();
-        let core = Core::recover(stored, key, epoch, settings, clock.now());
-        let (core, driver) = Driver::start(core, &store, packages.clone(), clock);
+        let mut core = Core::recover(stored, key, epoch, settings, clock.now());
+        core.recall_revocations(self.revocations.now().to_record());
+        let (core, driver) = Driver::start(core, &store, packages.clone(), self.revocations.clone(), clock);
+        self.witness.report_to(core.clone());
         tokio::spawn(sweeper::keep_sweeping(core.clone(), packages.clone()));
-        let routes =
-            services::routes(core.clone(), self.authority.clone(), packages, logs, store.snapshots());
+        let routes = services::routes(
+            core.clone(),
+            self.authority.clone(),
+            self.credentials.clone(),
+            packages,
+            logs,
+            store.snapshots(),
+        );
         let routes = routes.add_service(services::sign_in(self.authority.key.clone(), self.web_url.clone()));
         self.front.lead(epoch, routes).await;
         tracing::info!(address = self.address, epoch, jobs, "resource manager is ready");
@@ -107,7 +147,7 @@ impl<'a> Daemon<'a> {
 
     /// Writes the files for clients and nodes. They name every one of `addresses`.
     pub async fn write_credentials(&self, addresses: &[String]) -> anyhow::Result<()> {
-        credentials::write(self.options, &self.authority, addresses).await
+        Ok(self.credentials.clone().write(addresses.to_vec()).await?)
     }
 }
 

@@ -4,7 +4,7 @@ use std::{collections::HashMap, convert::Infallible, future, time::Duration};
 
 use heddle_protocol::{
     Clock, JobId, Time,
-    wire::{ClusterReport, MasterUpdate, NodeOrders},
+    wire::{AuditEntry, ClusterReport, MasterUpdate, NodeOrders},
 };
 use heddle_store::{Durable, Progress, Store};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -15,6 +15,8 @@ use crate::{
     meters::{self, Meters},
     package_store::PackageStore,
     refusal::Refusal,
+    revocations::KnownRevocations,
+    witness,
 };
 
 /// Messages that may wait for the core before their senders are made to wait too.
@@ -39,6 +41,9 @@ pub struct Driver {
     news: watch::Sender<()>,
     /// Signals each in which a drain has ended, or has ordered logs.
     drain_news: watch::Sender<()>,
+    /// Signals each that has added to the audit log.
+    audit_news: watch::Sender<()>,
+    revocations: KnownRevocations,
 }
 
 /// How the services reach the core.
@@ -48,6 +53,7 @@ pub struct Handle {
     durable: Durable,
     news: watch::Receiver<()>,
     drain_news: watch::Receiver<()>,
+    audit_news: watch::Receiver<()>,
 }
 
 impl Driver {
@@ -56,16 +62,28 @@ impl Driver {
         core: Core,
         store: &Store,
         packages: PackageStore,
+        revocations: KnownRevocations,
         clock: Clock,
     ) -> (Handle, impl Future<Output = Infallible>) {
         let (sender, inbox) = mpsc::channel(INBOX);
-        let (nodes, masters, watchers, news, drain_news) = Default::default();
-        let driver = Self { core, meters: Meters::default(), nodes, masters, watchers, news, drain_news };
+        let (nodes, masters, watchers, news, drain_news, audit_news) = Default::default();
+        let driver = Self {
+            core,
+            meters: Meters::default(),
+            nodes,
+            masters,
+            watchers,
+            news,
+            drain_news,
+            audit_news,
+            revocations,
+        };
         let handle = Handle {
             inbox: sender,
             durable: store.durable(),
             news: driver.news.subscribe(),
             drain_news: driver.drain_news.subscribe(),
+            audit_news: driver.audit_news.subscribe(),
         };
         (handle, driver.run(inbox, store, packages, clock))
     }
@@ -91,6 +109,8 @@ impl Driver {
             if !store.is_ours() {
                 return future::pending().await;
             }
+            // Ahead of the disk, so that it is in force before it is acknowledged.
+            self.core.take_revocations().into_iter().for_each(|revoked| self.revocations.learn(revoked));
             let mut stalled =
                 self.nodes.send(outbox.to_nodes.into_iter().map(|(to, pages)| (to, pages.messages)));
             stalled.extend(
@@ -110,6 +130,11 @@ impl Driver {
             if !events.is_empty() {
                 events.iter().for_each(meters::log);
                 self.news.send_replace(());
+            }
+            let entries = self.core.take_fresh_audit();
+            if !entries.is_empty() {
+                entries.iter().for_each(witness::log);
+                self.audit_news.send_replace(());
             }
             if drain_news {
                 self.drain_news.send_replace(());
@@ -252,6 +277,34 @@ impl Handle {
     /// Changes whenever a drain ends, or orders logs.
     pub fn drain_news(&self) -> watch::Receiver<()> {
         self.drain_news.clone()
+    }
+
+    /// Changes whenever the audit log grows.
+    pub fn audit_news(&self) -> watch::Receiver<()> {
+        self.audit_news.clone()
+    }
+
+    /// Adds to the audit log, and waits for no commit.
+    pub async fn audit(&self, entry: AuditEntry) -> Result<(), Status> {
+        self.at_once(|core, now| {
+            core.audit(entry, now);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Adds to it, and returns once that is on disk. But a failing store must not stand in the way of a backup or
+    /// of a look inside a task, so then it returns at once.
+    pub async fn audit_first(&self, entry: AuditEntry) -> Result<(), Status> {
+        let added = self.with_barrier(|core, now| {
+            core.audit_urgently(entry, now);
+            Ok(())
+        });
+        let ((), barrier) = added.await?;
+        if self.check_store().is_ok() {
+            let _ = self.durable.clone().reached(barrier).await;
+        }
+        Ok(())
     }
 
     pub async fn attach_node(

@@ -19,6 +19,7 @@ mod package_store;
 mod records;
 mod refusal;
 mod replicated;
+mod revocations;
 pub mod scheduler;
 mod services;
 mod single;
@@ -26,6 +27,7 @@ mod sweeper;
 mod systemd;
 mod tally;
 mod threads;
+mod witness;
 
 /// The rules without their driver, for the simulator. This is no stable interface.
 #[doc(hidden)]

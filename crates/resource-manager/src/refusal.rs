@@ -1,6 +1,6 @@
 //! Every way in which the resource manager says no.
 
-use heddle_protocol::{JobId, PROTOCOL, RELEASE, Resources, spec::Invalid, units::Size};
+use heddle_protocol::{JobId, PROTOCOL, RELEASE, Resources, TokenId, auth, spec::Invalid, units::Size};
 use tonic::{Code, Status};
 
 #[derive(Debug, thiserror::Error)]
@@ -33,8 +33,14 @@ pub enum Refusal {
     NoPreviousRun(String),
     #[error("job {job} belongs to {owner}")]
     NotYours { job: JobId, owner: String },
-    #[error("only an admin may do this\nhint: use the cluster's admin.toml")]
+    #[error("{}", auth::NOT_ADMIN)]
     NotAdmin,
+    #[error("there is no token {0}\nhint: `heddle token list` shows those that there are")]
+    NoSuchToken(TokenId),
+    #[error("there is no user `{0}`\nhint: `heddle token list` shows who has tokens")]
+    NoSuchUser(String),
+    #[error("this node has been revoked")]
+    NodeRevoked,
     #[error("job {0} is still active\nhint: `heddle wait {0}` or `heddle kill {0}` first")]
     StillActive(JobId),
     #[error("job {0} has ended")]
@@ -91,6 +97,7 @@ impl From<Refusal> for Status {
         use Refusal::*;
         use heddle_store::Error::{Closed, NotLeading};
         let code = match refusal {
+            NodeRevoked => return auth::node_revoked(),
             InvalidJob(_) | BadRequest { .. } | PackageTooLarge(_) => Code::InvalidArgument,
             NameInUse { .. } | NodeNameInUse(_) => Code::AlreadyExists,
             NoSuchJob(_)
@@ -98,6 +105,8 @@ impl From<Refusal> for Status {
             | NoSuchNode { .. }
             | NoSuchPart { .. }
             | NoPreviousRun(_)
+            | NoSuchToken(_)
+            | NoSuchUser(_)
             | NoSuchSecret(_) => Code::NotFound,
             NotYours { .. } | NotAdmin | NotAllowed(_) | StaleMaster => Code::PermissionDenied,
             NeverFits { .. }

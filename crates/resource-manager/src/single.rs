@@ -44,6 +44,7 @@ pub async fn run(
         opened = open => opened?,
         () = &mut stop => return Ok(()),
     };
+    daemon.revocations.learn(stored.revocations.clone());
     daemon.write_credentials(std::slice::from_ref(&daemon.address)).await?;
     tokio::select! {
         // So that it leads before the first call is taken.

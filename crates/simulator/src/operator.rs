@@ -58,7 +58,11 @@ pub struct Operator {
 }
 
 pub fn admin() -> claims::Client {
-    claims::Client { user: Some(User { name: ADMIN.into(), ..User::default() }), admin: true }
+    claims::Client {
+        user: Some(User { name: ADMIN.into(), ..User::default() }),
+        admin: true,
+        ..claims::Client::default()
+    }
 }
 
 impl Wish {

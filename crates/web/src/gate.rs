@@ -33,7 +33,7 @@ pub async fn admit(
     }
     let token = token_of(&web, &request).map_err(|problem| web.limits.refuse(&connection, problem))?;
     let admission = web.limits.admit(&token, &connection)?;
-    request.extensions_mut().insert(Caller(web.relay.client(&token)?));
+    request.extensions_mut().insert(Caller(web.relay.client(&token, connection.peer())?));
     if request.uri().path() != api::UPLOADS {
         request = read_whole(request, LARGEST_BODY).await?;
     }

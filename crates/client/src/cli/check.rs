@@ -72,11 +72,15 @@ fn terms(spec: &JobSpec, now: Time) -> Vec<String> {
         let times = Vec::from_iter(next_runs(spec, now).map(|time| schedule.show(time)));
         format!("next runs: {}", times.join(", "))
     });
+    let listed =
+        |what, names: &[String]| (!names.is_empty()).then(|| format!("{what}: {}", names.join(", ")));
     let terms = [
         (!spec.queue.is_empty()).then(|| format!("queue: {}", spec.queue)),
         (spec.priority != 0).then(|| format!("priority: {}", spec.priority)),
-        (!spec.after.is_empty()).then(|| format!("after: {}", spec.after.join(", "))),
+        listed("after", &spec.after),
         spec.keep_nodes.then(|| "keeps the nodes that it has run on until it ends".to_owned()),
+        spec.access.as_ref().and_then(|lists| listed("may view", &lists.view)),
+        spec.access.as_ref().and_then(|lists| listed("may modify", &lists.modify)),
         schedule,
     ];
     terms.into_iter().flatten().collect()

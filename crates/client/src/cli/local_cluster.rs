@@ -99,6 +99,16 @@ impl LocalCluster {
         Ok(())
     }
 
+    /// Brings our copies of admin.toml up to date, if this is the cluster of the credentials that were `revoked`.
+    pub fn renew_copies(&self, revoked: &Credentials) -> bool {
+        let fresh = Credentials::load(&self.folder.join(MANAGER).join("admin.toml"));
+        fresh.is_ok_and(|fresh| {
+            fresh.authority == revoked.authority
+                && write_private(&self.folder.join("admin.toml"), &fresh.to_toml()).is_ok()
+                && default_cluster::set(&self.folder, &fresh).is_ok()
+        })
+    }
+
     /// How many nodes to have. A cluster can only grow, and only while it is down.
     fn node_count(&self, asked: Option<u32>) -> anyhow::Result<u32> {
         let (present, folder) = (self.node_names().count() as u32, self.folder.display());

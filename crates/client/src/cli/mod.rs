@@ -30,14 +30,15 @@ mod task_choice;
 mod terminal;
 mod tty;
 mod ui;
+mod users;
 mod why;
 
 use std::{io, process::ExitCode};
 
 use self::{
-    args::{Arguments, Command, Format, Hosts, Queues, Token},
+    args::{Arguments, Command, Format, Hosts, Queues},
     local_cluster::LocalCluster,
-    terminal::{print, print_json, print_private},
+    terminal::{print, print_json},
 };
 use crate::{Client, Error, Rerun};
 
@@ -154,11 +155,9 @@ async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<Ex
         }
         Command::Ui { job, print } => ui::ui(&connect().await?, job, print).await?,
         Command::Backup { file, format } => return backup::backup(&connect().await?, &file, format).await,
-        Command::Token(Token::Create { user, account }) => {
-            print_private(
-                connect().await?.create_token(&user, account.as_deref()).await?.to_toml().trim_end(),
-            )?;
-        }
+        Command::Token(command) => users::token(&connect().await?, command).await?,
+        Command::Whoami { format } => users::whoami(&connect().await?, format).await?,
+        Command::Audit(audit) => users::audit(&connect().await?, audit).await?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -48,6 +48,13 @@ pub async fn apply(
             Aim::NewVersion(job.version),
         ),
         Effect::Unchanged => ("unchanged".to_owned(), Aim::SameVersion(job.version)),
+        Effect::Updated if applied.only_access => {
+            let is_updating = job.rollout.state == RolloutState::Updating;
+            (
+                "changed who has access".to_owned(),
+                if is_updating { Aim::NewVersion } else { Aim::SameVersion }(job.version),
+            )
+        }
         Effect::Updated => (format!("updating to version {}", job.version), Aim::NewVersion(job.version)),
     };
     tell(&job.name, &outcome);

@@ -41,8 +41,9 @@ pub fn read(path: &Path) -> Result<JobFile, FileError> {
     set_retry(&mut job, config)?;
     set_placement(&mut job, config)?;
     set_master(&mut job, config)?;
+    let groups = set_access(&mut job, config);
     // A file that cannot be submitted is checked as it stands in its source tree, before any build.
-    let mut warnings = unmet_wishes(config);
+    let mut warnings = [groups, unmet_wishes(config)].concat();
     match (execute, refusal(config)) {
         (Some(_), Some(refusal)) => return Err(refusal),
         (Some(_), None) => job.attachments = resources::attachments(config)?,
@@ -114,6 +115,23 @@ fn set_master(job: &mut Job, config: &mut Config<'_>) -> Result<(), FileError> {
     Ok(())
 }
 
+/// Hadoop's lists are users, and then after a space groups, each with commas between. Gives a warning for any groups.
+fn set_access(job: &mut Job, config: &mut Config<'_>) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (blamed_for, key, list) in [
+        ("access.view", "yarn.job.view.acl", &mut job.access.view),
+        ("access.modify", "yarn.job.modify.acl", &mut job.access.modify),
+    ] {
+        let Some(acl) = config.take(blamed_for, &[key]) else { continue };
+        let (users, groups) = acl.value.split_once(' ').unwrap_or((acl.value, ""));
+        list.extend(users.split(',').filter(|user| !user.is_empty()).map(str::to_owned));
+        if !groups.trim().is_empty() {
+            warnings.push(acl.error("names groups, which get no access: Heddle has only users").to_string());
+        }
+    }
+    warnings
+}
+
 /// A key without which the job would not be the one described.
 fn refusal(config: &Config<'_>) -> Option<FileError> {
     let key = config.text("yarn.kerberos.principal").or(config.text("yarn.kerberos.keytab"))?;
@@ -125,13 +143,10 @@ fn refusal(config: &Config<'_>) -> Option<FileError> {
 
 /// Keys that have no effect, where that would surprise whoever wrote them.
 fn unmet_wishes(config: &Config<'_>) -> Vec<String> {
-    let acls = ["yarn.job.view.acl", "yarn.job.modify.acl"].into_iter().filter_map(|key| config.text(key));
-    let acls =
-        acls.map(|acl| acl.error("has no effect: only you and admins can see inside the job, or change it"));
     let factory =
         config.text("job.factory.class").filter(|factory| !factory.value.ends_with(".YarnJobFactory"));
     let factory = factory.map(|factory| factory.error("has no effect: the job runs on the cluster"));
-    acls.chain(factory).map(|wish| wish.to_string()).collect()
+    factory.into_iter().map(|wish| wish.to_string()).collect()
 }
 
 fn partition(config: &mut Config<'_>, blamed_for: &str, key: &str) -> BTreeMap<String, String> {

@@ -120,10 +120,11 @@ fn a_mistake_is_reported_under_the_files_own_key() {
 
 #[test]
 fn a_job_for_samzas_own_coordinator_can_be_checked_before_its_build() {
-    let text = "job.name=a\nyarn.package.path=file://${basedir}/a.tgz\nyarn.job.view.acl=ada\nyarn.kerberos.keytab=k";
+    let text = "job.name=a\nyarn.package.path=file://${basedir}/a.tgz\nyarn.job.view.acl=ada,bob ops\nyarn.kerberos.keytab=k";
     let file = with_file(text, JobFile::read).unwrap();
     assert_eq!((&*file.prepare().unwrap().spec.name, file.obstacle), ("a_1", Some(NEEDS_COORDINATOR)));
-    assert!(file.warnings[0].contains(":3: `yarn.job.view.acl` has no effect"), "{:?}", file.warnings);
+    assert!(file.warnings[0].contains(":3: `yarn.job.view.acl` names groups"), "{:?}", file.warnings);
+    assert_eq!(file.job.access.view, ["ada", "bob"]);
     assert!(file.warnings[1].contains(":4: `yarn.kerberos.keytab` asks for"), "{:?}", file.warnings);
 }
 

@@ -23,7 +23,7 @@ use tonic_health::{
 };
 
 use super::{CONNECT_TIMEOUT, Identity, PING_INTERVAL, PING_TIMEOUT, split_address};
-use crate::{auth::Authenticate, token::Key, wire};
+use crate::{auth::Authenticate, wire};
 
 /// A process that is out of descriptors would otherwise spin until one is freed.
 const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(5);
@@ -108,12 +108,12 @@ impl Listener {
         own.map_or_else(|| self.local_address(), |ip| SocketAddr::new(ip, self.address.port()))
     }
 
-    /// Serves `routes`, with health and reflection, to callers whose token `key` issued.
+    /// Serves `routes`, with health and reflection, to callers that `gate` admits.
     pub async fn serve(
         self,
         routes: Routes,
         identity: Identity,
-        key: Key,
+        gate: impl Into<Authenticate>,
     ) -> Result<(), tonic::transport::Error> {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
@@ -127,7 +127,7 @@ impl Listener {
         Server::builder()
             .http2_keepalive_interval(Some(PING_INTERVAL))
             .http2_keepalive_timeout(Some(PING_TIMEOUT))
-            .layer(Authenticate(key))
+            .layer(gate.into())
             .add_routes(routes.prepare())
             .serve_with_incoming(secure(self.socket, identity))
             .await

@@ -6,6 +6,7 @@ mod listener;
 use std::{
     error::Error,
     io,
+    net::IpAddr,
     sync::{Arc, Once},
     time::Duration,
 };
@@ -28,7 +29,7 @@ pub use self::{
     identity::{BadCertificate, Certified, Identity},
     listener::{ListenError, Listener, wildcard},
 };
-use crate::units::format_duration;
+use crate::{auth, units::format_duration};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How soon an idle connection notices that its other end is gone.
@@ -112,7 +113,11 @@ pub type Authorized = InterceptedService<Channel, Bearer>;
 
 /// Adds a token to calls.
 #[derive(Clone, Debug)]
-pub struct Bearer(MetadataValue<Ascii>);
+pub struct Bearer {
+    token: MetadataValue<Ascii>,
+    /// The address that calls are made on behalf of, and the token that vouches for that.
+    relayed: Option<Arc<(MetadataValue<Ascii>, MetadataValue<Ascii>)>>,
+}
 
 impl Bearer {
     /// Fails if the token cannot be sent in a header.
@@ -120,7 +125,14 @@ impl Bearer {
         let mut value: MetadataValue<_> =
             format!("Bearer {token}").parse().map_err(|_| BadEndpoint::Token)?;
         value.set_sensitive(true);
-        Ok(Self(value))
+        Ok(Self { token: value, relayed: None })
+    }
+
+    /// The same token, for calls that the audit log is to put down to `peer`. It does so only if `voucher` is
+    /// the token that a resource manager gave its HTTP server.
+    pub fn relayed(self, peer: IpAddr, voucher: &Self) -> Self {
+        let relayed = peer.to_string().parse().ok().map(|peer| Arc::new((peer, voucher.token.clone())));
+        Self { relayed, ..self }
     }
 
     /// A channel whose calls carry this token.
@@ -131,7 +143,11 @@ impl Bearer {
 
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        request.metadata_mut().insert("authorization", self.0.clone());
+        request.metadata_mut().insert("authorization", self.token.clone());
+        if let Some((peer, voucher)) = self.relayed.as_deref().cloned() {
+            request.metadata_mut().insert(auth::ON_BEHALF_OF, peer);
+            request.metadata_mut().insert(auth::VOUCHER, voucher);
+        }
         Ok(request)
     }
 }

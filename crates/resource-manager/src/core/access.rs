@@ -2,7 +2,7 @@
 
 use heddle_protocol::{
     ContainerId, JobId,
-    wire::{JobSpec, JobStatus, TaskStatus, claims},
+    wire::{AccessLists, JobSpec, JobStatus, TaskStatus, claims, job_status::Rights},
 };
 
 use super::{
@@ -10,32 +10,83 @@ use super::{
     jobs::{Job, custom_master},
     users::name_of,
 };
-use crate::{refusal::Refusal, scheduler::NodeId};
+use crate::{records::RecordKey, refusal::Refusal, scheduler::NodeId};
+
+/// What the caller may do with a job that has this owner and these lists. Anyone sees that it exists.
+pub fn rights_of(caller: &claims::Client, owner: &str, lists: Option<&AccessLists>) -> Rights {
+    let (name, has_all) = (name_of(caller), is_admin_or(caller, owner));
+    Rights {
+        view: has_all || lists.is_some_and(|lists| lists.let_view(name)),
+        modify: !caller.read_only && (has_all || lists.is_some_and(|lists| lists.let_modify(name))),
+    }
+}
+
+/// For what no list can allow: destroying what is left of a user's jobs.
+pub fn is_admin_or(caller: &claims::Client, owner: &str) -> bool {
+    caller.admin || name_of(caller) == owner
+}
+
+pub fn not_yours(job: JobId, owner: &str) -> Refusal {
+    Refusal::NotYours { job, owner: owner.to_owned() }
+}
 
 impl Job {
-    /// Anyone sees that a job exists. Only its owner and admins see more, or change it.
+    pub fn lists(&self) -> Option<&AccessLists> {
+        self.spec().access.as_deref()
+    }
+
+    /// Whether the caller may see inside.
     pub fn is_open_to(&self, caller: &claims::Client) -> bool {
-        caller.admin || name_of(caller) == self.user()
+        rights_of(caller, self.user(), self.lists()).view
     }
 
     pub fn require_open_to(&self, caller: &claims::Client) -> Result<(), Refusal> {
-        if self.is_open_to(caller) { Ok(()) } else { Err(self.not_yours()) }
+        self.require(self.is_open_to(caller))
+    }
+
+    pub fn require_modifiable_by(&self, caller: &claims::Client) -> Result<(), Refusal> {
+        self.require(rights_of(caller, self.user(), self.lists()).modify)
+    }
+
+    pub fn require_owner_or_admin(&self, caller: &claims::Client) -> Result<(), Refusal> {
+        self.require(is_admin_or(caller, self.user()))
     }
 
     /// For what not even an admin may do, since it runs commands with the owner's rights and secrets.
     pub fn require_owner(&self, caller: &claims::Client) -> Result<(), Refusal> {
-        if name_of(caller) == self.user() { Ok(()) } else { Err(self.not_yours()) }
+        self.require(name_of(caller) == self.user())
+    }
+
+    /// The rights that it was submitted with.
+    pub fn owner(&self) -> claims::Client {
+        let (user, admin) = (Some(self.definition.user.clone()), self.definition.by_admin);
+        claims::Client { user, admin, ..claims::Client::default() }
     }
 
     pub fn not_yours(&self) -> Refusal {
-        Refusal::NotYours { job: self.id, owner: self.user().to_owned() }
+        not_yours(self.id, self.user())
+    }
+
+    fn require(&self, is_allowed: bool) -> Result<(), Refusal> {
+        if is_allowed { Ok(()) } else { Err(self.not_yours()) }
     }
 }
 
 impl Core {
-    /// What is left of a forgotten job hides nothing.
-    pub fn may_see_inside(&self, caller: &claims::Client, id: JobId) -> bool {
-        self.job(id).map_or(id <= self.last_job, |job| job.is_open_to(caller))
+    /// Replaces the lists in every version that is kept, so that no rollback lets anyone back in. No task is touched.
+    pub(super) fn set_lists(&mut self, id: JobId, lists: Option<Box<AccessLists>>) {
+        let job = &self.jobs[&id];
+        let previous =
+            job.previous_spec.as_deref().map(|spec| JobSpec { access: lists.clone(), ..spec.clone() });
+        // Its logs and its tasks stand for those of its schedule.
+        if let Some(run) = self.latest_run_of(job).map(|run| run.id) {
+            self.set_lists(run, lists.clone());
+        }
+        self.set_previous_spec(id, previous);
+        self.job_mut(id).definition.spec.access = lists;
+        self.journal.put(RecordKey::Definition(id), &self.jobs[&id].definition);
+        let message = format!("{} changed who may view and modify the job", self.jobs[&id].user());
+        self.note(id, "access_changed", message);
     }
 
     /// Refuses unless an active job has had a task placed on, or has its custom master on, the node with these claims.
@@ -80,14 +131,18 @@ impl Core {
     }
 }
 
-/// Without the texts that can quote a job's command, its URLs or what its tasks wrote.
-pub fn for_outsiders(mut status: JobStatus) -> JobStatus {
-    status.diagnostics.clear();
-    status.rollout.iter_mut().for_each(|rollout| rollout.failure.clear());
+/// With the caller's rights and, unless they may see inside, without the texts that can quote a job's command, its
+/// URLs or what its tasks wrote.
+pub fn as_seen_by(caller: &claims::Client, mut status: JobStatus, lists: Option<&AccessLists>) -> JobStatus {
+    let rights = *status.rights.insert(rights_of(caller, &status.user, lists));
+    if !rights.view {
+        status.diagnostics.clear();
+        status.rollout.iter_mut().for_each(|rollout| rollout.failure.clear());
+    }
     status
 }
 
-/// The same for a task.
+/// Takes such texts from a task.
 pub fn hide_private_parts(task: &mut TaskStatus) {
     task.input.clear();
     task.exit.iter_mut().for_each(|exit| exit.message.clear());

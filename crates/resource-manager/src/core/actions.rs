@@ -77,7 +77,7 @@ impl Core {
     ) -> Result<Action, Refusal> {
         self.now = now;
         let (job, key) = (self.job(JobId(request.job))?, request.key);
-        job.require_open_to(caller)?;
+        job.require_modifiable_by(caller)?;
         check_key(&key)?;
         let (id, actions) = (job.id, &job.actions);
         if let Some(first) = actions.records.values().find(|record| !key.is_empty() && record.key == key) {

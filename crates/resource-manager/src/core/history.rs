@@ -178,7 +178,7 @@ impl Core {
         let is_forgotten = |id: &JobId| (1..=self.last_job.0).contains(&id.0) && !self.jobs.contains_key(id);
         let check = |id| {
             let job = self.job(id)?;
-            job.require_open_to(caller)?;
+            job.require_owner_or_admin(caller)?;
             if job.announced { Ok(id) } else { Err(Refusal::StillActive(id)) }
         };
         ids.iter().copied().map(JobId).filter(|id| !is_forgotten(id)).map(check).collect()

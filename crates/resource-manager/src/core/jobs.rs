@@ -203,7 +203,7 @@ impl Core {
     /// Starts to end a job. Killing one that is already ending changes nothing.
     pub fn kill(&mut self, caller: &claims::Client, id: JobId, now: Time) -> Result<(), Refusal> {
         self.now = now;
-        self.job(id)?.require_open_to(caller)?;
+        self.job(id)?.require_modifiable_by(caller)?;
         self.end_job(id, JobState::Killed, format!("killed by {}", name_of(caller)));
         Ok(())
     }
@@ -218,7 +218,7 @@ impl Core {
     ) -> Result<(), Refusal> {
         self.now = now;
         let job = self.job(id)?;
-        job.require_open_to(caller)?;
+        job.require_modifiable_by(caller)?;
         job.require_active()?;
         let running: Vec<_> = job.live.roster.containers().collect();
         let changes = job.is_paused() != paused;

@@ -8,6 +8,7 @@ mod access;
 mod actions;
 mod admission;
 mod asks;
+mod audit;
 mod containers;
 mod dependencies;
 mod diagnostics;
@@ -48,6 +49,7 @@ mod tasks;
 mod tenants;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod users;
 mod versions;
 mod vetting;
@@ -67,18 +69,8 @@ use heddle_protocol::{
 };
 use heddle_store::Batch;
 
-pub use self::{
-    access::for_outsiders,
-    drains::LogOrder,
-    events::{CLUSTER, EventPage},
-    figures::{Milestone, Whereabouts},
-    history::PackageSet,
-    nodes::claims_of,
-    outbox::{Connection, Outbox},
-    state_folders::Survey,
-    views::{JobView, LogPlan, count},
-};
 use self::{
+    audit::AuditLog,
     containers::Container,
     drains::Drains,
     events::EventLog,
@@ -93,6 +85,17 @@ use self::{
     restoration::Restoration,
     silence::Silence,
     tenants::Tenants,
+    tokens::Tokens,
+};
+pub use self::{
+    drains::LogOrder,
+    events::{CLUSTER, EventPage},
+    figures::{Milestone, Whereabouts},
+    history::PackageSet,
+    nodes::claims_of,
+    outbox::{Connection, Outbox},
+    state_folders::Survey,
+    views::{JobView, LogPlan, count},
 };
 use crate::scheduler::{NodeId, Purpose, Scheduler};
 
@@ -194,6 +197,8 @@ pub struct Core {
     is_disk_full: bool,
 
     users: BTreeMap<String, u32>,
+    tokens: Tokens,
+    audit: AuditLog,
     /// By user, and then by name.
     secrets: BTreeMap<String, BTreeMap<String, Vec<u8>>>,
     nodes: Vec<Node>,

@@ -86,6 +86,7 @@ impl Core {
     pub fn join(&mut self, info: NodeInfo, now: Time) -> Result<(), Refusal> {
         self.now = now;
         check_info(&info)?;
+        self.check_node_not_revoked(&info.name, &info.identity)?;
         let Some(id) = self.node_once_named(&info.name) else {
             self.hosts.admit(&info)?;
             let (name, address) = (info.name.clone(), info.address.clone());
@@ -150,6 +151,7 @@ impl Core {
 
     /// The node that may open a stream with these claims.
     fn node_of(&self, claims: &claims::Node) -> Result<NodeId, Refusal> {
+        self.check_node_not_revoked(&claims.name, &claims.identity)?;
         if self.must_rejoin(&claims.name) {
             let hint =
                 "the cluster has been restored from a backup; start the node manager again, and it joins"

@@ -15,7 +15,7 @@ impl Core {
     pub fn promote(&mut self, caller: &claims::Client, id: JobId, now: Time) -> Result<(), Refusal> {
         self.now = now;
         let job = self.job(id)?;
-        job.require_open_to(caller)?;
+        job.require_modifiable_by(caller)?;
         job.require_active()?;
         let containers = Vec::from_iter(job.live.containers.iter().copied());
         let refuse = |why: &str| Err(Refusal::Cannot { what: format!("promote job {id}"), why: why.into() });

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use heddle_protocol::{ContainerId, JobId, Time, token::Key};
 
 use super::{
-    Connection, Core, Settings, actions::Actions, containers::Container, events::EventLog, forgotten_nodes,
-    hosts::HostLists, jobs::Job, journal::Journal,
+    Connection, Core, Settings, actions::Actions, audit::AuditLog, containers::Container, events::EventLog,
+    forgotten_nodes, hosts::HostLists, jobs::Job, journal::Journal, tokens::Tokens,
 };
 use crate::{
     records::{Stored, StoredJob},
@@ -29,6 +29,8 @@ impl Core {
             wall_ahead: 0,
             is_disk_full: false,
             users: stored.users,
+            tokens: Tokens::restore(stored.tokens, stored.revocations),
+            audit: AuditLog::restore(stored.audit, epoch),
             secrets: stored.secrets,
             nodes: Vec::new(),
             node_names: Default::default(),

@@ -108,6 +108,7 @@ impl Core {
         if floor > self.epoch {
             (self.epoch, self.next_container) = (floor, ContainerId::first_of(floor));
             self.events.go_on_from(floor);
+            self.audit.go_on_from(floor);
             // Each is welcomed again, in the new epoch.
             (0..self.nodes.len()).for_each(|id| self.disconnect_node(NodeId(id)));
         }
@@ -121,6 +122,10 @@ impl Core {
     /// The least number that a new user can be given.
     pub(super) fn first_free_user(&self) -> u32 {
         self.restoration.as_ref().map_or(1, |it| it.record.first_user())
+    }
+
+    pub(super) fn first_free_token(&self) -> u64 {
+        self.restoration.as_ref().map_or(1, |it| it.record.first_token())
     }
 
     /// A frozen task may be one that has been replaced, on a node that we have yet to hear from.

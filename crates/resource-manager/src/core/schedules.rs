@@ -195,8 +195,7 @@ impl Core {
         let time = if missed_more { format!("{time} and the times missed since") } else { time };
         let name = self.name_run(job, schedule);
         let spec = JobSpec { name: name.clone(), schedule: None, ..as_submitted(job.spec()) };
-        let owner =
-            claims::Client { user: Some(job.definition.user.clone()), admin: job.definition.by_admin };
+        let owner = job.owner();
         let by = ScheduledBy { job: id.0, name: job.spec().name.clone() };
         let storage = if self.is_disk_full { Err(Refusal::DiskFull) } else { Ok(()) };
         match storage.and_then(|()| self.admit(&owner, spec, String::new(), Some(by))) {
@@ -244,7 +243,7 @@ impl Core {
         self.job_mut(id).progress.timetable.get_or_insert_default()
     }
 
-    fn wall(&self) -> Time {
+    pub(super) fn wall(&self) -> Time {
         Time(self.now.0.saturating_add_signed(self.wall_ahead))
     }
 }

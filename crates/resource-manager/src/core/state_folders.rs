@@ -12,6 +12,7 @@ use heddle_protocol::{
 
 use super::{
     Core,
+    access::is_admin_or,
     homes::{in_role, in_updates},
     jobs::Job,
     users::name_of,
@@ -41,7 +42,7 @@ impl Core {
         let (user, name) = reference.split_once('/').unwrap_or((name_of(caller), reference));
         let lineage = match self.find_job(caller, reference) {
             Ok(id) => self.jobs[&id].require_open_to(caller).map(|()| self.jobs[&id].lineage())?,
-            Err(_) if !caller.admin && user != name_of(caller) => return Err(Refusal::NotAdmin),
+            Err(_) if !is_admin_or(caller, user) => return Err(Refusal::NotAdmin),
             Err(unknown) => {
                 let lineage = Lineage { user: user.into(), name: name.into() };
                 self.homes.of(&lineage).map(|_| lineage).ok_or(unknown)?
@@ -52,6 +53,13 @@ impl Core {
             folders: nodes.map(|node| (self.nodes[node.0].name().to_owned(), None)).collect(),
             lineage,
         })
+    }
+
+    /// The same, for a deletion.
+    pub fn plan_deletion(&self, caller: &claims::Client, reference: &str) -> Result<Survey, Refusal> {
+        self.find_job(caller, reference)
+            .map_or(Ok(()), |id| self.jobs[&id].require_owner_or_admin(caller))?;
+        self.plan_survey(caller, reference)
     }
 
     pub fn list_state(&self, survey: &Survey, only_set_aside: bool) -> StateReply {

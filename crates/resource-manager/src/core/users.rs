@@ -1,8 +1,7 @@
-//! Users and their tokens.
+//! Users, and the numbers that their uids come from.
 
 use heddle_protocol::{
     ADMIN,
-    spec::check_name,
     wire::{User, claims},
 };
 
@@ -10,32 +9,17 @@ use super::Core;
 use crate::{records::RecordKey, refusal::Refusal};
 
 impl Core {
-    /// A token for a user, who is given a number if they are new.
-    pub fn create_token(
-        &mut self,
-        caller: &claims::Client,
-        name: &str,
-        account: &str,
-    ) -> Result<String, Refusal> {
-        require_admin(caller)?;
-        check_name(name).map_err(|problem| Refusal::BadRequest { what: "a user's name", problem })?;
-        if !account.is_empty() {
-            check_name(account)
-                .map_err(|problem| Refusal::BadRequest { what: "an account's name", problem })?;
-        }
+    /// A user's number. They are given one if they are new.
+    pub(super) fn number_user(&mut self, name: &str) -> u32 {
         // The admin has number 0 and no record.
         let newcomer = self.users.values().map(|number| number + 1).fold(self.first_free_user(), u32::max);
-        let number = match name {
+        match name {
             ADMIN => 0,
             _ => *self.users.entry(name.to_owned()).or_insert_with(|| {
                 self.journal.put(RecordKey::User(name), &newcomer);
                 newcomer
             }),
-        };
-        let user = User { name: name.to_owned(), account: account.to_owned(), number };
-        Ok(self
-            .key
-            .issue_token(claims::Holder::Client(claims::Client { user: Some(user), admin: number == 0 })))
+        }
     }
 
     /// A token outlives a restore that loses its user. Their next must have the same number, which is a uid.
@@ -49,7 +33,7 @@ impl Core {
 
 /// The name of the user that a token speaks for.
 pub fn name_of(caller: &claims::Client) -> &str {
-    caller.user.as_ref().map_or("", |user| &user.name)
+    caller.name()
 }
 
 pub fn require_admin(caller: &claims::Client) -> Result<(), Refusal> {

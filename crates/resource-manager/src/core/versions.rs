@@ -70,11 +70,19 @@ impl Core {
         self.renumber_roles(job, &mut spec)?;
         let present = as_submitted(job.spec());
         let completed = with_handovers_of(&spec, present.clone());
+        let lists_differ = spec.access != present.access;
         if is_same_version(&completed, &spec) {
             if !dry_run && completed != present {
                 self.adopt_spec(id, completed);
             }
-            return self.applied(caller, Effect::Unchanged, id, None);
+            if !lists_differ {
+                return self.applied(caller, Effect::Unchanged, id, None);
+            } else if !dry_run {
+                self.remember_update_key(id, key);
+                self.set_lists(id, spec.access);
+            }
+            let reply = self.applied(caller, Effect::Updated, id, Some(present))?;
+            return Ok(ApplyReply { only_access: true, ..reply });
         }
         job.check_can_become(&spec).map_err(|why| cannot("update", id, why))?;
         self.check_after_of_runs(user, &spec)?;
@@ -83,6 +91,9 @@ impl Core {
         self.check_can_run(user, &spec)?;
         if !dry_run {
             self.remember_update_key(id, key);
+            if lists_differ {
+                self.set_lists(id, spec.access.clone());
+            }
             self.start_rollout(id, spec, false, user);
         }
         self.applied(caller, Effect::Updated, id, Some(present))
@@ -97,7 +108,7 @@ impl Core {
     ) -> Result<(), Refusal> {
         self.now = now;
         let job = self.job(JobId(id))?;
-        job.require_open_to(caller)?;
+        job.require_modifiable_by(caller)?;
         let (id, rollout) = (job.id, &job.definition.rollout);
         if job.definition.by_rollback
             && version.max(self.floor_of(id)).checked_add(1) == Some(rollout.version)
@@ -128,7 +139,8 @@ impl Core {
         };
         job.check_can_become(spec).map_err(refuse)?;
         self.check_after_of_runs(job.user(), spec)?;
-        self.check_queue(caller, spec)?;
+        // The queue need not be open to one who is only on the job's list.
+        self.check_queue(&claims::Client { admin: caller.admin, ..job.owner() }, spec)?;
         self.check_can_run(job.user(), spec)?;
         self.start_rollout(id, spec.clone(), true, name_of(caller));
         Ok(())
@@ -143,7 +155,7 @@ impl Core {
     ) -> Result<(), Refusal> {
         self.now = now;
         let job = self.job(JobId(id))?;
-        job.require_open_to(caller)?;
+        job.require_modifiable_by(caller)?;
         job.require_active()?;
         let (id, role) = (job.id, job.require_role(number)?);
         job.check_can_scale(role).map_err(|why| cannot("scale", id, why))?;
@@ -308,7 +320,12 @@ impl Core {
         id: JobId,
         replaced: Option<JobSpec>,
     ) -> Result<ApplyReply, Refusal> {
-        Ok(ApplyReply { effect: effect.into(), job: Some(self.job_status(caller, id)?), replaced })
+        Ok(ApplyReply {
+            effect: effect.into(),
+            job: Some(self.job_status(caller, id)?),
+            replaced,
+            only_access: false,
+        })
     }
 }
 
@@ -377,7 +394,7 @@ fn cannot(verb: &str, job: JobId, why: String) -> Refusal {
     Refusal::Cannot { what: format!("{verb} job {job}"), why }
 }
 
-/// Whether two specs differ at most in the order of their roles.
+/// Whether two specs differ at most in their lists, and in the order of their roles.
 fn is_same_version(a: &JobSpec, b: &JobSpec) -> bool {
     (a.kind, &a.master, a.roles.len()) == (b.kind, &b.master, b.roles.len())
         && (&a.after, &a.schedule, a.keep_nodes) == (&b.after, &b.schedule, b.keep_nodes)

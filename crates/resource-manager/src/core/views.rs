@@ -6,16 +6,16 @@ use heddle_protocol::{
     ContainerId, JobId, TaskId, Time,
     paging::next_page,
     wire::{
-        JobPage, JobStatus, ListJobsRequest, ListTasksRequest, LogRequest, NodeAccess, NodeLogRequest,
-        NodePage, NodeState, NodeStatus, PAGE, Run, TaskPage, TaskState, TaskStatus, claims, job_status,
-        log_request, node_log_request, session_input::Open,
+        AccessLists, JobPage, JobStatus, ListJobsRequest, ListTasksRequest, LogRequest, NodeAccess,
+        NodeLogRequest, NodePage, NodeState, NodeStatus, PAGE, Run, TaskPage, TaskState, TaskStatus, claims,
+        job_status, log_request, node_log_request, session_input::Open,
     },
 };
 use prost::Message;
 
 use super::{
     Core,
-    access::{for_outsiders, hide_private_parts},
+    access::{as_seen_by, hide_private_parts, not_yours, rights_of},
     jobs::Job,
     users::name_of,
 };
@@ -31,6 +31,8 @@ const ACTIONS_SHOWN: usize = 20;
 pub struct JobView {
     /// With diagnostics, which not every watcher may see.
     pub status: JobStatus,
+    /// Who else may.
+    pub lists: Option<AccessLists>,
     /// How many nodes may hold its tasks' logs.
     pub nodes: usize,
     /// Whether some of its tasks have yet to pause or to resume.
@@ -39,6 +41,21 @@ pub struct JobView {
     pub last_event: u64,
     /// Grows whenever one of its actions changes.
     pub action_changes: u64,
+}
+
+impl JobView {
+    pub fn status_for(&self, caller: &claims::Client) -> JobStatus {
+        as_seen_by(caller, self.status.clone(), self.lists.as_ref())
+    }
+
+    pub fn require_open_to(&self, caller: &claims::Client) -> Result<(), Refusal> {
+        let JobStatus { job, user, .. } = &self.status;
+        if rights_of(caller, user, self.lists.as_ref()).view {
+            Ok(())
+        } else {
+            Err(not_yours(JobId(*job), user))
+        }
+    }
 }
 
 /// Where to read logs from.
@@ -61,7 +78,7 @@ impl Core {
     pub fn job_status(&self, caller: &claims::Client, id: JobId) -> Result<JobStatus, Refusal> {
         self.job(id)
             .map(|job| self.status_for(caller, job))
-            .or_else(|unknown| self.receipts.status(id).ok_or(unknown))
+            .or_else(|unknown| Ok(as_seen_by(caller, self.receipts.status(id).ok_or(unknown)?, None)))
     }
 
     /// A status with its metrics and actions too.
@@ -78,6 +95,7 @@ impl Core {
         }
         self.job(id).map(|job| JobView {
             status: self.status(job),
+            lists: job.lists().cloned(),
             nodes: job.ran_on.len(),
             pausing: !job.live.pausing.is_empty(),
             last_event: self.events.latest_of(id),
@@ -205,7 +223,7 @@ impl Core {
     }
 
     fn status_for(&self, caller: &claims::Client, job: &Job) -> JobStatus {
-        if job.is_open_to(caller) { self.status(job) } else { for_outsiders(self.status(job)) }
+        as_seen_by(caller, self.status(job), job.lists())
     }
 
     fn status(&self, job: &Job) -> JobStatus {
@@ -236,6 +254,7 @@ impl Core {
             priority: job.spec().priority,
             timetable: job.timetable(),
             scheduled_by: job.definition.scheduled_by.as_ref().map_or(0, |by| by.job),
+            rights: None,
         }
     }
 

@@ -6,14 +6,15 @@ mod drain;
 mod format_1;
 mod receipt;
 pub mod restore;
+mod token;
 
 use std::collections::BTreeMap;
 
 use heddle_protocol::{
     JobId,
     wire::{
-        Action, Counters, Event, FinishedTasks, Home, Hosts, JobSpec, JobState, NodeInfo, Outcome, Rollout,
-        Run, Sharing, TaskRange, TaskRecord, User,
+        Action, AuditEntry, Counters, Event, FinishedTasks, Home, Hosts, JobSpec, JobState, NodeInfo,
+        Outcome, Revocations, Rollout, Run, Sharing, TaskRange, TaskRecord, User,
     },
 };
 use heddle_store::Contents;
@@ -23,12 +24,13 @@ use self::restore::RestoreRecord;
 pub use self::{
     drain::DrainRecord,
     receipt::{Receipt, keys_of},
+    token::TokenRecord,
 };
 
 /// Raise the number when an earlier release would misread new records, and migrate if we would misread old ones.
-pub const FORMAT: &str = "heddle-rm 4";
+pub const FORMAT: &str = "heddle-rm 5";
 /// The formats that [`Stored::decode`] also reads.
-pub const EARLIER_FORMATS: &[&str] = &["heddle-rm 1", "heddle-rm 2", "heddle-rm 3"];
+pub const EARLIER_FORMATS: &[&str] = &["heddle-rm 1", "heddle-rm 2", "heddle-rm 3", "heddle-rm 4"];
 
 /// The cluster's identity. It holds secrets.
 #[derive(Clone, PartialEq, Message)]
@@ -223,6 +225,12 @@ pub enum RecordKey<'a> {
     StateOn(&'a str, &'a str, &'a str),
     /// The user's number.
     User(&'a str),
+    /// The [`TokenRecord`] with this id.
+    Token(u64),
+    /// The `Revocations`, once there are any.
+    Revocations,
+    /// The `AuditEntry` with this sequence number.
+    Audit(u64),
     /// The value of a user's secret of this name.
     Secret(&'a str, &'a str),
     /// A [`NodeRecord`].
@@ -264,6 +272,9 @@ impl<'a> RecordKey<'a> {
             Self::Home(user, name, role, slot) => format!("h{user}/{name}/{role}/{slot}").into(),
             Self::StateOn(user, name, node) => format!("k{user}/{name}/{node}").into(),
             Self::User(name) => [b"u", name.as_bytes()].concat(),
+            Self::Token(id) => [b"t", &id.to_be_bytes()[..]].concat(),
+            Self::Revocations => b"V".into(),
+            Self::Audit(sequence) => [b"a", &sequence.to_be_bytes()[..]].concat(),
             Self::Secret(user, name) => format!("s{user}/{name}").into(),
             Self::Node(name) => [b"n", name.as_bytes()].concat(),
             Self::Drain(name) => [b"d", name.as_bytes()].concat(),
@@ -300,6 +311,9 @@ impl<'a> RecordKey<'a> {
                 Self::StateOn(user, name, node)
             }
             [b'u', name @ ..] => Self::User(text(name)?),
+            [b't', id @ ..] => Self::Token(long(id)?),
+            b"V" => Self::Revocations,
+            [b'a', sequence @ ..] => Self::Audit(long(sequence)?),
             [b's', path @ ..] => text(path)?.split_once('/').map(|(user, name)| Self::Secret(user, name))?,
             [b'n', name @ ..] => Self::Node(text(name)?),
             [b'd', name @ ..] => Self::Drain(text(name)?),
@@ -338,6 +352,10 @@ pub struct Stored {
     pub homes: Vec<(Lineage, String, Home)>,
     pub state_nodes: Vec<(Lineage, String)>,
     pub users: BTreeMap<String, u32>,
+    pub tokens: Vec<TokenRecord>,
+    pub revocations: Revocations,
+    /// Oldest first.
+    pub audit: Vec<AuditEntry>,
     /// By user, and then by name.
     pub secrets: BTreeMap<String, BTreeMap<String, Vec<u8>>>,
     pub nodes: Vec<NodeRecord>,
@@ -377,6 +395,12 @@ impl Stored {
         Ok(stored)
     }
 
+    /// Only these records, for a standby, which has no use for the rest.
+    pub fn decode_some(contents: &Contents, keys: &[RecordKey<'_>]) -> Result<Self, Damaged> {
+        let keys = keys.iter().map(|key| key.encode());
+        Self::decode(keys.filter_map(|key| Some((key.clone(), contents.get(&key)?.clone()))).collect())
+    }
+
     fn add(&mut self, key: RecordKey<'_>, value: &[u8]) -> Result<(), prost::DecodeError> {
         let lineage = |user: &str, name: &str| Lineage { user: user.into(), name: name.into() };
         match key {
@@ -390,6 +414,9 @@ impl Stored {
             RecordKey::Restore => self.restore = Some(Message::decode(value)?),
             RecordKey::LastJob => self.last_job = Message::decode(value)?,
             RecordKey::User(name) => drop(self.users.insert(name.to_owned(), Message::decode(value)?)),
+            RecordKey::Token(_) => self.tokens.push(Message::decode(value)?),
+            RecordKey::Revocations => self.revocations = Message::decode(value)?,
+            RecordKey::Audit(_) => self.audit.push(Message::decode(value)?),
             RecordKey::Secret(user, name) => drop(
                 self.secrets
                     .entry(user.to_owned())

@@ -17,6 +17,8 @@ pub const LEAP: u32 = 1000;
 pub const HIGHEST_FLOOR: u32 = 14_000_000;
 /// How many users' numbers are set aside for each epoch.
 const USERS_PER_EPOCH: u32 = 10;
+/// And how many tokens'.
+const TOKENS_PER_EPOCH: u64 = 10_000;
 /// The leap of job numbers when the clock is of no use.
 const JOB_LEAP: u64 = 1_000_000;
 
@@ -52,6 +54,11 @@ impl RestoreRecord {
     /// No user had this number, or a later one.
     pub fn first_user(&self) -> u32 {
         self.floor.saturating_mul(USERS_PER_EPOCH)
+    }
+
+    /// No token had this id, or a later one.
+    pub fn first_token(&self) -> u64 {
+        u64::from(self.floor) * TOKENS_PER_EPOCH
     }
 }
 
@@ -104,7 +111,12 @@ fn floor_above(stored: &Stored, age: Duration) -> u32 {
         counters.into_iter().chain(job.actions.iter().map(|record| record.action.id))
     });
     let of_users = stored.users.values().map(|number| u64::from(number / USERS_PER_EPOCH));
-    let highest = of_jobs.chain(of_users).fold(age.as_secs() / 60, u64::max);
+    let tokens = stored.tokens.iter().map(|record| record.info.id);
+    let tokens = tokens.chain(stored.revocations.tokens.iter().map(|ids| ids.end));
+    let highest = of_jobs
+        .chain(of_users)
+        .chain(tokens.map(|id| id / TOKENS_PER_EPOCH))
+        .fold(age.as_secs() / 60, u64::max);
     highest.saturating_add(LEAP.into()).min(HIGHEST_FLOOR.into()) as u32
 }
 

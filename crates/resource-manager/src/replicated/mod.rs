@@ -26,7 +26,7 @@ use crate::{
     daemon::{self, Daemon, Ending},
     depot::FileError,
     files::{Files, TermFiles},
-    records::{self, Stored},
+    records::{self, RecordKey, Stored},
     threads::blocking,
 };
 
@@ -78,6 +78,7 @@ async fn serve(
         let (daemon, serving) = Daemon::new(options, &cluster, listener, start_web).await?;
         let this =
             Replicated { daemon, etcd: etcd.clone(), files, authority: cluster.authority, note: note.into() };
+        this.learn_revocations(&replica)?;
         let mut members = etcd.members(&address);
         let addresses = members.list().await.unwrap_or_else(|_| vec![address]);
         this.publish(&addresses).await?;
@@ -185,7 +186,14 @@ impl Replicated<'_> {
             &self.authority,
             folder,
         )?;
-        Note { position, ..self.note.get() }.check(&self.etcd, replica, folder)
+        Note { position, ..self.note.get() }.check(&self.etcd, replica, folder)?;
+        self.learn_revocations(replica)
+    }
+
+    fn learn_revocations(&self, replica: &Replica) -> anyhow::Result<()> {
+        let stored = Stored::decode_some(replica.contents(), &[RecordKey::Revocations])?;
+        self.daemon.revocations.learn(stored.revocations);
+        Ok(())
     }
 
     /// Keeps the credentials files naming every resource manager, and the note saying how far etcd has got.

@@ -114,9 +114,7 @@ pub fn cluster_in(contents: &Contents) -> anyhow::Result<Option<ClusterRecord>> 
         contents.is_empty() || contents.contains_key(&RecordKey::Cluster.encode()),
         "the store has records, and not the cluster's keys"
     );
-    let keys = [RecordKey::Cluster, RecordKey::Restore].map(RecordKey::encode);
-    let records = keys.into_iter().filter_map(|key| Some((key.clone(), contents.get(&key)?.clone())));
-    Ok(Stored::decode(records.collect())?.cluster)
+    Ok(Stored::decode_some(contents, &[RecordKey::Cluster, RecordKey::Restore])?.cluster)
 }
 
 /// Fails unless what was `found` in etcd is the cluster with this `authority`, to which `folder` belongs.

@@ -1,6 +1,6 @@
 //! The streams that follow a job's status, an action or events, each woken by the core as it changes.
 
-use std::time::Duration;
+use std::{future, task::Context, time::Duration};
 
 use futures_util::{Stream, StreamExt, stream};
 use heddle_protocol::{
@@ -19,9 +19,35 @@ use crate::{
 /// A watcher hears of a new state at once, and of other changes at most this often.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
 
+/// Passes on a job's private `replies` for as long as the client may see inside it.
+pub fn while_open_to<T: Send + 'static>(
+    client: Client,
+    mut views: watch::Receiver<JobView>,
+    replies: Replies<T>,
+) -> Replies<T> {
+    let shut_out = async move {
+        loop {
+            let refusal = views.borrow_and_update().require_open_to(&client).err();
+            match refusal {
+                Some(refusal) => return refusal.into(),
+                None if views.changed().await.is_err() => return future::pending().await,
+                None => {}
+            }
+        }
+    };
+    let mut replies = replies.take_until(Box::pin(shut_out));
+    let and_why = move |cx: &mut Context<'_>| {
+        replies.poll_next_unpin(cx).map(|reply| reply.or_else(|| replies.take_result().map(Err)))
+    };
+    stream::poll_fn(and_why).boxed()
+}
+
 /// A job's status now and as it changes, up to its final one.
-pub fn statuses(views: watch::Receiver<JobView>) -> impl Stream<Item = Result<JobStatus, Status>> {
-    stream::try_unfold((views, None::<(JobState, Instant)>), |(mut views, last)| async move {
+pub fn statuses(
+    client: Client,
+    views: watch::Receiver<JobView>,
+) -> impl Stream<Item = Result<JobStatus, Status>> {
+    stream::try_unfold((client, views, None::<(JobState, Instant)>), |(client, mut views, last)| async move {
         if let Some((state, sent_at)) = last {
             if state.is_final() {
                 return Ok(None);
@@ -30,9 +56,9 @@ pub fn statuses(views: watch::Receiver<JobView>) -> impl Stream<Item = Result<Jo
             let new_state = views.wait_for(|view| view.status.state() != state);
             let _ = tokio::time::timeout_at(sent_at + PROGRESS_INTERVAL, new_state).await;
         }
-        let status = views.borrow_and_update().status.clone();
+        let status = views.borrow_and_update().status_for(&client);
         let sent = (status.state(), Instant::now());
-        Ok(Some((status, (views, Some(sent)))))
+        Ok(Some((status, (client, views, Some(sent)))))
     })
 }
 
@@ -97,9 +123,7 @@ pub async fn events(
         Ok(follower.next().await?.map(|batch| (batch, follower)))
     });
     let batches = stream::iter([Ok(first)]).chain(later);
-    Ok(batches
-        .filter(|batch| std::future::ready(!batch.as_ref().is_ok_and(|it| it.events.is_empty())))
-        .boxed())
+    Ok(batches.filter(|batch| future::ready(!batch.as_ref().is_ok_and(|it| it.events.is_empty()))).boxed())
 }
 
 struct EventFollower {

@@ -19,7 +19,7 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use super::{Replies, node_calls::NodeCalls};
+use super::{Replies, following::while_open_to, node_calls::NodeCalls};
 use crate::{
     core::{JobView, LogPlan},
     driver::{Handle, stopping},
@@ -60,12 +60,13 @@ impl LogRelay {
         let mut plan = self.plan(&client, &request).await?;
         (plan.request.resume, plan.request.tail) = (resume, request.tail);
         let (sender, batches) = mpsc::channel(2);
+        let batches = while_open_to(client.clone(), views.clone(), ReceiverStream::new(batches).boxed());
         tokio::spawn(async move {
             if let Err(status) = self.relay(client, request, plan, views, &sender).await {
                 let _ = sender.send(Err(status)).await;
             }
         });
-        Ok(ReceiverStream::new(batches).boxed())
+        Ok(batches)
     }
 
     async fn plan(&self, client: &claims::Client, request: &LogRequest) -> Result<LogPlan, Status> {

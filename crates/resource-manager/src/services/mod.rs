@@ -1,6 +1,7 @@
 //! The gRPC services. They authorise and translate; the decisions are the core's.
 
 mod archiving;
+mod audited;
 mod cluster;
 mod drains;
 mod following;
@@ -25,7 +26,10 @@ use tonic::{Response, Status, service::Routes};
 
 use self::{archiving::Archivist, log_relay::LogRelay, node_calls::NodeCalls};
 pub use self::{front::Front, sign_in::sign_in};
-use crate::{authority::Authority, driver::Handle, files::ArchivedLogs, package_store::PackageStore};
+use crate::{
+    authority::Authority, credentials::CredentialFiles, driver::Handle, files::ArchivedLogs,
+    package_store::PackageStore,
+};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -33,6 +37,7 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 struct Services {
     core: Handle,
     authority: Arc<Authority>,
+    credentials: Arc<CredentialFiles>,
     packages: PackageStore,
     nodes: Arc<NodeCalls>,
     logs: Arc<LogRelay>,
@@ -43,6 +48,7 @@ struct Services {
 pub fn routes(
     core: Handle,
     authority: Arc<Authority>,
+    credentials: Arc<CredentialFiles>,
     packages: PackageStore,
     archive: ArchivedLogs,
     snapshots: Snapshots,
@@ -51,7 +57,8 @@ pub fn routes(
     let archive = Arc::new(archive);
     let archivist = Archivist::start(core.clone(), nodes.clone(), archive.clone());
     let logs = Arc::new(LogRelay::new(core.clone(), nodes.clone(), archive));
-    let services = Arc::new(Services { core, authority, packages, nodes, logs, archivist, snapshots });
+    let services =
+        Arc::new(Services { core, authority, credentials, packages, nodes, logs, archivist, snapshots });
     Routes::new(ClusterServer::from_arc(services.clone()))
         .add_service(PackagesServer::from_arc(services.clone()))
         .add_service(MastersServer::from_arc(services.clone()))

@@ -9,6 +9,7 @@ use std::{
 use futures_util::{StreamExt, future::join_all, stream};
 use heddle_protocol::{
     JobId, OwnConnection,
+    auth::Call,
     transport::{self, Authorized, BadEndpoint, Bearer, Peer},
     wire::{
         MeasureRequest, NodeAccess, SessionInput, SessionOutput, TaskStatus, claims,
@@ -20,7 +21,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use super::Replies;
+use super::{Replies, audited::task_by_number};
 use crate::{
     driver::{Handle, stopping},
     threads::lock,
@@ -85,11 +86,15 @@ impl NodeCalls {
     pub async fn open_session(
         &self,
         client: claims::Client,
+        call: &Call,
         mut input: Streaming<SessionInput>,
     ) -> Result<Replies<SessionOutput>, Status> {
         let Some(Input::Open(mut open)) = input.message().await?.and_then(|first| first.input) else {
             return Err(Status::invalid_argument("a session starts by naming its task"));
         };
+        // Not the command, which may hold a password.
+        let how = if open.argv.is_empty() { "attach to" } else { "exec in" };
+        call.set_subject(open.job, format!("{how} {}", task_by_number(open.task)));
         let mut views = self.core.watch(JobId(open.job)).await?;
         let (container, node) = loop {
             let (client, open) = (client.clone(), open.clone());
@@ -106,6 +111,7 @@ impl NodeCalls {
         let unusable = |bad: BadEndpoint| Status::failed_precondition(bad.to_string());
         let (channel, connection) = OwnConnection::to(self.endpoint(&access).map_err(unusable)?);
         let mut client = ContainersClient::new(Bearer::new(&access.token).map_err(unusable)?.on(channel));
+        self.core.audit_first(call.done()).await?;
         let output = client.open_session(input).await?.into_inner();
         // The node's connection closes when the client's stream is dropped.
         Ok(output

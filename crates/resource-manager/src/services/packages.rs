@@ -5,7 +5,7 @@ use std::io;
 use futures_util::{StreamExt, TryStreamExt};
 use heddle_protocol::{
     JobId,
-    auth::caller,
+    auth::{Call, caller},
     packages::{SIZE_LIMIT, chunks},
     wire::{Digests, DownloadRequest, PackageChunk, claims, packages_server::Packages},
 };
@@ -25,8 +25,10 @@ impl Packages for Services {
     }
 
     async fn upload(&self, request: Request<Streaming<PackageChunk>>) -> Reply<Digests> {
-        let user = user_of(&request)?;
+        let (user, call) = (user_of(&request)?, Call::of(&request)?);
         let digest = self.core.while_running(self.take_in(&user, request.into_inner())).await??;
+        call.set_subject(0, &digest);
+        self.core.audit(call.done()).await?;
         Ok(Response::new(Digests { digests: vec![digest] }))
     }
 

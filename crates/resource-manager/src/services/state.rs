@@ -6,14 +6,14 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use heddle_protocol::{
     transport::Authorized,
     wire::{
-        Folders, FoldersRequest, PAGE, StateFolder, StateReply, claims::Client,
+        Folders, FoldersRequest, PAGE, StateFolder, StateReply, StateRequest,
         state_folders_client::StateFoldersClient,
     },
 };
 use tokio::time::timeout;
 use tonic::{Response, Status, Streaming};
 
-use super::{Replies, Reply, Services};
+use super::{Replies, Reply, Services, audited::Change};
 use crate::{core::Survey, records::Lineage};
 
 /// A node that takes longer counts as unreachable. It has to measure or remove every file.
@@ -22,25 +22,24 @@ const DELETE_TIMEOUT: Duration = Duration::from_secs(60);
 const CALLS_AT_ONCE: usize = 256;
 
 impl Services {
-    pub(super) async fn survey_state(&self, client: Client, reference: String) -> Result<Survey, Status> {
-        let Survey { lineage, folders } =
-            self.core.read(move |core| core.plan_survey(&client, &reference)).await?;
+    pub(super) async fn survey_state(&self, Survey { lineage, folders }: Survey) -> Survey {
         let calls = stream::iter(folders.into_keys()).map(|node| async {
             let folders = self.list_folders(&node, &lineage).await;
             (node, folders)
         });
         let folders = calls.buffer_unordered(CALLS_AT_ONCE).collect().await;
-        Ok(Survey { lineage, folders })
+        Survey { lineage, folders }
     }
 
     pub(super) async fn delete_surveyed(
         &self,
         survey: Survey,
-        only_set_aside: bool,
+        change: Change<StateRequest>,
     ) -> Result<StateReply, Status> {
         let (survey, mut reply) = self
-            .core
-            .write(move |core, _| core.give_up_state(&survey, only_set_aside).map(|it| (survey, it)))
+            .make(change, |core, _, request, _| {
+                core.give_up_state(&survey, request.only_set_aside).map(|it| (survey, it))
+            })
             .await?;
         let Survey { lineage, folders } = survey;
         let doomed: BTreeSet<_> = reply

@@ -3,7 +3,7 @@
 use futures_util::StreamExt;
 use heddle_protocol::{
     JobId,
-    auth::caller,
+    auth::{Call, caller},
     transport::ungroup,
     wire::{masters_server::Masters, nodes_server::Nodes, *},
 };
@@ -20,10 +20,13 @@ impl Nodes for Services {
     type AttachStream = Replies<NodeOrders>;
 
     async fn join(&self, request: Request<JoinRequest>) -> Reply<JoinReply> {
-        let JoinRequest { node, public_key, renews } = request.into_inner();
+        let (call, JoinRequest { node, public_key, renews }) = (Call::of(&request)?, request.into_inner());
         let info = node.unwrap_or_default();
+        call.set_subject(0, format!("{} at {}", info.name, info.address));
         let claims = claims_of(&info);
-        self.core.write(|core, now| core.join(info, now)).await.map_err(|status| match status.code() {
+        let joined =
+            self.core.write(move |core, now| core.join(info, now).map(|()| core.audit(call.done(), now)));
+        joined.await.map_err(|status| match status.code() {
             // The store is in trouble. A node manager tries again after this code, and exits after those.
             Code::ResourceExhausted | Code::DeadlineExceeded => Status::unavailable(status.message()),
             _ => status,

@@ -125,7 +125,7 @@ async fn sign_in(
             Credential::Token(_) => signed.to_owned(),
             Credential::Ticket(_) => web.relay.redeem(signed).await?,
         };
-        web.relay.client(&token)?.queues().await?;
+        web.relay.client(&token, connection.peer())?.whoami().await?;
         Ok::<_, Problem>(token)
     });
     let sealed = web.sessions.seal.close(&token.await?, Clock::wall() + LIFE);

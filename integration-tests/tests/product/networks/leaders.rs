@@ -173,7 +173,7 @@ async fn a_node_passes_over_a_deposed_leader_and_exits_only_if_a_lone_manager_ha
         manager.say(|standing| (standing.leads, standing.replicated) = (true, replicated));
         cluster.write(
             "join.toml",
-            troupe.credentials_of(Holder::Joiner(Joiner {}), &[&manager.address]).to_toml(),
+            troupe.credentials_of(Holder::Joiner(Joiner::default()), &[&manager.address]).to_toml(),
         );
         cluster.define_node("n1", &["--join", "join.toml"]);
         let node = cluster.spawn_daemon("n1");

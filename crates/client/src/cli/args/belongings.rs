@@ -1,4 +1,4 @@
-//! The commands for what users have besides active jobs: finished ones, state folders, secrets and credentials.
+//! The commands for what users have besides active jobs: finished ones, state folders and secrets.
 
 use std::time::Duration;
 
@@ -60,18 +60,5 @@ pub enum Secret {
     Delete {
         /// As `list` shows it
         name: String,
-    },
-}
-
-#[derive(Debug, Subcommand)]
-pub enum Token {
-    /// Print a credentials file for a user
-    Create {
-        /// Who it is for
-        #[arg(long, value_name = "NAME")]
-        user: String,
-        /// The Unix account that their tasks run as [default: a uid of their own]
-        #[arg(long, value_name = "UNIXUSER")]
-        account: Option<String>,
     },
 }

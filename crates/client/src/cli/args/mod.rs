@@ -4,6 +4,7 @@ mod belongings;
 mod changes;
 mod cluster;
 mod sessions;
+mod users;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -14,7 +15,7 @@ use clap::{
 };
 use heddle_protocol::units::parse_duration;
 
-pub use self::{belongings::*, changes::*, cluster::*, sessions::*};
+pub use self::{belongings::*, changes::*, cluster::*, sessions::*, users::*};
 use crate::JobState;
 
 const JOB_HELP: &str = "An id, NAME (your active job of that name, or else your latest) or USER/NAME";
@@ -326,6 +327,13 @@ Examples:
     /// Manage users' credentials
     #[command(subcommand)]
     Token(Token),
+    /// Say who the cluster takes you for, with your role and when your token expires
+    Whoami {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show who has changed what, and who was refused. Only for admins
+    Audit(Audit),
     /// Write a backup of the running resource manager, for `heddle-rm --restore`
     ///
     /// Only for admins. The file holds the cluster's keys and every user's secrets.
@@ -368,6 +376,10 @@ mod tests {
             ("purge a --all-users", false),
             ("purge --all-users", false),
             ("purge --older-than 1d --all-users --json", true),
+            ("token revoke", false),
+            ("token revoke 17", false),
+            ("token revoke t1 t2 --user a --node n --join-file", true),
+            ("token create --user a --role read-only --expires 30d", true),
             ("hosts --json", true),
             ("hosts apply --exclude a --config c --json", true),
             ("hosts apply --dry-run --wait", false),

@@ -5,13 +5,14 @@ mod managers;
 mod nodes;
 mod queues;
 mod tasks;
+mod tokens;
 
 use std::fmt::Display;
 
 use comfy_table::{Table, presets};
 use jiff::Timestamp;
 
-pub use self::{jobs::*, managers::*, nodes::*, queues::*, tasks::*};
+pub use self::{jobs::*, managers::*, nodes::*, queues::*, tasks::*, tokens::*};
 use super::terminal::inert;
 use crate::wording::{amounts, roughly};
 pub use crate::wording::{counts, next_run, plural};

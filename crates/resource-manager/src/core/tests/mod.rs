@@ -73,7 +73,11 @@ const fn cpus(count: u64) -> Resources {
 }
 
 fn client(name: &str) -> claims::Client {
-    claims::Client { user: Some(User { name: name.into(), ..User::default() }), admin: name == "admin" }
+    claims::Client {
+        user: Some(User { name: name.into(), ..User::default() }),
+        admin: name == "admin",
+        ..Default::default()
+    }
 }
 
 fn admin() -> claims::Client {

@@ -1,0 +1,86 @@
+//! One call whose token the cluster issued: who makes it, and what the audit log would say of it.
+
+use std::{
+    net::IpAddr,
+    sync::{Arc, OnceLock},
+};
+
+use tonic::{Code, Request, Status};
+
+use super::rules::wrong_kind;
+use crate::{
+    JobId,
+    wire::{AuditEntry, audit_entry::Outcome, claims::Holder},
+};
+
+/// The most bytes of an entry's detail, and of its reason.
+const TEXT_LIMIT: usize = 500;
+
+/// Shared by the layer that admits a call and the handler that serves it.
+#[derive(Debug)]
+pub struct Call {
+    pub(super) holder: Holder,
+    pub(super) uri: http::Uri,
+    pub(super) peer: Option<IpAddr>,
+    pub(super) on_behalf_of: Option<IpAddr>,
+    pub(super) subject: OnceLock<(JobId, String)>,
+}
+
+impl Call {
+    /// The call that brought this request, which is about this job (if not zero) and whatever `detail` names.
+    /// That must hold nothing secret. The audit log is told it even if the handler goes on to fail.
+    pub fn about<T>(request: &Request<T>, job: u64, detail: impl AsRef<str>) -> Result<Arc<Self>, Status> {
+        let call = Self::of(request)?;
+        call.set_subject(job, detail);
+        Ok(call)
+    }
+
+    /// For a handler that has yet to learn what the call is about.
+    pub fn of<T>(request: &Request<T>) -> Result<Arc<Self>, Status> {
+        request.extensions().get().cloned().ok_or_else(wrong_kind)
+    }
+
+    /// As in [`Self::about`]. Only the first counts.
+    pub fn set_subject(&self, job: u64, detail: impl AsRef<str>) {
+        self.subject.get_or_init(|| (JobId(job), one_line(detail.as_ref())));
+    }
+
+    /// The entry that says that it was done.
+    pub fn done(&self) -> AuditEntry {
+        let (user, token) = match &self.holder {
+            Holder::Client(client) => (client.name().to_owned(), client.token),
+            Holder::Joiner(_) => ("(join file)".into(), 0),
+            Holder::Node(node) => (format!("(node {})", node.name), 0),
+            Holder::Master(master) => (format!("(master of {})", master.user), 0),
+            Holder::Manager(_) => ("(resource manager)".into(), 0),
+        };
+        let (job, detail) =
+            self.subject.get().map(|(job, detail)| (job.0, detail.clone())).unwrap_or_default();
+        let address = |ip: Option<IpAddr>| ip.map(|ip| ip.to_canonical().to_string()).unwrap_or_default();
+        AuditEntry {
+            user,
+            token,
+            peer: address(self.peer),
+            on_behalf_of: address(self.on_behalf_of),
+            action: self.uri.path().rsplit('/').next().unwrap_or_default().to_owned(),
+            job,
+            detail,
+            ..AuditEntry::default()
+        }
+    }
+
+    /// The entry that says that it ended with this error.
+    pub(super) fn not_done(&self, status: &Status) -> AuditEntry {
+        let (outcome, reason) = match status.code() {
+            Code::Unauthenticated | Code::PermissionDenied => (Outcome::Refused, one_line(status.message())),
+            // The message may quote the job's command or its variables.
+            code => (Outcome::Failed, format!("{code:?}")),
+        };
+        AuditEntry { outcome: outcome.into(), reason, ..self.done() }
+    }
+}
+
+fn one_line(text: &str) -> String {
+    let text = &text[..text.floor_char_boundary(TEXT_LIMIT)];
+    text.lines().next().unwrap_or_default().replace(char::is_control, "?")
+}
