@@ -58,7 +58,7 @@ pub enum Destination {
 }
 
 /// An action at one moment.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct ActionStatus {
     /// Counts its job's actions, from 1.
@@ -84,7 +84,7 @@ pub struct ActionStatus {
 }
 
 /// How far an action has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ActionState {
@@ -103,6 +103,17 @@ pub enum ActionState {
 impl From<Operation> for Action {
     fn from(operation: Operation) -> Self {
         Self { operation, force: false, timeout: Duration::from_secs(300), key: None }
+    }
+}
+
+/// `any`, `standby`, or else a node's name.
+impl From<String> for Destination {
+    fn from(text: String) -> Self {
+        match &*text {
+            "any" => Self::Any,
+            "standby" => Self::Standby,
+            _ => Self::Node(text),
+        }
     }
 }
 

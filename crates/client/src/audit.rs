@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// One call that changed something, or would have.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct AuditEntry {
     /// It grows, and is never reused.
@@ -26,6 +26,7 @@ pub struct AuditEntry {
     pub user: String,
     /// Absent for `admin.toml`, for daemons, and for a token that Heddle 0.4.0 made.
     #[serde(serialize_with = "as_text_or_null")]
+    #[schema(value_type = Option<String>)]
     pub token: Option<TokenId>,
     /// The IP address that the call came from.
     pub peer: String,
@@ -35,6 +36,7 @@ pub struct AuditEntry {
     pub action: String,
     /// The job that it was about.
     #[serde(serialize_with = "as_text_or_null")]
+    #[schema(value_type = Option<String>)]
     pub job: Option<JobId>,
     /// Whatever else it was about, such as nodes, tokens or the name of a secret.
     pub detail: String,
@@ -47,7 +49,7 @@ pub struct AuditEntry {
 }
 
 /// What came of a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AuditOutcome {
     /// The cluster accepted it.
@@ -70,7 +72,7 @@ pub struct AuditOptions {
 }
 
 /// Some of the audit log.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct AuditPage {
     /// Newest first.

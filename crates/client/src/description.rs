@@ -1,8 +1,9 @@
 //! A spec under the keys of a job file, with every default filled in; and how two specs differ.
 
-use std::time::Duration;
+use std::{iter, time::Duration};
 
 use heddle_protocol::{
+    Clock, Time,
     spec::MAIN_ROLE,
     units::{Size, format_duration},
     wire::{Health, JobKind, JobSpec, Launch, MasterSpec, Resource, Role, Visibility, health::Check},
@@ -10,10 +11,13 @@ use heddle_protocol::{
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::{Kind, job_keys::role_and_key};
+use crate::{Kind, job_keys::role_and_key, status::timestamp};
+
+/// How many of a schedule's times are shown.
+const NEXT_RUNS: usize = 3;
 
 /// A key whose value an update changes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Change {
     /// As in a job file: `memory`, `role.web.env.MODE`.
@@ -26,6 +30,20 @@ pub struct Change {
 
 pub fn describe(spec: &JobSpec) -> Value {
     describe_as(spec, sole_role(spec))
+}
+
+/// With the next times of its schedule, if it has one.
+pub fn resolved(spec: &JobSpec) -> Value {
+    let mut description = describe(spec);
+    if spec.schedule.is_some() {
+        let runs = next_runs(spec, Clock::wall()).map(|time| timestamp(time.0).to_string());
+        description["next_runs"] = runs.collect();
+    }
+    description
+}
+
+pub fn next_runs(spec: &JobSpec, now: Time) -> impl Iterator<Item = Time> {
+    iter::successors(Some(now), |&time| spec.schedule.as_ref()?.next_after(time)).skip(1).take(NEXT_RUNS)
 }
 
 pub fn changes(old: &JobSpec, new: &JobSpec) -> Vec<Change> {

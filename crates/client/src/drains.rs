@@ -14,7 +14,7 @@ use heddle_protocol::{
     units::{format_duration, parse_duration},
     wire,
 };
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::{
     Client, Error, NodeStatus,
@@ -43,7 +43,7 @@ pub enum Timeout {
 }
 
 /// How a node's drain stands.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct DrainProgress {
     /// How far it has come.
@@ -52,6 +52,7 @@ pub struct DrainProgress {
     pub remaining_seconds: i64,
     /// The first 100 jobs that it waits for.
     #[serde(serialize_with = "all_as_text")]
+    #[schema(value_type = Vec<String>)]
     pub jobs: Vec<JobId>,
     /// How many there are.
     pub job_count: u32,
@@ -66,11 +67,12 @@ pub struct DrainProgress {
 }
 
 /// A job that a drain waits for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Blocker {
     /// Its id.
     #[serde(serialize_with = "as_text")]
+    #[schema(value_type = String)]
     pub job: JobId,
     /// Its name.
     pub name: String,
@@ -81,7 +83,7 @@ pub struct Blocker {
 }
 
 /// How far a drain has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum DrainStatus {
@@ -201,6 +203,12 @@ impl fmt::Display for Timeout {
 impl Serialize for Timeout {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         as_text(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Timeout {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Something that happened.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Event {
     /// It grows across the whole cluster, and is never reused.
@@ -26,6 +26,7 @@ pub struct Event {
     pub at: Timestamp,
     /// Absent for the cluster's own events.
     #[serde(serialize_with = "as_text")]
+    #[schema(value_type = Option<String>)]
     pub job: Option<JobId>,
     /// For programs, in snake case, such as `task_failed`.
     pub kind: String,

@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::{Client, Error, JobStatus, status::unless_unset};
 
 /// What stands in a job's way.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Explanation {
     /// The job at that moment.
@@ -16,7 +16,7 @@ pub struct Explanation {
 }
 
 /// One thing in a job's way.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Reason {
     /// A sentence, with the numbers.

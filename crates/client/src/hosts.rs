@@ -8,11 +8,13 @@ use serde::Serialize;
 use crate::{Client, Drain, Error, Timeout, prepared::millis};
 
 /// A host that is to be drained, and may not join.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Exclusion {
     /// A node's name, or the host of its address.
     pub host: String,
     /// That of its drain, in place of the one in [`HostsChange::drain`].
+    #[schema(value_type = Option<String>)]
     pub timeout: Option<Timeout>,
 }
 
@@ -29,7 +31,7 @@ pub struct HostsChange {
 }
 
 /// The lists of hosts, and what they come to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Hosts {
     /// As in [`HostsChange`].

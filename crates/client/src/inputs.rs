@@ -14,6 +14,11 @@ pub fn read_lines(path: &Path) -> Result<(Vec<u8>, u32), Invalid> {
     if raw.len() as u64 > spec::INPUTS_LIMIT.0 {
         return Err(invalid(format!("which is larger than the limit of {}", spec::INPUTS_LIMIT)));
     }
+    tidy(raw).map_err(invalid)
+}
+
+/// The same for a file's content. An error is a clause about the file.
+pub fn tidy(mut raw: Vec<u8>) -> Result<(Vec<u8>, u32), String> {
     // With no byte-order mark the bytes pass as they are: file names need not be UTF-8.
     if let Some((encoding, _)) = encoding_rs::Encoding::for_bom(&raw) {
         raw = encoding.decode(&raw).0.into_owned().into_bytes();
@@ -24,17 +29,16 @@ pub fn read_lines(path: &Path) -> Result<(Vec<u8>, u32), Invalid> {
             // Tabs stay, since they may mark empty columns.
             let start = line.iter().take_while(|&&byte| byte == b' ').count();
             let line = &line[start..line.len() - line.iter().rev().take_while(|&&byte| byte == b' ').count()];
-            spec::check_string("", line)
-                .map_err(|bad| invalid(format!("whose line {number} {}", bad.problem)))?;
+            spec::check_string("", line).map_err(|bad| format!("whose line {number} {}", bad.problem))?;
             lines.extend_from_slice(line);
             lines.push(b'\n');
             count += 1;
         }
     }
     match count {
-        0 => Err(invalid("which has no lines".into())),
+        0 => Err("which has no lines".into()),
         1..=spec::TASK_LIMIT => Ok((lines, count)),
-        _ => Err(invalid(format!("which has more lines than the limit of {}", spec::TASK_LIMIT))),
+        _ => Err(format!("which has more lines than the limit of {}", spec::TASK_LIMIT)),
     }
 }
 

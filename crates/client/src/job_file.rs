@@ -7,11 +7,11 @@ use std::{
 };
 
 use heddle_protocol::{
-    settings::{self, FileError},
+    settings::{self, Entry, FileError},
     spec::{Invalid, MAIN_ROLE},
 };
 
-use crate::{Error, Job, PreparedJob, job_keys::role_and_key, samza};
+use crate::{Error, Job, PreparedJob, job_keys::role_and_key, resources::Files, samza};
 
 impl Job {
     /// Reads a job file: Samza's if its name ends in `.properties`, and otherwise TOML. A Samza job's
@@ -31,6 +31,7 @@ impl PreparedJob {
 pub struct JobFile {
     pub path: PathBuf,
     pub job: Job,
+    pub files: Files,
     /// By the key that a TOML file would have.
     pub origins: BTreeMap<String, Origin>,
     /// What the file asks for and will not get.
@@ -49,7 +50,11 @@ pub struct Origin {
 impl JobFile {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let is_samza = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("properties"));
-        if is_samza { samza::read(path) } else { Self::read_toml(path) }.map_err(Error::bad_job_file)
+        let file = match is_samza {
+            true => settings::read_bytes(path).and_then(|text| samza::parse(path, &text, Files::Local)),
+            false => settings::read(path).and_then(|entries| Self::from_entries(path, entries, Files::Local)),
+        };
+        file.map_err(Error::bad_job_file)
     }
 
     pub fn runnable(self) -> Result<Self, Error> {
@@ -60,7 +65,7 @@ impl JobFile {
     }
 
     pub fn prepare(&self) -> Result<PreparedJob, Error> {
-        PreparedJob::try_from_job(&self.job).map_err(|Invalid { key, problem }| {
+        PreparedJob::try_from_job(&self.job, self.files).map_err(|Invalid { key, problem }| {
             let origin = self.origin(&key);
             let key = origin.and_then(|origin| origin.written_as.clone()).unwrap_or(key);
             let line = origin.map(|origin| origin.line);
@@ -77,8 +82,8 @@ impl JobFile {
             .find_map(|key| self.origins.get(&key))
     }
 
-    fn read_toml(path: &Path) -> Result<Self, FileError> {
-        let (mut job, mut entries) = (Job::shell(""), settings::read(path)?);
+    pub fn from_entries(path: &Path, mut entries: Vec<Entry>, files: Files) -> Result<Self, FileError> {
+        let mut job = Job::shell("");
         entries.sort_by_key(|entry| entry.line);
         let origins: BTreeMap<_, _> = entries
             .iter()
@@ -90,7 +95,7 @@ impl JobFile {
         }
         job.set_all(&entries, path.parent().unwrap_or(Path::new("")))
             .map_err(|bad| FileError::new(path, Some(bad.line), bad.problem))?;
-        let file = Self { path: path.to_owned(), job, origins, warnings: Vec::new(), obstacle: None };
+        let file = Self { path: path.to_owned(), job, files, origins, warnings: Vec::new(), obstacle: None };
         file.check_required().map(|()| file)
     }
 

@@ -164,8 +164,21 @@ impl Logs {
         Ok(bytes)
     }
 
+    /// Returns when the cluster has agreed to send them, which may be long before there are any.
+    pub(crate) async fn begin(&mut self) -> Result<(), Error> {
+        let mut outage = Outage::default();
+        while let Err(status) = self.batches(&mut outage).await {
+            outage.ride_out(&self.client, &status).await?;
+        }
+        Ok(())
+    }
+
     async fn next_batch(&mut self, outage: &mut Outage) -> Result<Option<LogBatch>, Status> {
-        let batches = match &mut self.open {
+        self.batches(outage).await?.message().await
+    }
+
+    async fn batches(&mut self, outage: &mut Outage) -> Result<&mut Streaming<LogBatch>, Status> {
+        let batches = match self.open.take() {
             Some(batches) => batches,
             None => {
                 let positions = self.offsets.iter().map(|(&(container, output), &offset)| LogPosition {
@@ -179,10 +192,10 @@ impl Logs {
                 let batches =
                     self.client.cluster().read_logs(LogRequest { resume, ..self.request.clone() }).await?;
                 *outage = Outage::default();
-                self.open.insert(batches.into_inner())
+                batches.into_inner()
             }
         };
-        batches.message().await
+        Ok(self.open.insert(batches))
     }
 
     /// The part of a chunk that has not been delivered before.

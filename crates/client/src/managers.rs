@@ -16,7 +16,7 @@ use crate::{Client, Error, config};
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// One resource manager.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct ManagerStatus {
     /// The `HOST:PORT` that it advertises, or else the one that was tried.
@@ -34,7 +34,7 @@ pub struct ManagerStatus {
 }
 
 /// How a resource manager stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ManagerState {
@@ -55,7 +55,10 @@ impl Client {
 
 /// Asks each of a cluster's resource managers how it stands. Unlike a [`Client`], this needs none of them to lead.
 pub async fn managers(credentials: &Credentials) -> Result<Vec<ManagerStatus>, Error> {
-    let search = config::search(credentials)?;
+    Ok(survey(config::search(credentials)?).await)
+}
+
+pub(crate) async fn survey(search: Search) -> Vec<ManagerStatus> {
     let remembered = search.memory.as_deref().map(memory::read).unwrap_or_default();
     let (mut next, mut asked) = ([&*search.addresses, &remembered].concat(), Vec::new());
     let (mut answers, mut listed, mut found) =
@@ -80,7 +83,7 @@ pub async fn managers(credentials: &Credentials) -> Result<Vec<ManagerStatus>, E
     // One may be reached only through a published port, and not by the address that it goes by.
     found.sort_by_key(|status| (status.address.clone(), !answers(status)));
     found.dedup_by(|one, other| one.address == other.address);
-    Ok(found)
+    found
 }
 
 /// How the one at `address` stands, and whom it knows of.

@@ -5,7 +5,8 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 /// A job's metrics, by names such as `running-containers`. Standbys count as much as tasks.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
+#[schema(value_type = std::collections::BTreeMap<String, f64>)]
 pub struct Metrics(Map<String, Value>);
 
 impl Metrics {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::{DrainProgress, DrainStatus, status::unless_unset};
 
 /// A node at one moment.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct NodeStatus {
     /// Unique in the cluster.
@@ -54,7 +54,7 @@ pub struct NodeStatus {
 }
 
 /// So much of each resource.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub struct Amounts {
@@ -64,7 +64,7 @@ pub struct Amounts {
 }
 
 /// Where a node is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum NodeState {
@@ -81,7 +81,7 @@ pub enum NodeState {
 }
 
 /// How a node holds tasks to their limits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Enforcement {

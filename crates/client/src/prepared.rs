@@ -19,7 +19,7 @@ use prost::bytes::Bytes;
 
 use crate::{
     Access, Command, Error, Health, HealthCheck, Job, Kind, Port,
-    resources::{Shipment, unreadable},
+    resources::{Files, Shipment},
 };
 
 const DEFAULT_MEMORY: Size = Size::mib(256);
@@ -61,12 +61,12 @@ impl Package {
 impl PreparedJob {
     /// Checks a job, and takes the checksums of its files. It blocks while it reads them.
     pub fn new(job: &Job) -> Result<Self, Error> {
-        Ok(Self::try_from_job(job)?)
+        Ok(Self::try_from_job(job, Files::Local)?)
     }
 
-    pub(crate) fn try_from_job(job: &Job) -> Result<Self, Invalid> {
+    pub(crate) fn try_from_job(job: &Job, files: Files) -> Result<Self, Invalid> {
         check_whole_job(job)?;
-        let mut shipment = Shipment::default();
+        let mut shipment = Shipment::of(files);
         let roles = roles(job, &mut shipment)?;
         let ends = roles.iter().any(|role| role.kind() == JobKind::Batch);
         let spec = JobSpec {
@@ -180,9 +180,10 @@ fn launch(command: &Command, job: &Job, shipment: &mut Shipment) -> Result<Launc
     if let Some(name) = job.secret_env.keys().find(|name| job.env.contains_key(OsStr::new(name))) {
         return Err(Invalid::new(&format!("secret_env.{}", name.escape_debug()), "is also in `env`"));
     }
-    let workdir = job.workdir.as_ref().map(|path| {
-        std::path::absolute(path).map_err(|cause| Invalid::new("workdir", unreadable(path, &cause)))
-    });
+    let workdir = job
+        .workdir
+        .as_ref()
+        .map(|path| shipment.workdir(path).map_err(|problem| Invalid::new("workdir", problem)));
     let (argv, script) = argv_and_script(command);
     Ok(Launch {
         argv,

@@ -28,6 +28,16 @@ impl Client {
         self.purge_pages(Which::Named(Named { jobs: jobs.iter().map(|job| job.0).collect() })).await
     }
 
+    /// The same for jobs that are named as for [`Self::find`].
+    pub async fn purge_named(&self, jobs: &[String]) -> Result<Vec<JobId>, Error> {
+        // All are found first, since a name means an earlier job once its latest has gone.
+        let mut ids = Vec::new();
+        for job in jobs {
+            ids.push(self.find(job).await?.id);
+        }
+        self.purge(&ids).await
+    }
+
     /// The same for all the jobs that finished at least `age` ago.
     pub async fn purge_finished(&self, whose: Whose, age: Duration) -> Result<Vec<JobId>, Error> {
         let finished = Finished { older_than_ms: millis(age), all_users: whose == Whose::Everyones };

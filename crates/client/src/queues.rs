@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::{Amounts, Client, Error, QueueFile};
 
 /// How a cluster is shared, at one moment.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Queues {
     /// What the nodes that are in service have.
@@ -26,7 +26,7 @@ pub struct Queues {
 }
 
 /// A queue, with all that is beneath it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct QueueStatus {
     /// As jobs give it: `research.vision`.
@@ -58,7 +58,7 @@ pub struct QueueStatus {
 }
 
 /// Part of a cluster, and what it comes to in the cluster as it is. An amount is absent if it is unlimited.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub struct Portion {

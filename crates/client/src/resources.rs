@@ -9,13 +9,26 @@ use std::{
 };
 
 use heddle_protocol::{
-    packages::{Hasher, SIZE_LIMIT},
+    packages::{Hasher, SIZE_LIMIT, is_digest},
     shipping::{ArchiveFormat, parse_url, unescaped_path},
-    spec::Invalid,
+    spec::{Invalid, TASK_LIMIT},
     wire::{Resource, ResourceForm, Visibility},
 };
 
 use crate::{Cache, Job, Source, folder_archive, inputs::read_lines, prepared::Package};
+
+/// What an upload's name starts with, in a job that has [`Files::Uploaded`].
+pub const UPLOAD_PREFIX: &str = "sha256:";
+
+/// What a job's paths mean.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Files {
+    /// They are on this machine.
+    #[default]
+    Local,
+    /// The job is from another machine, and each must be `sha256:DIGEST`, with or without `/NAME`.
+    Uploaded,
+}
 
 /// Something to ship under a name of its own, as Samza's job files can ask.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +51,7 @@ pub enum Content {
 /// What a job uploads. Each path is read once, however many roles name it.
 #[derive(Default)]
 pub struct Shipment {
+    files: Files,
     /// By digest.
     pub packages: BTreeMap<String, Package>,
     measured: BTreeMap<PathBuf, Resource>,
@@ -45,6 +59,18 @@ pub struct Shipment {
 }
 
 impl Shipment {
+    pub fn of(files: Files) -> Self {
+        Self { files, ..Self::default() }
+    }
+
+    /// A job's `workdir`, from the root.
+    pub fn workdir(&self, path: &Path) -> Result<PathBuf, String> {
+        if self.files == Files::Uploaded && path.is_relative() {
+            return Err("must start with `/`, since the job has no file for it to be relative to".into());
+        }
+        std::path::absolute(path).map_err(|cause| unreadable(path, &cause))
+    }
+
     pub fn resources(&mut self, job: &Job) -> Result<Vec<Resource>, Invalid> {
         let mut resources = Vec::new();
         if let Some(source) = &job.package {
@@ -64,6 +90,13 @@ impl Shipment {
 
     /// The digest of an `each_line` file's lines, and their count.
     pub fn inputs(&mut self, path: &Path) -> Result<(String, u32), Invalid> {
+        if self.files == Files::Uploaded {
+            let counted = upload_at(path).and_then(|(digest, count)| match count.parse() {
+                Ok(count @ 1..=TASK_LIMIT) => Ok((digest.to_owned(), count)),
+                _ => Err(format!("must end in `/` and its number of lines, from 1 to {TASK_LIMIT}")),
+            });
+            return counted.map_err(|problem| Invalid::new("each_line", problem));
+        }
         if !self.inputs.contains_key(path) {
             let (lines, count) = read_lines(path)?;
             let digest = self.add_bytes(lines);
@@ -87,7 +120,7 @@ impl Shipment {
 
     fn archive(&mut self, source: &Source, hint: &str) -> Result<Resource, String> {
         let resource = self.locate(source)?;
-        if let Source::Path(path) = source {
+        if let (Source::Path(path), Files::Local) = (source, self.files) {
             let format = || File::open(path).and_then(|file| ArchiveFormat::of(&file));
             if !path.is_dir() && format().map_err(|cause| unreadable(path, &cause))?.is_none() {
                 let path = path.display();
@@ -116,6 +149,7 @@ impl Shipment {
     fn locate(&mut self, source: &Source) -> Result<Resource, String> {
         let path = match source {
             Source::Url(url) => return remote(url),
+            Source::Path(path) if self.files == Files::Uploaded => return uploaded(path),
             Source::Path(path) => path,
         };
         if !self.measured.contains_key(path) {
@@ -162,6 +196,27 @@ fn remote(text: &str) -> Result<Resource, String> {
     })
 }
 
+/// As with a URL, a file may be run. A name that ends in `/` is a folder's, and the upload is unpacked there.
+fn uploaded(path: &Path) -> Result<Resource, String> {
+    let (digest, name) = upload_at(path)?;
+    let (name, form) =
+        name.strip_suffix('/').map_or((name, ResourceForm::Executable), |name| (name, ResourceForm::Archive));
+    Ok(Resource { name: name.into(), digest: digest.into(), form: form.into(), ..Default::default() })
+}
+
+/// An upload's digest, and what follows its `/`.
+fn upload_at(path: &Path) -> Result<(&str, &str), String> {
+    let rest = path.to_str().and_then(|text| text.strip_prefix(UPLOAD_PREFIX));
+    let parts = rest.map(|rest| rest.split_once('/').unwrap_or((rest, "")));
+    parts.filter(|(digest, _)| is_digest(digest)).ok_or_else(|| {
+        format!(
+            "names {}, which is not an upload\n\
+             hint: a job sent over HTTP has no paths; docs/http-api.md says how to upload its files",
+            path.display()
+        )
+    })
+}
+
 fn local(path: &Path) -> Result<(Resource, Package), String> {
     let cannot_read = |cause| unreadable(path, &cause);
     let (metadata, mut measure) = (path.metadata().map_err(cannot_read)?, Measure::default());
@@ -184,7 +239,7 @@ fn local(path: &Path) -> Result<(Resource, Package), String> {
     Ok((Resource { name, digest, form: form.into(), ..Default::default() }, upload))
 }
 
-pub fn unreadable(path: &Path, cause: &io::Error) -> String {
+fn unreadable(path: &Path, cause: &io::Error) -> String {
     format!("names {}, which cannot be read: {cause}", path.display())
 }
 

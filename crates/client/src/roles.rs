@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::{Error, JobStatus, Kind};
 
 /// A role at one moment. A job that names no roles has one, `main`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct RoleStatus {
     /// Unique in its job.

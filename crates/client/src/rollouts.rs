@@ -7,26 +7,33 @@ use heddle_protocol::{
 use serde::Serialize;
 
 use crate::{
-    Change, Client, Error, Job, JobStatus, PreparedJob, client::fresh_key, description::changes,
-    status::unless_unset,
+    Change, Client, Error, Job, JobStatus, PreparedJob,
+    client::fresh_key,
+    description::changes,
+    status::{as_text_or_null, unless_unset},
 };
 
 /// What applying a job did, or would do.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Applied {
+    /// That of `job`.
+    #[serde(serialize_with = "as_text_or_null")]
+    #[schema(value_type = Option<String>)]
+    pub id: Option<JobId>,
     /// Which of the three.
     pub effect: Effect,
-    /// Absent only in a dry run that would create it.
-    pub job: Option<JobStatus>,
     /// What an update changes.
     pub changes: Vec<Change>,
     /// Whether the update changes nothing but `access`, and so makes no version and restarts no task.
+    #[serde(skip)]
     pub only_access: bool,
+    /// Absent only in a dry run that would create it.
+    pub job: Option<JobStatus>,
 }
 
 /// What it takes to make the cluster match a job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
     /// The active job of that name already matches.
@@ -38,7 +45,7 @@ pub enum Effect {
 }
 
 /// How the latest change of a job's version stands.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Rollout {
     /// How far it has come.
@@ -48,7 +55,7 @@ pub struct Rollout {
 }
 
 /// How far a rollout has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RolloutState {
@@ -103,6 +110,7 @@ impl Client {
         let request = wire::ApplyRequest { spec: Some(job.spec.clone()), ..request };
         let reply = self.call(request, async |mut cluster, request| cluster.apply(request).await).await?;
         Ok(Applied {
+            id: reply.job.as_ref().map(|job| JobId(job.job)),
             effect: match reply.effect() {
                 WireEffect::Unchanged => Effect::Unchanged,
                 WireEffect::Created => Effect::Created,

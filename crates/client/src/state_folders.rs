@@ -18,7 +18,7 @@ pub enum Folders {
 }
 
 /// What nodes said of a job's state folders.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct StateFolders {
     /// Those that were found, or deleted.
@@ -28,7 +28,7 @@ pub struct StateFolders {
 }
 
 /// One state folder on one node.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct StateFolder {
     /// Its task's role.

@@ -12,11 +12,12 @@ use crate::{
 };
 
 /// A job at one moment.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct JobStatus {
     /// Never given to another job.
     #[serde(serialize_with = "as_text")]
+    #[schema(value_type = String)]
     pub id: JobId,
     /// As submitted, or as the cluster made it up.
     pub name: String,
@@ -32,6 +33,7 @@ pub struct JobStatus {
     pub schedule: Option<Timetable>,
     /// If it is a run of such a job, that job.
     #[serde(serialize_with = "as_text_or_null")]
+    #[schema(value_type = Option<String>)]
     pub scheduled_by: Option<JobId>,
     /// Whether you may see inside it: its configuration, logs, events and diagnostics.
     pub may_view: bool,
@@ -66,7 +68,9 @@ pub struct JobStatus {
 }
 
 /// Where a job is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema, serde::Deserialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum JobState {
     /// No task has started or, for a service, not all have.
@@ -82,7 +86,7 @@ pub enum JobState {
 }
 
 /// When a job submits runs of itself.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Timetable {
     /// The job's `schedule`.
@@ -93,11 +97,12 @@ pub struct Timetable {
     pub next_run_at: Option<Timestamp>,
     /// Absent before the first.
     #[serde(serialize_with = "as_text_or_null")]
+    #[schema(value_type = Option<String>)]
     pub latest_run: Option<JobId>,
 }
 
 /// A job's latest master.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct MasterStatus {
     /// From 1.
@@ -109,7 +114,7 @@ pub struct MasterStatus {
 }
 
 /// How many of a job's tasks are in each [`TaskState`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub struct Counts {
@@ -124,6 +129,13 @@ impl JobState {
     /// Whether the job has ended.
     pub fn is_final(self) -> bool {
         wire::JobState::from(self).is_final()
+    }
+}
+
+impl JobStatus {
+    /// Whether it is running. A schedule is, from the moment that it is stored.
+    pub fn is_under_way(&self) -> bool {
+        self.state == JobState::Running || (self.schedule.is_some() && !self.state.is_final())
     }
 }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::{JobStatus, status::unless_unset};
 
 /// A task at one moment.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct TaskStatus {
     /// Its role, index and copy as one number.
@@ -57,11 +57,12 @@ pub struct TaskStatus {
     /// The nodes of those of its standbys that run.
     pub standbys: Vec<String>,
     /// All its standbys, in order.
+    #[schema(no_recursion)]
     pub standby_tasks: Vec<TaskStatus>,
 }
 
 /// What a running task's processes use together.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Usage {
     /// Now.
@@ -73,7 +74,7 @@ pub struct Usage {
 }
 
 /// Where a task is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum TaskState {
@@ -90,7 +91,7 @@ pub enum TaskState {
 }
 
 /// Why a container ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ExitReason {

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// What a token lets its user do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum UserRole {
     /// Manage the cluster, and see inside and change every job
@@ -27,7 +27,7 @@ pub enum UserRole {
 }
 
 /// Who the cluster takes a client for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Identity {
     /// Whose jobs, secrets and state it has.
@@ -38,17 +38,19 @@ pub struct Identity {
     pub account: Option<String>,
     /// Absent for `admin.toml`, and for a token that Heddle 0.4.0 made.
     #[serde(serialize_with = "as_text_or_null")]
+    #[schema(value_type = Option<String>)]
     pub token: Option<TokenId>,
     /// Absent for never.
     pub expires_at: Option<Timestamp>,
 }
 
 /// What the cluster knows of a token that is still good. It does not keep the token itself.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Token {
     /// What to revoke it by.
     #[serde(serialize_with = "as_text")]
+    #[schema(value_type = String)]
     pub id: TokenId,
     /// Whom it speaks for.
     pub user: String,
@@ -108,7 +110,7 @@ pub struct Revocation {
 }
 
 /// What has been revoked.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Revoked {
     /// How many have left [`Client::tokens`].

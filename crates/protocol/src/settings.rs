@@ -12,6 +12,7 @@ use toml::de::{DeTable, DeValue};
 use crate::units::Size;
 
 const SIZE_LIMIT: Size = Size::mib(1);
+const TABLE_NAME_LIMIT: usize = 512;
 /// On the Jaro-Winkler scale. It takes in slips and shortenings, and leaves out other words.
 const LEAST_LIKENESS: f64 = 0.82;
 /// They come with text that is copied from a web page, and look like any other space.
@@ -35,7 +36,7 @@ pub struct Entry {
     pub key: String,
     /// What it is set to.
     pub value: Value,
-    /// From 1.
+    /// From 1, or 0 if it came from no text.
     pub line: usize,
 }
 
@@ -51,7 +52,7 @@ pub struct FileError {
 impl FileError {
     /// A problem with the file at `path`.
     pub fn new(path: &Path, line: Option<usize>, problem: impl fmt::Display) -> Self {
-        Self { path: path.to_owned(), line, problem: problem.to_string() }
+        Self { path: path.to_owned(), line: line.filter(|&line| line > 0), problem: problem.to_string() }
     }
 }
 
@@ -113,8 +114,12 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>, FileError> {
 
 /// Reads a file of settings as text: UTF-8, or whatever its byte-order mark says.
 pub fn read_text(path: &Path) -> Result<String, FileError> {
-    let bytes = read_bytes(path)?;
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    decode(path, &read_bytes(path)?)
+}
+
+/// As [`read_text`], for the bytes of the file at `path`.
+pub fn decode(path: &Path, bytes: &[u8]) -> Result<String, FileError> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
         let at = text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0);
         return Err(Source::new(path, &text).error(at, "this is not UTF-8\nhint: save the file as UTF-8"));
@@ -134,6 +139,14 @@ pub fn parse(path: &Path, text: &str) -> Result<Vec<Entry>, FileError> {
     let mut entries = Vec::new();
     source.flatten("", table.get_ref(), &mut entries)?;
     Ok(entries)
+}
+
+/// What the keys of a table start with. Each has a copy, so a small file could otherwise take any amount of memory.
+pub fn prefix_of(table: &str) -> Result<String, String> {
+    match table.len() {
+        ..=TABLE_NAME_LIMIT => Ok(format!("{table}.")),
+        _ => Err(format!("a table's name is longer than the limit of {TABLE_NAME_LIMIT} bytes")),
+    }
 }
 
 /// The one of the `known` names that is most like this one, however unlike it may be.
@@ -227,7 +240,7 @@ impl<'a> Source<'a> {
             })?;
             entries.push(Entry { key: key.clone(), value: plain, line: self.line(at) });
             if let DeValue::Table(nested) = value.get_ref() {
-                self.flatten(&format!("{key}."), nested, entries)?;
+                self.flatten(&prefix_of(&key).map_err(|problem| self.error(at, problem))?, nested, entries)?;
             }
         }
         Ok(())

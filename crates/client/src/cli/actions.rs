@@ -10,7 +10,7 @@ use super::{
     task_choice::Chosen,
     terminal::{print, print_json, tell},
 };
-use crate::{Action, ActionState, ActionStatus, Client, Destination, JobStatus, Operation};
+use crate::{Action, ActionState, ActionStatus, Client, JobStatus, Operation};
 
 pub async fn restart(
     client: &Client,
@@ -30,12 +30,7 @@ pub async fn move_task(
     Move { job, task, to, force, flags }: Move,
 ) -> anyhow::Result<ExitCode> {
     let job = client.find(&job).await?;
-    let destination = match &*to {
-        "any" => Destination::Any,
-        "standby" => Destination::Standby,
-        _ => Destination::Node(to),
-    };
-    let operation = Operation::Move(task.one(client, &job, "say which with --task").await?, destination);
+    let operation = Operation::Move(task.one(client, &job, "say which with --task").await?, to.into());
     act(client, &job, Action { force, ..operation.into() }, flags).await
 }
 

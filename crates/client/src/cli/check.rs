@@ -1,6 +1,6 @@
 //! `heddle check`, and the reading of job files for other commands.
 
-use std::{iter, path::Path};
+use std::path::Path;
 
 use heddle_protocol::{
     Clock, Time,
@@ -10,24 +10,15 @@ use heddle_protocol::{
 use super::terminal::{inert, print, print_json, tell};
 use crate::{
     Error, PreparedJob,
-    description::{describe, sole_role},
+    description::{next_runs, resolved, sole_role},
     job_file::JobFile,
-    status::timestamp,
 };
-
-/// How many of a schedule's times are shown.
-const NEXT_RUNS: usize = 3;
 
 pub fn check(path: &Path, json: bool) -> anyhow::Result<()> {
     let file = JobFile::read(path)?;
     let spec = prepare(&file)?.spec;
     if json {
-        let mut description = describe(&spec);
-        if spec.schedule.is_some() {
-            let runs = next_runs(&spec, Clock::wall()).map(|time| timestamp(time.0).to_string());
-            description["next_runs"] = runs.collect();
-        }
-        print_json(&description)?;
+        print_json(&resolved(&spec))?;
     } else {
         let named = |role: &Role| format!("\n  {}: {}", role.name, summary(role));
         let roles = match sole_role(&spec) {
@@ -84,10 +75,6 @@ fn terms(spec: &JobSpec, now: Time) -> Vec<String> {
         schedule,
     ];
     terms.into_iter().flatten().collect()
-}
-
-fn next_runs(spec: &JobSpec, now: Time) -> impl Iterator<Item = Time> {
-    iter::successors(Some(now), |&time| spec.schedule.as_ref()?.next_after(time)).skip(1).take(NEXT_RUNS)
 }
 
 #[cfg(test)]

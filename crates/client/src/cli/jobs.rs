@@ -155,9 +155,7 @@ pub async fn unless_interrupted(
 
 impl Goal {
     pub fn is_met_by(self, job: &JobStatus) -> bool {
-        // A schedule is in force from the moment that it is stored.
-        let runs = job.state == JobState::Running || job.schedule.is_some();
-        job.state.is_final() || (self == Self::Running && runs)
+        job.state.is_final() || (self == Self::Running && job.is_under_way())
     }
 }
 

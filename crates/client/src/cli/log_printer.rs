@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io, time::Duration};
 use indicatif::ProgressBar;
 
 use super::terminal::write_to;
-use crate::{JobStatus, LogPiece, Logs, Output, TaskId};
+use crate::{Client, Error, JobStatus, LogOptions, LogPiece, LogSource, Logs, Output, TaskId};
 
 /// A line longer than this is broken, so that output with no newlines takes bounded memory.
 const LINE_LIMIT: usize = 1 << 20;
@@ -36,6 +36,57 @@ pub struct LogPrinter {
     ready: Vec<(Output, Vec<u8>)>,
     dropped: u64,
     saw_output: bool,
+}
+
+/// What `heddle logs` would write, with its notes, for a relay to send.
+pub struct LogText {
+    printer: LogPrinter,
+    logs: Option<Logs>,
+    /// Bytes since the unfinished lines were last measured.
+    taken: usize,
+}
+
+impl LogText {
+    /// Of one role, if its number is given. It fails if the cluster refuses.
+    pub async fn open(
+        client: &Client,
+        job: &JobStatus,
+        role: Option<u32>,
+        options: LogOptions,
+    ) -> Result<Self, Error> {
+        let printer = LogPrinter::to_stdout(job, role, Style::of(options.source));
+        let mut logs = client.logs(job.id, options);
+        logs.begin().await?;
+        Ok(Self { printer, logs: Some(logs), taken: 0 })
+    }
+
+    /// The text that is ready, which may be empty, or none at the end.
+    pub async fn next(&mut self) -> Result<Option<Vec<u8>>, Error> {
+        let Some(logs) = &mut self.logs else { return Ok(None) };
+        if let Some(pieces) = logs.next().await? {
+            pieces.iter().for_each(|piece| self.printer.take(piece));
+            self.taken += pieces.iter().map(|piece| piece.data.len()).sum::<usize>();
+        } else {
+            self.logs = None;
+        }
+        if self.logs.is_none() || self.holds_too_much() {
+            self.printer.end_lines();
+        }
+        Ok(Some(Vec::from_iter(self.printer.ready.drain(..).map(|(_, text)| text)).concat()))
+    }
+
+    /// A relay's memory is not its caller's, so the limit is on all the unfinished lines together.
+    fn holds_too_much(&mut self) -> bool {
+        let is_due = self.taken >= LINE_LIMIT;
+        self.taken %= LINE_LIMIT;
+        is_due && self.printer.unfinished.values().map(Vec::len).sum::<usize>() > LINE_LIMIT
+    }
+}
+
+impl Style {
+    pub fn of(source: LogSource) -> Self {
+        if source == LogSource::AllTasks { Self::Labelled } else { Self::Exact }
+    }
 }
 
 impl LogPrinter {
@@ -81,10 +132,14 @@ impl LogPrinter {
     }
 
     async fn finish_lines(&mut self) -> io::Result<()> {
+        self.end_lines();
+        self.write().await
+    }
+
+    fn end_lines(&mut self) {
         for ((task, _, output), line) in std::mem::take(&mut self.unfinished) {
             self.push_line(task, output, &line);
         }
-        self.write().await
     }
 
     fn take(&mut self, piece: &LogPiece) {

@@ -26,8 +26,7 @@ pub async fn logs(client: &Client, arguments: args::Logs) -> anyhow::Result<Exit
     };
     let output = if stderr || master { Output::Stderr } else { Output::Stdout };
     let options = LogOptions { source, outputs: vec![output], follow, previous, tail };
-    let style = if source == LogSource::AllTasks { Style::Labelled } else { Style::Exact };
-    let (mut printer, interrupted) = (LogPrinter::to_stdout(&job, role, style), interruption()?);
+    let (mut printer, interrupted) = (LogPrinter::to_stdout(&job, role, Style::of(source)), interruption()?);
     let show = async {
         printer.print(client.logs(job.id, options.clone())).await?;
         let errors = LogOptions { outputs: vec![Output::Stderr], follow: false, ..options };

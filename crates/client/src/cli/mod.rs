@@ -35,6 +35,7 @@ mod why;
 
 use std::{io, process::ExitCode};
 
+pub use self::log_printer::LogText;
 use self::{
     args::{Arguments, Command, Format, Hosts, Queues},
     local_cluster::LocalCluster,

@@ -15,12 +15,7 @@ pub async fn purge(
         let whose = if all_users { Whose::Everyones } else { Whose::Mine };
         client.purge_finished(whose, older_than.unwrap_or_default()).await?
     } else {
-        // All are found first, since a name means an earlier job once its latest has gone.
-        let mut ids = Vec::new();
-        for job in &jobs {
-            ids.push(client.find(job).await?.id);
-        }
-        client.purge(&ids).await?
+        client.purge_named(&jobs).await?
     };
     match format.json {
         true => Ok(print_json(&Vec::from_iter(purged.iter().map(ToString::to_string)))?),

@@ -4,7 +4,6 @@ use std::{pin::pin, process::ExitCode, time::Duration};
 
 use anyhow::Context;
 use futures_util::TryStreamExt;
-use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
@@ -208,8 +207,7 @@ fn show_plan(name: &str, plan: &Applied, format: Format) -> anyhow::Result<ExitC
 }
 
 fn print_applied(applied: &Applied, job: Option<&JobStatus>) -> std::io::Result<()> {
-    let id = job.map(|job| job.id.to_string());
-    print_json(&json!({ "id": id, "effect": applied.effect, "changes": applied.changes, "job": job }))
+    print_json(&Applied { job: job.cloned(), ..applied.clone() })
 }
 
 #[cfg(test)]

@@ -5,10 +5,11 @@ use std::{collections::BTreeMap, fmt::Display, path::Path, str::FromStr};
 use heddle_protocol::settings::FileError;
 
 use super::properties::Properties;
-use crate::job_file::Origin;
+use crate::{job_file::Origin, resources::Files};
 
 pub struct Config<'a> {
     pub path: &'a Path,
+    pub files: Files,
     pub properties: &'a Properties,
     pub origins: BTreeMap<String, Origin>,
 }

@@ -11,13 +11,13 @@ use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use heddle_protocol::{
     TaskId,
-    settings::{self, FileError},
+    settings::FileError,
     spec::MAIN_ROLE,
     units::{Cpus, Size},
 };
 
 use self::config::Config;
-use crate::{Job, Kind, job_file::JobFile};
+use crate::{Job, Kind, job_file::JobFile, resources::Files};
 
 const PACKAGE: &str = "__package";
 const CONFIG_FILE: &str = "__config.properties";
@@ -27,10 +27,10 @@ const NEEDS_COORDINATOR: &str = "with no `task.execute`, this job needs Samza's 
     Heddle's YARN front, which this version lacks\n\
     hint: to run a program of the package as each task, name it in `task.execute`";
 
-pub fn read(path: &Path) -> Result<JobFile, FileError> {
-    let properties = properties::parse(&settings::read_bytes(path)?)
-        .map_err(|(line, problem)| FileError::new(path, Some(line), problem))?;
-    let config = &mut Config { path, properties: &properties, origins: BTreeMap::new() };
+pub fn parse(path: &Path, text: &[u8], files: Files) -> Result<JobFile, FileError> {
+    let properties =
+        properties::parse(text).map_err(|(line, problem)| FileError::new(path, Some(line), problem))?;
+    let config = &mut Config { path, files, properties: &properties, origins: BTreeMap::new() };
     let autosizing = config.flag("autosizing", &["job.autosizing.enabled"])?.unwrap_or(false);
     let execute = config.take("command", &["task.execute"]).map(|found| found.value);
 
@@ -55,7 +55,7 @@ pub fn read(path: &Path) -> Result<JobFile, FileError> {
 
     let (origins, obstacle) =
         (std::mem::take(&mut config.origins), execute.is_none().then_some(NEEDS_COORDINATOR));
-    Ok(JobFile { path: path.to_owned(), job, origins, warnings, obstacle })
+    Ok(JobFile { path: path.to_owned(), job, files, origins, warnings, obstacle })
 }
 
 fn set_size(job: &mut Job, config: &mut Config<'_>, autosizing: bool) -> Result<(), FileError> {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Cache, Source,
-    resources::{Attachment, Content},
+    resources::{Attachment, Content, Files},
 };
 
 /// All that goes in a task's folder, the file of properties among them.
@@ -86,7 +86,8 @@ fn source(config: &Config<'_>, found: Found<'_>) -> Result<Source, FileError> {
             }
             // Hadoop takes a `%` as it stands, and tools that write URLs mean an escape by it.
             let unescaped: Vec<_> = percent_decode_str(path).collect();
-            let path = if Path::new(path).exists() { OsStr::new(path) } else { OsStr::from_bytes(&unescaped) };
+            let is_as_written = config.files == Files::Uploaded || Path::new(path).exists();
+            let path = if is_as_written { OsStr::new(path) } else { OsStr::from_bytes(&unescaped) };
             Ok(Source::Path(path.into()))
         }
         other => Err(found.error(format!(

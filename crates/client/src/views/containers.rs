@@ -16,13 +16,14 @@ use crate::{
 };
 
 /// A container at one moment.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct ContainerStatus {
     /// As in `HEDDLE_CONTAINER_ID`.
     pub id: String,
     /// Absent if no job wants it any more.
     #[serde(serialize_with = "as_text_or_null")]
+    #[schema(value_type = Option<String>)]
     pub job: Option<JobId>,
     /// That job's name.
     pub job_name: String,
@@ -46,7 +47,7 @@ pub struct ContainerStatus {
 }
 
 /// Where a container is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ContainerState {

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A cluster at one moment.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Overview {
     /// What the nodes offer that are neither lost nor decommissioned.
@@ -40,7 +40,7 @@ pub struct Overview {
 }
 
 /// How many nodes are in each [`NodeState`](crate::NodeState).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub struct NodeCounts {
@@ -52,7 +52,7 @@ pub struct NodeCounts {
 }
 
 /// How many jobs are in each [`JobState`](crate::JobState).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub struct JobCounts {
@@ -64,7 +64,7 @@ pub struct JobCounts {
 }
 
 /// The nodes of one rack, in sum.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Rack {
     /// Absent for the nodes that name none.
@@ -78,7 +78,7 @@ pub struct Rack {
 }
 
 /// Something that needs attention.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Concern {
     /// For programs.
@@ -87,6 +87,7 @@ pub struct Concern {
     pub node: Option<String>,
     /// If it is about a job.
     #[serde(serialize_with = "as_text_or_null")]
+    #[schema(value_type = Option<String>)]
     pub job: Option<JobId>,
     /// The node's name, the job's `USER/NAME`, or `the resource manager`.
     pub subject: String,
@@ -99,7 +100,7 @@ pub struct Concern {
 }
 
 /// What is wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ConcernKind {

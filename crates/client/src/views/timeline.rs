@@ -8,7 +8,7 @@ use super::known_time;
 use crate::{Client, Error, ExitReason, JobStatus, status::unless_unset};
 
 /// A job's latest containers.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Timeline {
     /// Oldest first.
@@ -18,7 +18,7 @@ pub struct Timeline {
 }
 
 /// One container of a task, a standby or a master.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct Run {
     /// As in `HEDDLE_CONTAINER_ID`.

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::{Amounts, Client, Error, status::timestamp};
 
 /// The cluster's use, in even steps up to now.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 pub struct UseHistory {
     /// How long each step is.
@@ -19,7 +19,7 @@ pub struct UseHistory {
 }
 
 /// The means of what [`Overview`](crate::Overview) said during one step. Bytes and GPUs are rounded.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, utoipa::ToSchema)]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub struct UseSample {

@@ -48,7 +48,7 @@ impl SignIn for Tickets {
         let url = self.url.clone().ok_or_else(|| {
             Status::failed_precondition(
                 "the resource manager serves no web UI\nhint: start heddle-rm with --http HOST:PORT, \
-                 such as --http 127.0.0.1:7411; if `heddle up` started it, run `heddle down` and `heddle up`",
+                 such as --http 127.0.0.1:7480; if `heddle up` started it, run `heddle down` and `heddle up`",
             )
         })?;
         let header = request.metadata().get("authorization").and_then(|value| value.to_str().ok());

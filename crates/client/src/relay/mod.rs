@@ -1,14 +1,18 @@
 //! What a server needs in order to make calls for its own callers. This is no stable interface.
 
+mod posted;
+mod transfers;
+
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use heddle_protocol::{
-    leader::Leader,
+    leader::{Leader, Search},
     transport::Bearer,
     wire::{RedeemTicketRequest, sign_in_client::SignInClient},
 };
 
-use crate::{Client, Credentials, Error, config};
+pub use self::posted::{Notation, PostedJob};
+use crate::{Client, Credentials, Error, ManagerStatus, config, managers};
 
 /// A relayed call fails soon, since whoever asked for it can ask again.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
@@ -42,6 +46,12 @@ impl Relay {
             credentials: Arc::new(Credentials { token: token.into(), ..self.0.credentials().clone() }),
             ..self.0.clone()
         })
+    }
+
+    /// The cluster's resource managers, as they are found from here.
+    pub async fn managers(&self) -> Result<Vec<ManagerStatus>, Error> {
+        let search = self.0.credentials().search().map_err(config::damaged)?;
+        Ok(managers::survey(Search { addresses: self.0.channel.addresses(), ..search }).await)
     }
 
     /// Spends a ticket of `heddle ui`, and gives the token that it stood for.
