@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tonic::Status;
 
 use crate::{
-    core::{Connection, Core, Effects, Event, JobView},
+    core::{CLUSTER, Connection, Core, Effects, Event, JobView},
     meters::{self, Meters},
     package_store::PackageStore,
     refusal::Refusal,
@@ -37,6 +37,8 @@ pub struct Driver {
     nodes: Streams<NodeOrders>,
     masters: Streams<MasterUpdate>,
     watchers: HashMap<JobId, watch::Sender<JobView>>,
+    /// Each is dropped at the next change to its job or, for [`CLUSTER`], to anything.
+    listeners: HashMap<JobId, watch::Sender<()>>,
     /// Signals each turn that has produced events.
     news: watch::Sender<()>,
     /// Signals each in which a drain has ended, or has ordered logs.
@@ -66,13 +68,14 @@ impl Driver {
         clock: Clock,
     ) -> (Handle, impl Future<Output = Infallible>) {
         let (sender, inbox) = mpsc::channel(INBOX);
-        let (nodes, masters, watchers, news, drain_news, audit_news) = Default::default();
+        let (nodes, masters, watchers, listeners, news, drain_news, audit_news) = Default::default();
         let driver = Self {
             core,
             meters: Meters::default(),
             nodes,
             masters,
             watchers,
+            listeners,
             news,
             drain_news,
             audit_news,
@@ -103,7 +106,7 @@ impl Driver {
                 disk_check_due = clock.now() + DISK_NEWS_AGE;
             }
             self.core.follow_wall_clock(Clock::wall(), clock.now());
-            let Effects { batch, outbox, changed, events, milestones, drain_news } =
+            let Effects { batch, outbox, changed, events, milestones, drain_news, any_change } =
                 self.core.finish_turn(clock.now());
             // Only now, since we may have been held up anywhere in the turn, and a successor elected meanwhile.
             if !store.is_ours() {
@@ -127,6 +130,9 @@ impl Driver {
             }
             changed.into_iter().for_each(|job| self.tell_watchers(job));
             milestones.into_iter().for_each(|milestone| self.meters.count(milestone, &self.core));
+            if any_change {
+                self.listeners.remove(&CLUSTER);
+            }
             if !events.is_empty() {
                 events.iter().for_each(meters::log);
                 self.news.send_replace(());
@@ -171,6 +177,7 @@ impl Driver {
     }
 
     fn tell_watchers(&mut self, job: JobId) {
+        self.listeners.remove(&job);
         let Some(watchers) = self.watchers.get(&job) else { return };
         let go_on = self.core.job_view(job).is_ok_and(|view| {
             let ended = view.status.state().is_final();
@@ -255,6 +262,11 @@ impl Handle {
         self.durable.trouble().map(Refusal::StoreFailing).map_or(Ok(()), Err)
     }
 
+    /// Why nothing can be stored, while that is so.
+    pub fn store_trouble(&self) -> Option<String> {
+        self.durable.trouble().map(|trouble| trouble.to_string())
+    }
+
     /// Follows a job. The last value is its final one, unless the daemon stops first.
     pub async fn watch(&self, job: JobId) -> Result<watch::Receiver<JobView>, Status> {
         self.call(move |driver, _| {
@@ -267,6 +279,22 @@ impl Handle {
             Ok(watchers.subscribe())
         })
         .await
+    }
+
+    /// Completes at the next change to a job or, for [`CLUSTER`], to anything, or when the core stops. However many
+    /// wait, and however busy the job, the core pays once for each wait.
+    pub async fn next_change(&self, job: JobId) -> Result<impl Future<Output = ()> + use<>, Status> {
+        let listener = self.call(move |driver, _| {
+            let has_ended = job != CLUSTER && driver.core.job_view(job)?.status.state().is_final();
+            Ok((!has_ended).then(|| driver.listeners.entry(job).or_default().subscribe()))
+        });
+        let (listener, inbox) = (listener.await?, self.inbox.clone());
+        Ok(async move {
+            match listener {
+                Some(mut listener) => drop(listener.changed().await),
+                None => inbox.closed().await,
+            }
+        })
     }
 
     /// Changes whenever there are new events, of any job or of the cluster.

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use heddle_protocol::{
-    ContainerId, GRANT_LIFETIME, JobId, Resources, TaskId, clip,
+    ContainerId, GRANT_LIFETIME, JobId, Resources, TaskId, Time, clip,
     spec::LEAST_MEMORY,
     wire::{
         ContainerDetails, ContainerStatus, Eviction, Exit, ExitReason, Grant, PlacedContainer, Resize,
@@ -45,6 +45,8 @@ pub struct Container {
     pub pid: u32,
     pub details: Option<Box<ContainerDetails>>,
     pub revision: Option<Revision>,
+    /// When it was granted. Zero if that is not known.
+    pub started_at: Time,
 }
 
 impl Container {
@@ -63,6 +65,7 @@ impl Container {
             pid: 0,
             details: None,
             revision: None,
+            started_at: Time::default(),
         }
     }
 
@@ -101,7 +104,7 @@ impl Core {
         let (id, job) = (self.next_container, placement.ask.job);
         self.next_container = id.next();
         let granted = Container::granted(placement.node, placement.share.clone(), Some(job));
-        self.add_container(id, Container { replaces: placement.replaces, ..granted });
+        self.add_container(id, Container { replaces: placement.replaces, started_at: self.now, ..granted });
         self.milestones.push(Milestone::Granted(self.containers[&id].whereabouts(id)));
         let expiry = self.now + GRANT_LIFETIME;
         self.timers.set(Timer::GrantExpired(id), expiry);
@@ -265,6 +268,7 @@ impl Core {
             self.reshare(successor, |successor| successor.replaces = None);
         }
         self.account(id, Scheduler::on_ended);
+        self.note_run(id, &exit);
         let Some(container) = self.containers.remove(&id) else { return };
         self.milestones.push(Milestone::Ended(container.whereabouts(id), exit.reason(), exit.code));
         self.set_successor(container.replaces, None);
@@ -326,6 +330,7 @@ impl Core {
         let beyond = replaces.map(|replaced| share.beyond(&self.containers[&replaced].share));
         book(&mut self.scheduler, *node, beyond.as_ref().unwrap_or(share));
         self.drains.touch(*node);
+        self.census.touch(*node);
     }
 
     fn set_successor(&mut self, replaced: Option<ContainerId>, successor: Option<ContainerId>) {

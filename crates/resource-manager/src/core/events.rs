@@ -7,13 +7,19 @@ use std::{
 };
 
 use heddle_protocol::{
-    ContainerId, JobId, clip,
+    ContainerId, JobId, TaskId, clip,
     spec::NAME_LIMIT,
-    wire::{Event, claims},
+    wire::{
+        Event, LatestEvents, LatestEventsRequest, claims, latest_events::Entry, latest_events_request::Scope,
+    },
 };
 use prost::Message;
 
-use super::{Core, journal::Journal, views::page};
+use super::{
+    Core,
+    journal::Journal,
+    pages::{page, page_of},
+};
 use crate::{records::RecordKey, refusal::Refusal, scheduler::NodeId};
 
 /// Stands for the cluster, where a job is expected.
@@ -116,12 +122,42 @@ impl Core {
                 &mut ring.flat_map(|ring| ring.range(ring.partition_point(|&sequence| sequence <= after)..))
             }
         };
-        let (events, next) = page(sequences, |sequence| {
-            let (job, encoded) = &log.events[sequence];
-            let visible = *job == CLUSTER || self.jobs.get(job).is_some_and(|job| job.is_open_to(caller));
-            visible.then(|| Event::decode(&**encoded).ok())?
-        });
+        let (events, next) = page(sequences, |sequence| self.event_for(caller, **sequence));
         Ok(EventPage { events, after: after.max(next.unwrap_or(&log.next) - 1), more: next.is_some() })
+    }
+
+    pub fn latest_events(
+        &self,
+        caller: &claims::Client,
+        request: &LatestEventsRequest,
+    ) -> Result<LatestEvents, Refusal> {
+        let (log, before) = (&self.events, request.before.unwrap_or(u64::MAX));
+        let (ring, node) = match &request.scope {
+            None => (None, None),
+            Some(Scope::Node(node)) => (Some(CLUSTER), Some(node)),
+            Some(Scope::Job(job)) => (Some(JobId(*job)), None),
+        };
+        if let Some(id) = ring.filter(|&id| id != CLUSTER) {
+            self.job(id)?.require_open_to(caller)?;
+        }
+        let sequences: &mut dyn Iterator<Item = &u64> = match ring {
+            None => &mut log.events.range(..before).rev().map(|(key, _)| key),
+            Some(id) => &mut log.rings.get(&id).into_iter().flatten().rev().skip_while(|&&it| it >= before),
+        };
+        let (events, next) = page_of(request.limit, sequences, |sequence| {
+            let event =
+                self.event_for(caller, **sequence).filter(|it| node.is_none_or(|node| *node == it.node))?;
+            let job = self.jobs.get(&JobId(event.job));
+            let role = job.zip(event.task).and_then(|(job, task)| job.spec().role(TaskId(task).role()));
+            Some(Entry { role: role.map(|role| role.name.clone()).unwrap_or_default(), event: Some(event) })
+        });
+        Ok(LatestEvents { events, next: next.map(|sequence| sequence + 1) })
+    }
+
+    fn event_for(&self, caller: &claims::Client, sequence: u64) -> Option<Event> {
+        let (job, encoded) = &self.events.events[&sequence];
+        let visible = *job == CLUSTER || self.jobs.get(job).is_some_and(|job| job.is_open_to(caller));
+        visible.then(|| Event::decode(&**encoded).ok())?
     }
 
     /// Records one of our own events.

@@ -9,8 +9,8 @@ use heddle_protocol::{
 };
 
 use super::{
-    Core, Milestone, Timer, actions::Actions, journal::AfterCommit, masters::Attempt, peers::PeerList,
-    roster::Roster, task_table::TaskTable, users::name_of,
+    Core, Milestone, Timer, actions::Actions, census::JobCount, journal::AfterCommit, masters::Attempt,
+    peers::PeerList, roster::Roster, task_table::TaskTable, timeline::Runs, users::name_of,
 };
 use crate::{
     records::{JobDefinition, JobProgress, Lineage, RecordKey, keys_of},
@@ -35,6 +35,8 @@ pub struct Job {
     pub announced: bool,
     pub attempt: Option<Box<Attempt>>,
     pub live: Live,
+    /// What it has added to the census.
+    pub counted: Option<JobCount>,
 }
 
 /// What is known of an active job only in memory.
@@ -62,6 +64,7 @@ pub struct Live {
     /// Running containers that have yet to pause, or to resume, as the job has been asked to.
     pub pausing: BTreeSet<ContainerId>,
     pub peers: PeerList,
+    pub runs: Runs,
     /// Those of its `after` that have yet to succeed.
     pub awaited: BTreeSet<JobId>,
     /// When the last of them did, if that was in this epoch.
@@ -107,6 +110,7 @@ impl Job {
             announced: false,
             attempt: None,
             live: Live::default(),
+            counted: None,
         }
     }
 
@@ -314,6 +318,7 @@ impl Core {
             self.note(id, "ended", message);
             self.milestones.push(Milestone::Finished(state));
             self.set_previous_spec(id, None);
+            self.close_timeline(id);
             self.job_mut(id).progress.finished_at = Some(now.0);
             self.save_progress(id);
             self.journal.after_commit(AfterCommit::JobFinished(id));

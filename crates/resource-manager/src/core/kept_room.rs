@@ -68,6 +68,7 @@ impl Core {
         if let Some(share) = self.nodes[node.0].kept.remove(&id) {
             self.timers.cancel(Timer::RoomKept(node, id));
             self.scheduler.vacate(node, &share);
+            self.census.touch(node);
         }
     }
 

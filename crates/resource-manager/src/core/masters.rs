@@ -219,6 +219,7 @@ impl Core {
 
     pub(super) fn disown_master(&mut self, id: JobId) -> Option<ContainerId> {
         let container = self.jobs[&id].attempt.as_ref()?.container;
+        self.note_run(container, &Exit::because(ExitReason::Killed, ""));
         self.containers.get_mut(&container)?.job = None;
         Some(container)
     }

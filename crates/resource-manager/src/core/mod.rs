@@ -9,6 +9,7 @@ mod actions;
 mod admission;
 mod asks;
 mod audit;
+mod census;
 mod containers;
 mod dependencies;
 mod diagnostics;
@@ -28,6 +29,8 @@ mod master_moves;
 mod masters;
 mod nodes;
 mod outbox;
+mod overview;
+mod pages;
 mod peers;
 mod preemption;
 mod promotion;
@@ -37,6 +40,7 @@ mod recovery;
 mod restoration;
 mod roster;
 mod schedules;
+mod searches;
 mod secrets;
 mod sessions;
 mod silence;
@@ -49,7 +53,9 @@ mod tasks;
 mod tenants;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod tokens;
+mod use_history;
 mod users;
 mod versions;
 mod vetting;
@@ -71,6 +77,7 @@ use heddle_store::Batch;
 
 use self::{
     audit::AuditLog,
+    census::Census,
     containers::Container,
     drains::Drains,
     events::EventLog,
@@ -86,6 +93,7 @@ use self::{
     silence::Silence,
     tenants::Tenants,
     tokens::Tokens,
+    use_history::UseHistory,
 };
 pub use self::{
     drains::LogOrder,
@@ -147,6 +155,8 @@ pub struct Effects {
     pub milestones: Vec<Milestone>,
     /// Whether a drain has ended, or wants logs fetched.
     pub drain_news: bool,
+    /// Whether anything that clients are shown has changed.
+    pub any_change: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -232,6 +242,10 @@ pub struct Core {
     dependants: BTreeSet<(JobId, JobId)>,
     homes: Homes,
     events: EventLog,
+    census: Census,
+    use_history: UseHistory,
+    /// How many ended containers the timelines of active jobs hold.
+    runs_kept: usize,
 
     /// Every container that holds room on a node.
     containers: BTreeMap<ContainerId, Container>,
@@ -309,15 +323,20 @@ impl Core {
         self.review_drains();
         self.send_greetings();
         self.trim_history();
+        self.take_census();
         let batch = self.take_batch();
         if self.journal.is_empty() {
             self.timers.cancel(Timer::LazyWrites);
         } else if !self.timers.is_set(Timer::LazyWrites) {
             self.timers.set(Timer::LazyWrites, now + LAZY_WRITE_DELAY);
         }
+        let events = self.events.take_fresh();
         Effects {
             batch,
-            events: self.events.take_fresh(),
+            any_change: mem::take(&mut self.census.has_news)
+                || !self.changed.is_empty()
+                || !events.is_empty(),
+            events,
             milestones: mem::take(&mut self.milestones),
             drain_news: mem::take(&mut self.drains.has_news),
             outbox: mem::take(&mut self.outbox),

@@ -299,6 +299,7 @@ impl Core {
             }
         }
         self.drains.touch(id);
+        self.census.touch(id);
     }
 
     fn take_back_if_lost(&mut self, id: NodeId) {

@@ -9,7 +9,7 @@ use heddle_protocol::{ContainerId, JobId, Time, token::Key};
 
 use super::{
     Connection, Core, Settings, actions::Actions, audit::AuditLog, containers::Container, events::EventLog,
-    forgotten_nodes, hosts::HostLists, jobs::Job, journal::Journal, tokens::Tokens,
+    forgotten_nodes, hosts::HostLists, jobs::Job, journal::Journal, tokens::Tokens, use_history::UseHistory,
 };
 use crate::{
     records::{Stored, StoredJob},
@@ -53,6 +53,9 @@ impl Core {
             dependants: BTreeSet::new(),
             homes: Default::default(),
             events: EventLog::restore(stored.events, epoch),
+            census: Default::default(),
+            use_history: UseHistory::restore(stored.use_samples, now),
+            runs_kept: 0,
             containers: Default::default(),
             next_container: ContainerId::first_of(epoch),
             scheduler: Default::default(),
@@ -109,6 +112,7 @@ impl Core {
             core.add_to_history(id);
         }
         stored.receipts.iter().for_each(|(id, receipt)| core.keep_receipt(*id, receipt));
+        core.jobs.values_mut().for_each(|job| core.census.count_job(job));
         core
     }
 
@@ -145,8 +149,11 @@ impl Core {
                     ..Share::default()
                 };
                 // It may have been started under an earlier spec, so its node's word on its size stands.
-                let master =
-                    Container { resizing_to: Some(size), ..Container::granted(node, share, Some(id)) };
+                let master = Container {
+                    resizing_to: Some(size),
+                    started_at: Time(self.jobs[&id].progress.master_started_at),
+                    ..Container::granted(node, share, Some(id))
+                };
                 self.add_container(container, master);
                 self.expect_master(id, container);
                 self.review_master(id);

@@ -270,10 +270,8 @@ impl Core {
         if missing.is_none() && restoration.record.stage() == Stage::Over {
             return None;
         }
-        let tasks = stateful.flat_map(|role| {
-            let from_first = job.tasks.tasks_from(TaskId::new(role.number, 0).0).map(TaskId);
-            from_first.take_while(|task| task.role() == role.number)
-        });
+        let tasks = stateful
+            .flat_map(|role| job.tasks.tasks_among(TaskId::range(role.number, 0, 0..role.tasks)).map(TaskId));
         let is_at_home = |task: &TaskId| {
             // Its copy here may be one that a missing node has taken over from.
             let is_doubted =

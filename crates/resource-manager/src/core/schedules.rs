@@ -68,6 +68,7 @@ impl Core {
 
     /// While it is, runs are refused, as the services refuse other jobs.
     pub fn set_disk_full(&mut self, is_full: bool) {
+        self.census.has_news |= self.is_disk_full != is_full;
         self.is_disk_full = is_full;
     }
 

@@ -56,6 +56,7 @@ impl Core {
     /// have been kept from joining.
     pub fn set_store_failing(&mut self, is_failing: bool, now: Time) {
         self.now = now;
+        self.census.has_news |= self.silence.is_store_failing != is_failing;
         if mem::replace(&mut self.silence.is_store_failing, is_failing) && !is_failing {
             let watched = self.node_names.values().copied().filter(|id| !self.nodes[id.0].record.lost);
             Vec::from_iter(watched).into_iter().for_each(|id| self.expect_heartbeat(id));

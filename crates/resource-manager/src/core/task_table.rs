@@ -3,7 +3,7 @@
 //! Finished tasks are kept as ranges, and only the first of them keep their details too. So a job of
 //! a million tasks takes little more room than one of a thousand.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, iter, ops::Range};
 
 use heddle_protocol::{
     ContainerId, JobId, TaskId, clip,
@@ -192,10 +192,30 @@ impl TaskTable {
         self.finished.get(&task).copied()
     }
 
-    /// The job's tasks in order, from `start`, without their standbys.
-    pub fn tasks_from(&self, start: u32) -> impl Iterator<Item = u32> {
-        let members = self.members.iter().flat_map(move |range| range.start.max(start)..range.end);
-        members.take_while(|&task| !TaskId(task).is_standby())
+    /// Those of these that the job has, in order.
+    pub fn tasks_among(&self, tasks: Range<u32>) -> impl Iterator<Item = u32> {
+        self.members.iter().flat_map(move |members| overlap(members, &tasks))
+    }
+
+    pub fn unfinished_among(&self, tasks: Range<u32>) -> impl Iterator<Item = u32> {
+        let next = move |mut from: u32| loop {
+            from = self.members.overlapping(&(from..u32::MAX)).next()?.start.max(from);
+            match self.finished.get_key_value(&from) {
+                Some((finished, _)) => from = finished.end,
+                None => return Some(from),
+            }
+        };
+        iter::successors(next(tasks.start), move |task| next(task + 1))
+            .take_while(move |&task| task < tasks.end)
+    }
+
+    pub fn finished_among(&self, tasks: Range<u32>, state: TaskState) -> impl Iterator<Item = u32> {
+        let ranges = self.finished.overlapping(tasks.clone()).filter(move |(_, it)| **it == state);
+        ranges.flat_map(move |(range, _)| overlap(range, &tasks))
+    }
+
+    pub fn first_unannounced_from(&self, task: u32) -> Option<u32> {
+        self.unstored.range(task..).next().map(|(&task, _)| task)
     }
 
     pub fn finished(&self) -> impl Iterator<Item = FinishedTasks> {
@@ -249,6 +269,10 @@ impl TaskTable {
             journal.put(RecordKey::Finished(self.job, range.start), &finished_tasks(range, state));
         }
     }
+}
+
+fn overlap(a: &Range<u32>, b: &Range<u32>) -> Range<u32> {
+    a.start.max(b.start)..a.end.min(b.end)
 }
 
 /// The count that a task is in, if it has finished so.

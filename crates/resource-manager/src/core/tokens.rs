@@ -19,8 +19,8 @@ use super::{
     Core,
     admission::check_key,
     journal::Journal,
+    pages::page,
     users::{name_of, require_admin},
-    views::page,
 };
 use crate::{
     records::{RecordKey, TokenRecord},

@@ -1,28 +1,26 @@
 //! What clients are shown. Nothing here changes anything.
 
-use std::{collections::BTreeSet, ops::Bound};
+use std::{collections::BTreeSet, iter, ops::Range};
 
 use heddle_protocol::{
     ContainerId, JobId, TaskId, Time,
-    paging::next_page,
     wire::{
         AccessLists, JobPage, JobStatus, ListJobsRequest, ListTasksRequest, LogRequest, NodeAccess,
-        NodeLogRequest, NodePage, NodeState, NodeStatus, PAGE, Run, TaskPage, TaskState, TaskStatus, claims,
-        job_status, log_request, node_log_request, session_input::Open,
+        NodeLogRequest, NodePage, NodeState, NodeStatus, Run, SearchJobsRequest, SearchNodesRequest,
+        TaskPage, TaskState, TaskStatus, claims, job_status, log_request, node_log_request,
+        session_input::Open,
     },
 };
-use prost::Message;
 
 use super::{
     Core,
     access::{as_seen_by, hide_private_parts, not_yours, rights_of},
     jobs::Job,
+    pages::page_of,
     users::name_of,
 };
 use crate::{refusal::Refusal, scheduler::NodeId};
 
-/// The most items that one page looks at, so that a filter cannot hold up the core.
-const SCAN_LIMIT: usize = 20 * PAGE;
 /// How many actions a job's full status has.
 const ACTIONS_SHOWN: usize = 20;
 
@@ -104,17 +102,9 @@ impl Core {
     }
 
     pub fn list_jobs(&self, caller: &claims::Client, request: &ListJobsRequest) -> JobPage {
-        let (range, states) =
-            (..=JobId(request.start.unwrap_or(u64::MAX)), BTreeSet::from_iter(request.states()));
-        let only_active = !states.is_empty() && !states.iter().any(|state| state.is_final());
-        let ids: &mut dyn Iterator<Item = &JobId> = match only_active {
-            true => &mut self.active.range(range).rev(),
-            false => &mut self.jobs.range(range).rev().map(|(id, _)| id),
-        };
-        let (jobs, next) = page(ids.map(|id| &self.jobs[id]), |job| {
-            (states.is_empty() || states.contains(&job.state())).then(|| self.status_for(caller, job))
-        });
-        JobPage { jobs, next: next.map(|job| job.id.0) }
+        let ListJobsRequest { states, start } = request.clone();
+        let everything = SearchJobsRequest { states, start, ..SearchJobsRequest::default() };
+        self.search_jobs(caller, &everything).unwrap_or_default()
     }
 
     pub fn list_tasks(
@@ -124,7 +114,9 @@ impl Core {
     ) -> Result<TaskPage, Refusal> {
         let (job, states) = (self.job(JobId(request.job))?, BTreeSet::from_iter(request.states()));
         let job = self.latest_run_of(job).unwrap_or(job);
-        let (mut tasks, next) = page(job.tasks.tasks_from(request.start), |&task| {
+        let all = request.role.map_or(0..TaskId::new(0, 0).with_copy(1).0, |role| tasks_of(job, role));
+        let candidates = candidates(job, &states, request.start.clamp(all.start, all.end)..all.end);
+        let (mut tasks, next) = page_of(request.limit, candidates, |&task| {
             (states.is_empty() || states.contains(&task_state(job, task)))
                 .then(|| self.task_status(job, task))
         });
@@ -135,9 +127,8 @@ impl Core {
     }
 
     pub fn list_nodes(&self, caller: &claims::Client, start: &str, now: Time) -> NodePage {
-        let names = self.node_names.range::<str, _>((Bound::Included(start), Bound::Unbounded));
-        let (nodes, next) = page(names, |&(_, &id)| Some(self.node_status(caller, id, now)));
-        NodePage { nodes, next: next.map(|(name, _)| name.clone()) }
+        let everything = SearchNodesRequest { start: start.to_owned(), ..SearchNodesRequest::default() };
+        self.search_nodes(caller, &everything, now).unwrap_or_default()
     }
 
     pub fn plan_logs(&self, caller: &claims::Client, request: &LogRequest) -> Result<LogPlan, Refusal> {
@@ -222,7 +213,7 @@ impl Core {
         }
     }
 
-    fn status_for(&self, caller: &claims::Client, job: &Job) -> JobStatus {
+    pub(super) fn status_for(&self, caller: &claims::Client, job: &Job) -> JobStatus {
         as_seen_by(caller, self.status(job), job.lists())
     }
 
@@ -327,7 +318,7 @@ impl Core {
     }
 }
 
-fn counts(job: &Job) -> job_status::Counts {
+pub fn counts(job: &Job) -> job_status::Counts {
     let mut counts = job.tasks.announced_counts();
     let running = job.live.roster.running_and_ready().0.min(counts.pending);
     (counts.running, counts.pending) = (counts.running + running, counts.pending - running);
@@ -373,6 +364,34 @@ fn has_had(job: &Job, task: TaskId) -> bool {
         || job.has_dropped(task)
 }
 
+/// The numbers that a role's tasks can have.
+fn tasks_of(job: &Job, role: u32) -> Range<u32> {
+    job.spec().role(role).map_or(0..0, |role| TaskId::range(role.number, 0, 0..role.tasks))
+}
+
+/// The tasks that may be in any of the states. Those of one state are found without looking at the rest.
+fn candidates<'a>(
+    job: &'a Job,
+    states: &BTreeSet<TaskState>,
+    among: Range<u32>,
+) -> Box<dyn Iterator<Item = u32> + 'a> {
+    match states.first().filter(|_| states.len() == 1) {
+        Some(TaskState::Running) => {
+            let next = move |from| {
+                let running = job.live.roster.running().range(from..).next().map(|(&task, _)| task);
+                running.into_iter().chain(job.tasks.first_unannounced_from(from)).min()
+            };
+            let tasks = iter::successors(next(among.start), move |task| next(task.checked_add(1)?));
+            Box::new(tasks.take_while(move |&task| task < among.end).filter(|&task| job.tasks.has(task)))
+        }
+        Some(TaskState::Pending) => Box::new(job.tasks.unfinished_among(among)),
+        Some(&state @ (TaskState::Succeeded | TaskState::Failed)) => {
+            Box::new(job.tasks.finished_among(among, state))
+        }
+        _ => Box::new(job.tasks.tasks_among(among)),
+    }
+}
+
 fn task_state(job: &Job, task: u32) -> TaskState {
     match job.tasks.final_state(task) {
         Some(_) if job.tasks.is_unannounced(task) => TaskState::Running,
@@ -386,13 +405,4 @@ fn task_state(job: &Job, task: u32) -> TaskState {
 /// "1 task", or "2 tasks".
 pub fn count(number: usize, what: &str) -> String {
     format!("{number} {what}{}", if number == 1 { "" } else { "s" })
-}
-
-/// Fills one page with the items that `show` accepts, and gives the item that the next page starts at.
-pub fn page<I, T: Message>(
-    mut items: impl Iterator<Item = I>,
-    show: impl Fn(&I) -> Option<T>,
-) -> (Vec<T>, Option<I>) {
-    let shown = next_page(&mut items.by_ref().take(SCAN_LIMIT).filter_map(|item| show(&item)));
-    (shown, items.next())
 }

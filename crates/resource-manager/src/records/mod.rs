@@ -14,7 +14,7 @@ use heddle_protocol::{
     JobId,
     wire::{
         Action, AuditEntry, Counters, Event, FinishedTasks, Home, Hosts, JobSpec, JobState, NodeInfo,
-        Outcome, Revocations, Rollout, Run, Sharing, TaskRange, TaskRecord, User,
+        Outcome, Revocations, Rollout, Run, Sharing, TaskRange, TaskRecord, UseSample, User,
     },
 };
 use heddle_store::Contents;
@@ -165,6 +165,9 @@ pub struct JobProgress {
     /// Only for a job that has a schedule.
     #[prost(message, optional, boxed, tag = "20")]
     pub timetable: Option<Box<TimetableRecord>>,
+    /// Its `Timeline`, once it has finished. It is kept encoded, which takes a third of the memory.
+    #[prost(bytes, tag = "30")]
+    pub timeline: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -219,6 +222,8 @@ pub enum RecordKey<'a> {
     LongestLease,
     /// The `Event` with this sequence number.
     Event(u64),
+    /// The `UseSample` from this time.
+    Use(u64),
     /// A `Home`, by user, job name, role name and the task's number as if its role were the first.
     Home(&'a str, &'a str, &'a str, u32),
     /// Nothing: the key says that this user's jobs of this name may have state on this node.
@@ -269,6 +274,7 @@ impl<'a> RecordKey<'a> {
             Self::LastJob => b"l".into(),
             Self::LongestLease => b"L".into(),
             Self::Event(sequence) => [b"e", &sequence.to_be_bytes()[..]].concat(),
+            Self::Use(from) => [b"U", &from.to_be_bytes()[..]].concat(),
             Self::Home(user, name, role, slot) => format!("h{user}/{name}/{role}/{slot}").into(),
             Self::StateOn(user, name, node) => format!("k{user}/{name}/{node}").into(),
             Self::User(name) => [b"u", name.as_bytes()].concat(),
@@ -302,6 +308,7 @@ impl<'a> RecordKey<'a> {
             b"l" => Self::LastJob,
             b"L" => Self::LongestLease,
             [b'e', sequence @ ..] => Self::Event(long(sequence)?),
+            [b'U', from @ ..] => Self::Use(long(from)?),
             [b'h', path @ ..] => {
                 let [user, name, role, slot] = parts(path)?.try_into().ok()?;
                 Self::Home(user, name, role, slot.parse().ok()?)
@@ -348,6 +355,8 @@ pub struct Stored {
     pub longest_lease_ms: u64,
     /// Oldest first.
     pub events: Vec<Event>,
+    /// Oldest first too.
+    pub use_samples: Vec<UseSample>,
     /// Each with the name of its role.
     pub homes: Vec<(Lineage, String, Home)>,
     pub state_nodes: Vec<(Lineage, String)>,
@@ -406,6 +415,7 @@ impl Stored {
         match key {
             RecordKey::LongestLease => self.longest_lease_ms = Message::decode(value)?,
             RecordKey::Event(_) => self.events.push(Message::decode(value)?),
+            RecordKey::Use(_) => self.use_samples.push(Message::decode(value)?),
             RecordKey::Home(user, name, role, _) => {
                 self.homes.push((lineage(user, name), role.into(), Message::decode(value)?));
             }

@@ -13,13 +13,14 @@ mod packages;
 mod sign_in;
 mod state;
 mod streams;
+mod views;
 
 use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
 use heddle_protocol::wire::{
     cluster_server::ClusterServer, masters_server::MastersServer, monitoring_server::MonitoringServer,
-    nodes_server::NodesServer, packages_server::PackagesServer,
+    nodes_server::NodesServer, packages_server::PackagesServer, views_server::ViewsServer,
 };
 use heddle_store::Snapshots;
 use tonic::{Response, Status, service::Routes};
@@ -61,6 +62,7 @@ pub fn routes(
         Arc::new(Services { core, authority, credentials, packages, nodes, logs, archivist, snapshots });
     Routes::new(ClusterServer::from_arc(services.clone()))
         .add_service(PackagesServer::from_arc(services.clone()))
+        .add_service(ViewsServer::from_arc(services.clone()))
         .add_service(MastersServer::from_arc(services.clone()))
         .add_service(MonitoringServer::from_arc(services.clone()))
         .add_service(NodesServer::from_arc(services))

@@ -152,17 +152,18 @@ impl Core {
             let problem = format!("may name at most {NAMES_LIMIT} nodes");
             return Err(Refusal::BadRequest { what: "a request", problem });
         }
-        let find = |name: &String| {
-            self.node_names.get(name).copied().ok_or_else(|| {
-                let name = &name[..name.floor_char_boundary(2 * NAME_LIMIT)];
-                let hint = match nearest(name, self.node_names.keys().map(String::as_str)) {
-                    Some(nearest) => format!("the nearest is `{nearest}`; `heddle nodes` shows them all"),
-                    None => "no node has joined the cluster".into(),
-                };
-                Refusal::NoSuchNode { name: name.to_owned(), hint }
-            })
-        };
-        names.iter().map(find).collect()
+        names.iter().map(|name| self.find_node(name)).collect()
+    }
+
+    pub(super) fn find_node(&self, name: &str) -> Result<NodeId, Refusal> {
+        self.node_names.get(name).copied().ok_or_else(|| {
+            let name = &name[..name.floor_char_boundary(2 * NAME_LIMIT)];
+            let hint = match nearest(name, self.node_names.keys().map(String::as_str)) {
+                Some(nearest) => format!("the nearest is `{nearest}`; `heddle nodes` shows them all"),
+                None => "no node has joined the cluster".into(),
+            };
+            Refusal::NoSuchNode { name: name.to_owned(), hint }
+        })
     }
 
     pub(super) fn order_drains(&mut self, orders: impl IntoIterator<Item = (NodeId, Terms)>, by: &str) {

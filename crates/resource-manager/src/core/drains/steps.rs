@@ -111,7 +111,7 @@ impl Core {
         }
     }
 
-    pub(super) fn is_being_stopped(&self, container: &Container) -> bool {
+    pub(in crate::core) fn is_being_stopped(&self, container: &Container) -> bool {
         self.is_unwanted(container) || container.eviction.is_some()
     }
 

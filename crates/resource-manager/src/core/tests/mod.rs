@@ -28,6 +28,7 @@ mod sharing;
 mod succession;
 mod system_roles;
 mod versions;
+mod views;
 
 use std::fmt::Debug;
 
@@ -272,6 +273,7 @@ impl World {
 
     fn turn(&mut self) {
         let Effects { batch, outbox, .. } = self.core.finish_turn(self.now);
+        self.core.assert_census_is_current();
         self.unsynced.extend(batch);
         for (to, pages) in outbox.to_nodes {
             self.orders.entry(to).or_default().extend(pages.messages);
