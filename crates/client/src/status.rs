@@ -126,6 +126,9 @@ pub struct Counts {
 }
 
 impl JobState {
+    /// Those of a job that has not ended.
+    pub const ACTIVE: [Self; 2] = [Self::Pending, Self::Running];
+
     /// Whether the job has ended.
     pub fn is_final(self) -> bool {
         wire::JobState::from(self).is_final()

@@ -54,6 +54,7 @@ mod stores;
 mod teams;
 mod triggers;
 mod updates;
+mod views;
 mod volume;
 mod why;
 

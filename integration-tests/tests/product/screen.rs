@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{Read, Write},
+    num::NonZero,
     os::fd::OwnedFd,
     process::{Child, Command},
 };
@@ -22,6 +23,8 @@ pub struct Screen {
     slave: OwnedFd,
     first_mode: Termios,
     shown: Vec<u8>,
+    /// What that has left on the screen.
+    emulator: vt100::Parser,
 }
 
 impl Screen {
@@ -41,7 +44,8 @@ impl Screen {
         command.env_clear().envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
         let stream = || File::from(slave.try_clone().unwrap());
         command.env("TERM", "vt220").stdin(stream()).stdout(stream()).stderr(stream());
-        Self { heddle: command.spawn().unwrap(), master, slave, first_mode, shown: Vec::new() }
+        let emulator = vt100::Parser::new(non_zero(24), non_zero(80), 0);
+        Self { heddle: command.spawn().unwrap(), master, slave, first_mode, shown: Vec::new(), emulator }
     }
 
     pub fn pid(&self) -> i32 {
@@ -52,20 +56,34 @@ impl Screen {
         self.master.write_all(keys.as_bytes()).unwrap();
     }
 
-    pub fn resize(&self, rows: u16, columns: u16) {
+    pub fn resize(&mut self, rows: u16, columns: u16) {
+        self.emulator.screen_mut().set_size(non_zero(rows), non_zero(columns));
         tcsetwinsize(&self.master, size(rows, columns)).unwrap();
     }
 
     /// All that has been shown so far.
     pub fn text(&mut self) -> String {
+        let seen = self.shown.len();
         // It ends with an error when nothing more is ready.
         let _ = self.master.read_to_end(&mut self.shown);
+        self.emulator.process(&self.shown[seen..]);
         String::from_utf8_lossy(&self.shown).into_owned()
     }
 
     #[track_caller]
     pub fn expect(&mut self, text: &str) {
         until(&format!("the terminal to show {text:?}"), || self.text().contains(text));
+    }
+
+    /// What is on the screen now, for a program that draws.
+    pub fn now(&mut self) -> String {
+        self.text();
+        self.emulator.screen().contents()
+    }
+
+    #[track_caller]
+    pub fn expect_now(&mut self, text: &str) {
+        until(&format!("the screen to hold {text:?}"), || self.now().contains(text));
     }
 
     pub fn is_raw(&self) -> bool {
@@ -88,11 +106,15 @@ impl Drop for Screen {
     fn drop(&mut self) {
         let _ = self.heddle.kill().and_then(|()| self.heddle.wait());
         if std::thread::panicking() {
-            eprintln!("--- terminal\n{}", self.text());
+            eprintln!("--- terminal\n{:?}\n--- its screen\n{}", self.text(), self.now());
         }
     }
 }
 
 fn size(rows: u16, columns: u16) -> Winsize {
     Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }
+}
+
+fn non_zero(count: u16) -> NonZero<u16> {
+    NonZero::new(count).unwrap()
 }

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Context;
 use clap::Command;
-use clap_complete::Shell;
+use clap_complete::{Generator, Shell};
 use clap_mangen::Man;
 
 const SOURCE: &str = concat!("Heddle ", env!("CARGO_PKG_VERSION"));
@@ -19,7 +19,7 @@ fn main() -> anyhow::Result<()> {
         ("8", heddle::command::<heddle::ManagerOptions>(heddle::RM_CONFIG)),
         ("8", heddle::command::<heddle_node_manager::Options>(heddle::NM_CONFIG)),
     ] {
-        write_completions(&share, command.clone())?;
+        write_completions(&share, &command)?;
         let mut command = command.disable_help_subcommand(true);
         command.build();
         write_pages(&share.join(format!("man/man{section}")), section, &command)?;
@@ -36,15 +36,15 @@ fn write_pages(folder: &Path, section: &str, command: &Command) -> anyhow::Resul
     shown.try_for_each(|subcommand| write_pages(folder, section, subcommand))
 }
 
-fn write_completions(share: &Path, mut command: Command) -> anyhow::Result<()> {
-    let name = command.get_name().to_owned();
+fn write_completions(share: &Path, command: &Command) -> anyhow::Result<()> {
     for (shell, folder) in [
         (Shell::Bash, "bash-completion/completions"),
         (Shell::Zsh, "zsh/site-functions"),
         (Shell::Fish, "fish/vendor_completions.d"),
     ] {
         fs::create_dir_all(share.join(folder))?;
-        clap_complete::generate_to(shell, &mut command, &name, share.join(folder))?;
+        let file = share.join(folder).join(shell.file_name(command.get_name()));
+        fs::write(file, heddle_client::cli::completions(shell, command.clone()))?;
     }
     Ok(())
 }

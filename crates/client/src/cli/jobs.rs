@@ -2,20 +2,20 @@
 
 use std::{io, process::ExitCode, time::Duration};
 
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::TryStreamExt;
 use serde::Serialize;
 
 use super::{
-    args::Format,
+    args::{Format, List},
     progress::Progress,
     signals::interruption,
     tables,
-    terminal::{print, print_json, tell},
+    terminal::{inert, print, print_json, tell},
 };
-use crate::{Client, Error, JobState, JobStatus, TaskState, TaskStatus};
+use crate::{Client, Error, JobState, JobStatus, Page, TaskQuery, TaskState, TaskStatus};
 
 /// The most tasks in a table. `--json` has them all.
-const TABLE_ROWS: usize = 50;
+const TABLE_ROWS: u32 = 50;
 const TIMED_OUT: u8 = 124;
 
 /// What to wait for.
@@ -66,16 +66,8 @@ pub async fn status(client: &Client, job: &str, format: Format) -> anyhow::Resul
 }
 
 async fn show_tasks(client: &Client, job: &JobStatus) -> anyhow::Result<()> {
-    let (total, mut tasks) = (job.counts.total() as usize, Vec::new());
-    // Of a large job, the tasks that someone would be looking for.
-    let notable = [(job.counts.failed, TaskState::Failed), (job.counts.running, TaskState::Running)];
-    for (count, state) in notable.into_iter().filter(|_| total > TABLE_ROWS) {
-        let wanted = (count as usize).min(TABLE_ROWS - tasks.len());
-        tasks.extend(client.tasks_with_usage(job.id, &[state]).take(wanted).try_collect::<Vec<_>>().await?);
-    }
-    if tasks.is_empty() {
-        tasks = client.tasks_with_usage(job.id, &[]).take(TABLE_ROWS).try_collect().await?;
-    }
+    let query = TaskQuery { limit: TABLE_ROWS, with_usage: true, ..TaskQuery::default() };
+    let (total, tasks) = (job.counts.total() as usize, notable_tasks(client, job, query).await?);
     if !tasks.is_empty() {
         print(format_args!("\n{}", tables::tasks(job, &tasks)))?;
     }
@@ -85,18 +77,57 @@ async fn show_tasks(client: &Client, job: &JobStatus) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub async fn list(client: &Client, all: bool, states: Vec<JobState>, format: Format) -> anyhow::Result<()> {
-    let only_active = states.is_empty() && !all;
-    let jobs =
-        client.list(if only_active { &[JobState::Pending, JobState::Running] } else { &states }).await?;
-    if format.json {
+/// All of a job's tasks if they are within the query's limit, and else those that someone would be looking for.
+pub async fn notable_tasks(
+    client: &Client,
+    job: &JobStatus,
+    query: TaskQuery,
+) -> Result<Vec<TaskStatus>, Error> {
+    let mut tasks = Vec::new();
+    let notable = [(job.counts.failed, TaskState::Failed), (job.counts.running, TaskState::Running)];
+    for (count, state) in notable.into_iter().filter(|_| job.counts.total() > query.limit) {
+        let limit = count.min(query.limit.saturating_sub(tasks.len() as u32));
+        if limit > 0 {
+            let query = TaskQuery { states: vec![state], limit, ..query.clone() };
+            tasks.extend(client.task_page(job, &query).await?.items);
+        }
+    }
+    if tasks.is_empty() {
+        tasks = client.task_page(job, &query).await?.items;
+    }
+    // An earlier release knows of no limit.
+    tasks.truncate(query.limit as usize);
+    Ok(tasks)
+}
+
+pub async fn list(client: &Client, list: &List) -> anyhow::Result<()> {
+    let query = list.query();
+    let Page { items: jobs, next } = match client.search_jobs(&query).await {
+        Err(Error::ClusterOutdated | Error::OtherProtocol(_)) if !list.is_search() => {
+            Page { items: client.list(&query.states).await?, next: None }
+        }
+        found => found?,
+    };
+    if list.format.json {
         return Ok(print_json(&jobs)?);
     }
     print(tables::jobs(&jobs))?;
-    if jobs.is_empty() && only_active {
-        tell("note", "no job is active; --all shows finished ones too");
+    if jobs.is_empty() && list.is_only_active() {
+        let none = if list.is_search() { "no active job matches" } else { "no job is active" };
+        tell("note", &format!("{none}; --all shows finished ones too"));
+    } else if next.is_some() {
+        tell("note", "older jobs were not looked at; a larger --limit shows any that match");
     }
     Ok(())
+}
+
+pub async fn inspect(client: &Client, job: &str, format: Format) -> anyhow::Result<()> {
+    let configuration = client.configuration(client.find(job).await?.id).await?;
+    Ok(if format.json {
+        print_json(&configuration)
+    } else {
+        print(inert(configuration.to_string().trim_end()))
+    }?)
 }
 
 pub async fn wait(

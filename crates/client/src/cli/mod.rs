@@ -28,6 +28,7 @@ mod state_folders;
 mod tables;
 mod task_choice;
 mod terminal;
+mod top;
 mod tty;
 mod ui;
 mod users;
@@ -39,9 +40,9 @@ pub use self::log_printer::LogText;
 use self::{
     args::{Arguments, Command, Format, Hosts, Queues},
     local_cluster::LocalCluster,
-    terminal::{print, print_json},
+    terminal::{print, print_json, write_to},
 };
-use crate::{Client, Error, Rerun};
+use crate::{Client, Error, Output, Rerun};
 
 const BAD_USAGE: u8 = 2;
 
@@ -72,6 +73,14 @@ pub fn main() -> ExitCode {
 #[doc(hidden)]
 pub fn grammar() -> clap::Command {
     <Arguments as clap::CommandFactory>::command()
+}
+
+/// The script that has a shell complete a program's commands and flags. This is no stable interface either.
+#[doc(hidden)]
+pub fn completions(shell: clap_complete::Shell, mut program: clap::Command) -> Vec<u8> {
+    let (name, mut script) = (program.get_name().to_owned(), Vec::new());
+    clap_complete::generate(shell, &mut program, name, &mut script);
+    script
 }
 
 async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<ExitCode> {
@@ -110,7 +119,10 @@ async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<Ex
         }
         Command::Status { job, format } => jobs::status(&connect().await?, &job, format).await?,
         Command::Why { job, format } => why::why(&connect().await?, &job, format).await?,
-        Command::List { all, state, format } => jobs::list(&connect().await?, all, state, format).await?,
+        Command::List(list) => jobs::list(&connect().await?, &list).await?,
+        Command::Inspect { job, format } => jobs::inspect(&connect().await?, &job, format).await?,
+        Command::Top { format } => return top::top(&connect().await?, format).await,
+        Command::Completions { shell } => write_to(Output::Stdout, &completions(shell, grammar()))?,
         Command::Wait { job, running, timeout, format } => {
             let goal = if running { jobs::Goal::Running } else { jobs::Goal::Ended };
             let waiting = async { jobs::wait(&connect().await?, &job, goal, timeout, format).await };

@@ -48,7 +48,9 @@ pub fn tell(kind: &str, message: &str) {
 
 /// Text that may be a user's, made unable to move the cursor or change colours. Newlines stay.
 pub fn inert(text: &str) -> String {
-    let escape =
-        |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(escape).collect()
+    let mut inert = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() && c != '\n' { inert.extend(c.escape_default()) } else { inert.push(c) }
+    }
+    inert
 }

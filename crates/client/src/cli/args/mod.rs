@@ -3,6 +3,7 @@
 mod belongings;
 mod changes;
 mod cluster;
+mod listing;
 mod sessions;
 mod users;
 
@@ -15,8 +16,7 @@ use clap::{
 };
 use heddle_protocol::units::parse_duration;
 
-pub use self::{belongings::*, changes::*, cluster::*, sessions::*, users::*};
-use crate::JobState;
+pub use self::{belongings::*, changes::*, cluster::*, listing::*, sessions::*, users::*};
 
 const JOB_HELP: &str = "An id, NAME (your active job of that name, or else your latest) or USER/NAME";
 
@@ -174,15 +174,34 @@ Examples:
         format: Format,
     },
     /// List the active jobs
-    List {
-        /// Finished jobs too
-        #[arg(long, short)]
-        all: bool,
-        /// Only jobs in this state. May be repeated
-        #[arg(long, value_name = "STATE", value_delimiter = ',', ignore_case = true)]
-        state: Vec<JobState>,
+    #[command(after_help = "\
+Examples:
+  heddle list --user ada --queue research
+  heddle list --all --search nightly --limit 10
+  heddle list --state failed,killed")]
+    List(List),
+    /// Show what a job has been asked to be, under the keys of a job file
+    Inspect {
+        #[arg(help = JOB_HELP)]
+        job: String,
         #[command(flatten)]
         format: Format,
+    },
+    /// Watch the jobs, nodes and queues, and what needs attention
+    ///
+    /// `?` shows the keys, and `q` quits. Without a terminal, or with --json, it prints one snapshot.
+    Top {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Print a script that has a shell complete commands and flags
+    #[command(after_help = "\
+Examples:
+  source <(heddle completions bash)
+  heddle completions fish > ~/.config/fish/completions/heddle.fish")]
+    Completions {
+        /// The shell that is to read it
+        shell: clap_complete::Shell,
     },
     /// Wait for a job to end. Exits with 1 unless it succeeded
     Wait {

@@ -18,10 +18,6 @@ pub fn jobs(jobs: &[JobStatus]) -> String {
     let any_queue = jobs.iter().any(|job| job.queue != DEFAULT_QUEUE);
     let any_priority = jobs.iter().any(|job| job.priority != 0);
     let rows = jobs.iter().map(|job| {
-        let rollout = wording::rollout_note(job);
-        let notes =
-            job.schedule.iter().flat_map(|timetable| runs(job, timetable)).chain(origin(job)).chain(rollout);
-        let notes = notes.map(text).chain([text(&job.diagnostics)]).filter(|note| !note.is_empty());
         [
             text(job.id),
             text(&job.name),
@@ -31,10 +27,18 @@ pub fn jobs(jobs: &[JobStatus]) -> String {
             job_state(job),
             wording::progress(job),
             age(job.submitted_at),
-            Vec::from_iter(notes).join("; "),
+            job_notes(job),
         ]
     });
     table(["ID", "NAME", "USER", "QUEUE", "PRIORITY", "STATE", "TASKS", "AGE", "NOTE"], rows)
+}
+
+/// What a job's state does not say, on one line.
+pub fn job_notes(job: &JobStatus) -> String {
+    let runs = job.schedule.iter().flat_map(|timetable| runs(job, timetable));
+    let notes =
+        runs.chain(origin(job)).chain(wording::rollout_note(job)).map(text).chain([text(&job.diagnostics)]);
+    notes.filter(|note| !note.is_empty()).reduce(|all, note| format!("{all}; {note}")).unwrap_or_default()
 }
 
 pub fn job(job: &JobStatus) -> String {

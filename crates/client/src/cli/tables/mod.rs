@@ -7,10 +7,10 @@ mod queues;
 mod tasks;
 mod tokens;
 
-use std::fmt::Display;
+use std::{fmt::Display, iter};
 
-use comfy_table::{Table, presets};
 use jiff::Timestamp;
+use unicode_width::UnicodeWidthStr;
 
 pub use self::{jobs::*, managers::*, nodes::*, queues::*, tasks::*, tokens::*};
 use super::terminal::inert;
@@ -24,25 +24,32 @@ fn lines(lines: impl Iterator<Item = String>) -> String {
 /// A column that is empty in every row is left out. The last is for notes; in any other, a gap is a dash.
 fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let (rows, notes) = (Vec::from_iter(rows), N - 1);
-    let is_shown = |&column: &usize| {
-        rows.iter().any(|row| !row[column].is_empty()) || (rows.is_empty() && column != notes)
-    };
-    let columns: Vec<_> = (0..N).filter(is_shown).collect();
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(columns.iter().map(|&column| header[column]));
-    for row in &rows {
-        table.add_row(columns.iter().map(|&column| match &*row[column] {
-            "" if column != notes => "-",
-            cell => cell,
-        }));
+    let width = |cell: &str| if cell.is_ascii() { cell.len() } else { cell.width() };
+    let columns = Vec::from_iter((0..N).filter_map(|column| {
+        let widest = rows.iter().map(|row| width(&row[column])).max();
+        let is_shown = widest.map_or(column != notes, |widest| widest > 0);
+        is_shown.then(|| (column, widest.unwrap_or(0).max(header[column].len())))
+    }));
+    let mut table = String::new();
+    for row in iter::once(header).chain(rows.iter().map(|row| row.each_ref().map(String::as_str))) {
+        table.extend((!table.is_empty()).then_some('\n'));
+        let mut gap = 0;
+        for &(column, widest) in
+            columns.iter().filter(|&&(column, _)| column != notes || !row[notes].is_empty())
+        {
+            let cell = if row[column].is_empty() { "-" } else { row[column] };
+            table.extend(iter::repeat_n(' ', gap));
+            table.push_str(cell);
+            gap = widest - width(cell) + 2;
+        }
     }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    table.trim_fmt()
+    table
 }
 
 /// A cell holds one line, so a hint is left for `status` to show.
-fn text(value: impl Display) -> String {
-    inert(value.to_string().lines().next().unwrap_or_default())
+pub fn text(value: impl Display) -> String {
+    let text = value.to_string();
+    if text.contains(char::is_control) { inert(text.lines().next().unwrap_or_default()) } else { text }
 }
 
 fn maybe(value: Option<impl Display>) -> String {
