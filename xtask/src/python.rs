@@ -1,4 +1,4 @@
-//! A virtual environment with what the examples import, and the tools that check them.
+//! A virtual environment with what the examples import, and the tools that check them and the JSON API.
 
 use std::{fs, path::PathBuf, process::Command};
 
@@ -8,7 +8,7 @@ use crate::{apt, succeed};
 
 /// Not the first on the `PATH`, which tasks may not be able to reach.
 const SYSTEM_PYTHON: &str = "/usr/bin/python3";
-const LINTERS: &str = "mypy==2.5.0\nruff==0.17.8\n";
+const CHECKERS: &str = "mypy==2.5.0\nruff==0.17.8\nschemathesis==4.32.5\n";
 
 pub struct Environment(PathBuf);
 
@@ -16,7 +16,7 @@ impl Environment {
     /// Makes it, unless it is there with the versions that are wanted.
     pub fn provide() -> anyhow::Result<Self> {
         let this = Self(programs("python"));
-        let wanted = fs::read_to_string(repository().join("examples/dask/requirements.txt"))? + LINTERS;
+        let wanted = fs::read_to_string(repository().join("examples/dask/requirements.txt"))? + CHECKERS;
         let installed = this.0.join("requirements.txt");
         if fs::read_to_string(&installed).is_ok_and(|installed| installed == wanted) {
             return Ok(this);

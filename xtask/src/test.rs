@@ -19,7 +19,9 @@ pub fn everything() -> anyhow::Result<()> {
     or_skip("the tests of networks", apt::provide_ip())?;
     or_skip("the tests on S3", seaweed::provide())?;
     or_skip("the tests of clock jumps", provide_faketime())?;
-    if let Some(python) = or_skip("Python's lints, and the test of Dask", python::Environment::provide())? {
+    if let Some(python) =
+        or_skip("Python's lints, schemathesis and the test of Dask", python::Environment::provide())?
+    {
         python.lint()?;
     }
     tests(None)?;

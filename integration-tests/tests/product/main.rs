@@ -19,6 +19,7 @@ mod formats;
 mod gangs;
 mod guidance;
 mod health;
+mod http_api;
 mod job_keys;
 mod jobs;
 mod leases;
