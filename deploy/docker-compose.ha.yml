@@ -35,6 +35,7 @@ x-rm: &rm
     HEDDLE_JOIN_FILE: /run/heddle-join/join.toml
     HEDDLE_CLIENT_FILE: /run/heddle-credentials/admin.toml
     HEDDLE_CLIENT_ADDRESS: ${RM_ADDRESS:-127.0.0.1:7410},${RM2_ADDRESS:-127.0.0.1:7420}
+    HEDDLE_HTTP: 0.0.0.0:7480
   networks: [default, etcd]
   depends_on: [etcd1, etcd2, etcd3]
   healthcheck:
@@ -66,9 +67,10 @@ services:
 
   rm1:
     <<: *rm
-    command: heddle-rm --advertise rm1:7410
+    command: heddle-rm --advertise rm1:7410 --http-url https://${HTTP_ADDRESS:-127.0.0.1:7480}
     ports:
       - ${RM_ADDRESS:-127.0.0.1:7410}:7410
+      - ${HTTP_ADDRESS:-127.0.0.1:7480}:7480
     volumes:
       - ha-rm1:/var/lib/heddle-rm
       - ha-shared:/var/lib/heddle-shared
@@ -77,9 +79,10 @@ services:
 
   rm2:
     <<: *rm
-    command: heddle-rm --advertise rm2:7410
+    command: heddle-rm --advertise rm2:7410 --http-url https://${HTTP2_ADDRESS:-127.0.0.1:7490}
     ports:
       - ${RM2_ADDRESS:-127.0.0.1:7420}:7410
+      - ${HTTP2_ADDRESS:-127.0.0.1:7490}:7480
     volumes:
       - ha-rm2:/var/lib/heddle-rm
       - ha-shared:/var/lib/heddle-shared

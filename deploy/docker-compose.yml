@@ -19,8 +19,11 @@ services:
       HEDDLE_JOIN_FILE: /run/heddle-join/join.toml
       HEDDLE_CLIENT_FILE: /run/heddle-credentials/admin.toml
       HEDDLE_CLIENT_ADDRESS: ${RM_ADDRESS:-127.0.0.1:7410}
+      HEDDLE_HTTP: 0.0.0.0:7480
+      HEDDLE_HTTP_URL: https://${HTTP_ADDRESS:-127.0.0.1:7480}
     ports:
       - ${RM_ADDRESS:-127.0.0.1:7410}:7410
+      - ${HTTP_ADDRESS:-127.0.0.1:7480}:7480
     volumes:
       - rm:/var/lib/heddle-rm
       - join:/run/heddle-join

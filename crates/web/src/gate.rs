@@ -14,7 +14,7 @@ use heddle_protocol::{units::Size, wire::claims::Holder};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tokio::time::timeout;
 
-use crate::{Caller, Problem, Web, api, server::Connection, session};
+use crate::{Caller, Problem, Web, api, limits::too_many, server::Connection, session};
 
 /// For a whole body, or for each piece of an upload.
 pub const TIME_TO_SEND: Duration = Duration::from_secs(10);
@@ -29,10 +29,15 @@ pub async fn admit(
 ) -> Result<Response, Problem> {
     // These cost no more to serve than to refuse, so a flood of them need not shut anyone out.
     if is_public(&request) {
+        let busy = || too_many("this connection is signing in already".into());
+        let _only = (!request.body().is_end_stream())
+            .then(|| connection.begin_sign_in().ok_or_else(busy))
+            .transpose()?;
         return Ok(next.run(read_whole(request, LARGEST_SIGN_IN).await?).await);
     }
     let token = token_of(&web, &request).map_err(|problem| web.limits.refuse(&connection, problem))?;
-    let admission = web.limits.admit(&token, &connection)?;
+    let admission = web.limits.admit(&token)?;
+    admission.keep(&connection);
     request.extensions_mut().insert(Caller(web.relay.client(&token, connection.peer())?));
     if request.uri().path() != api::UPLOADS {
         request = read_whole(request, LARGEST_BODY).await?;

@@ -76,7 +76,7 @@ impl Limits {
     }
 
     /// For a request with a token or a ticket that the cluster has signed.
-    pub fn admit(&self, token: &str, connection: &Connection) -> Result<Admission, Problem> {
+    pub fn admit(&self, token: &str) -> Result<Admission, Problem> {
         let (now, per_second) = (Instant::now(), self.per_second);
         let account = self.account(token, now);
         if !lock(&account.rate).allows(per_second, now) {
@@ -89,7 +89,6 @@ impl Limits {
             let message = format!("{OPEN} requests are open, which is the limit\nhint: try again shortly");
             Problem::new(StatusCode::SERVICE_UNAVAILABLE, message)
         })?;
-        connection.keep(&account.connections);
         Ok(Admission { account, turns: self.turns.clone(), _places: [own, shared] })
     }
 
@@ -125,6 +124,11 @@ impl Limits {
 }
 
 impl Admission {
+    /// Counts the request's connection among its token's.
+    pub fn keep(&self, connection: &Connection) {
+        connection.keep(&self.account.connections);
+    }
+
     /// Begins `work` when it is this request's turn. A token has few places in the queue that all share.
     pub async fn in_turn<T>(&self, work: impl Future<Output = T>) -> T {
         let turn = (self.account.turns.acquire().await, self.turns.acquire().await);
@@ -148,7 +152,7 @@ impl Rate {
     }
 }
 
-fn too_many(cause: String) -> Problem {
+pub fn too_many(cause: String) -> Problem {
     Problem::new(StatusCode::TOO_MANY_REQUESTS, format!("{cause}\nhint: wait a second, and try again"))
 }
 

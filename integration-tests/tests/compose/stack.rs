@@ -95,6 +95,8 @@ impl Stack {
         command.args(words).args(["-p", &self.project, "-f", self.file, "-f", ADDITIONS]).args(arguments);
         command.current_dir(&*DEPLOY).env("PROGRAMS", "prebuilt");
         command.env("RM_ADDRESS", format!("{}:7410", self.host));
+        command.env("HTTP_ADDRESS", format!("{}:7480", self.host));
+        command.env("HTTP2_ADDRESS", format!("{}:7490", self.host));
         Outcome::of(command.env("RM2_ADDRESS", format!("{}:7420", self.host)))
     }
 

@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 use heddle_protocol::transport::Listener;
 use rustix::process::{Resource, getrlimit};
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, watch},
     task::{AbortHandle, yield_now},
     time::timeout,
 };
@@ -40,6 +40,7 @@ struct State {
     requests: watch::Sender<usize>,
     /// Its place among its caller's connections.
     kept: OnceLock<OwnedSemaphorePermit>,
+    sign_in: Semaphore,
 }
 
 /// A request that is under way.
@@ -64,6 +65,7 @@ pub async fn serve(listener: Listener, protocols: Protocols) {
             strangers: strangers.clone(),
             requests,
             kept,
+            sign_in: Semaphore::new(1),
         }));
         // The runtime has one thread, so the task cannot end before it is listed.
         let task = tokio::spawn(async move {
@@ -80,6 +82,11 @@ pub async fn serve(listener: Listener, protocols: Protocols) {
 impl Connection {
     pub fn peer(&self) -> IpAddr {
         self.0.peer
+    }
+
+    /// None if another is under way. No account bounds what is held while a stranger's body arrives, so this does.
+    pub fn begin_sign_in(&self) -> Option<SemaphorePermit<'_>> {
+        self.0.sign_in.try_acquire().ok()
     }
 
     /// Spares it from making way for others, if its caller has one of their `places` left.

@@ -118,7 +118,7 @@ async fn sign_in(
 ) -> Result<impl IntoResponse, Problem> {
     let signed = web.sessions.check_origin(&headers, &uri).and_then(|()| credential.signed(&web));
     let signed = signed.map_err(|problem| web.limits.refuse(&connection, problem))?;
-    let admission = web.limits.admit(signed, &connection)?;
+    let admission = web.limits.admit(signed)?;
     let token = admission.in_turn(async {
         await_leader(&web).await?;
         let token = match credential {

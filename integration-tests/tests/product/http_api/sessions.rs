@@ -24,7 +24,7 @@ impl Session {
     }
 
     fn cookie_alone(&self, http: &Http) -> Http {
-        http.anonymous().with_header("cookie", &format!("other=\u{e9}; {}", self.cookie))
+        http.anonymous().with_header("cookie", &format!("other=a; {}", self.cookie))
     }
 
     /// As the pages' script calls.
