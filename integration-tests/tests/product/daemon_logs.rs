@@ -54,7 +54,7 @@ fn by_default_a_task_costs_no_line() {
 #[test]
 fn a_users_text_forges_no_line() {
     let cluster = Cluster::with_flags(1, &["--log-level=debug"], &[]);
-    let job = cluster.submit("forger", r#"command = ["absent\nFORGED \u001b[31m\r"]"#);
+    let job = cluster.submit("forger", r#"command = ["absent\r\u001b[31mFORGED\nFORGED"]"#);
     cluster.heddle(["wait", &job]).fails(1, &[]);
     for log in [cluster.daemon("rm").stderr(), cluster.heddle(["logs", &job, "--master"]).ok()] {
         assert!(log.contains("FORGED") && !log.contains(['\x1b', '\r']), "{log}");

@@ -28,6 +28,7 @@ mod local_cluster;
 mod logs;
 mod many_folders;
 mod masters;
+mod metrics;
 mod moves;
 mod networks;
 mod node_health;
