@@ -124,10 +124,11 @@ impl Driver {
         Ok(())
     }
 
-    fn log_event(&self, wire::Event { kind, task, node, message, .. }: &wire::Event) {
+    fn log_event(&self, wire::Event { kind, container, task, node, message, .. }: &wire::Event) {
         let (task, node) =
             (task.map(|task| TaskId(task).index()), Some(node).filter(|node| !node.is_empty()));
-        tracing::info!(event = kind, job = %self.job, task, node, "{message}");
+        let container = (*container != 0).then(|| tracing::field::display(ContainerId(*container)));
+        tracing::info!(event = kind, job = %self.job, container, task, node, "{message}");
     }
 
     fn log_start(&self, Start { task, grant, .. }: &Start) {

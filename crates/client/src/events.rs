@@ -74,7 +74,7 @@ impl Client {
 impl Event {
     /// The wire has only the number of its task's role.
     pub(crate) fn new(event: wire::Event, role: Option<String>) -> Self {
-        let wire::Event { sequence, at, job, kind, task, node, message } = event;
+        let wire::Event { sequence, at, job, kind, task, node, message, .. } = event;
         let task = task.map(TaskId);
         Self {
             sequence,

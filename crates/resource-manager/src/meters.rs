@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use heddle_protocol::{
-    JobId, TaskId, Time,
+    ContainerId, JobId, TaskId, Time,
     wire::{self, ClusterReport, cluster_report::Totals},
 };
 use tracing::field::display;
@@ -71,13 +71,14 @@ impl Meters {
 }
 
 /// The cluster's events are always worth a line, and a job's only when debugging.
-pub fn log(wire::Event { job, kind, task, node, message, .. }: &wire::Event) {
+pub fn log(wire::Event { job, kind, container, task, node, message, .. }: &wire::Event) {
     let (job, task) = ((*job != 0).then(|| display(JobId(*job))), task.map(|task| TaskId(task).index()));
     let (event, node) = (&**kind, Some(&**node).filter(|node| !node.is_empty()));
+    let container = (*container != 0).then(|| display(ContainerId(*container)));
     match (&job, event) {
         (None, "node_lost" | "node_unhealthy" | "node_drain_timeout" | "nodes_silent")
-        | (Some(_), "master_failed") => tracing::warn!(event, job, task, node, "{message}"),
+        | (Some(_), "master_failed") => tracing::warn!(event, job, container, task, node, "{message}"),
         (None, _) => tracing::info!(event, node, "{message}"),
-        (Some(_), _) => tracing::debug!(event, job, task, node, "{message}"),
+        (Some(_), _) => tracing::debug!(event, job, container, task, node, "{message}"),
     }
 }

@@ -17,6 +17,7 @@ fn parsed(log: &str) -> Vec<Value> {
 
 #[test]
 fn a_container_is_followed_by_its_id_through_every_daemon() {
+    const FAILURE: &str = "task 0 on n1 exited with code 3; it has no retries left";
     let cluster = Cluster::with_flags(1, JSON_DEBUG, JSON_DEBUG);
     let lines = "command = 'echo $HEDDLE_CONTAINER_ID > id; exit 3'\nenv = { KEY = 'not-for-logs' }";
     let job = cluster.submit("traced", lines);
@@ -26,14 +27,15 @@ fn a_container_is_followed_by_its_id_through_every_daemon() {
     let tokens =
         ["rm/admin.toml", "rm/join.toml"].map(|it| Credentials::load(&cluster.path(it)).unwrap().token);
     for (log, expected) in [
-        (cluster.daemon("rm").stderr(), &["container granted", "container ended"][..]),
-        (master(), &["starting container", "container ended"]),
+        (cluster.daemon("rm").stderr(), &["container granted", "container ended", FAILURE][..]),
+        (master(), &["starting container", "container ended", FAILURE]),
         (cluster.daemon("n1").stderr(), &["preparing container", "container started", "container ended"]),
     ] {
         let steps = Vec::from_iter(parsed(&log).into_iter().filter(|line| line["container"] == *container));
         assert_eq!(Vec::from_iter(steps.iter().map(|step| &step["message"])), expected, "{log}");
         assert!(steps.iter().all(|step| step["job"] == job && step["node"] == "n1"), "{log}");
-        let end = ["level", "task", "reason", "exit_code"].map(|key| &steps[steps.len() - 1][key]);
+        let end = steps.iter().find(|step| step["message"] == "container ended").unwrap();
+        let end = ["level", "task", "reason", "exit_code"].map(|key| &end[key]);
         assert_eq!(json!(end), json!(["DEBUG", 0, "exited", 3]));
         assert!(!log.contains("not-for-logs") && !tokens.iter().any(|token| log.contains(token)), "{log}");
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use heddle_protocol::{
     ContainerId, TaskId, Time,
     units::format_duration,
-    wire::{Exit, ExitReason, JobState, Role, TaskRecord, TaskState},
+    wire::{self, Exit, ExitReason, JobState, Role, TaskRecord, TaskState},
 };
 
 use super::{
@@ -117,7 +117,7 @@ impl BuiltIn {
             retry::judge(&mut record, role, now);
         }
         if !container.in_wake {
-            self.report_exit(&record, blame, container);
+            self.report_exit(id, &record, blame, container);
         }
         match record.state() {
             TaskState::Pending if record.retry_at > now.0 => {
@@ -134,7 +134,7 @@ impl BuiltIn {
         self.task_mut(task).record = record;
     }
 
-    fn report_exit(&mut self, record: &TaskRecord, blame: Blame, container: &Container) {
+    fn report_exit(&mut self, id: ContainerId, record: &TaskRecord, blame: Blame, container: &Container) {
         let (kind, counter) = match (blame, record.exit.as_ref().map(Exit::reason)) {
             (Blame::Task, _) => ("task_failed", &mut self.counters.failed_containers),
             (Blame::Node, _) => ("task_lost", &mut self.counters.released_containers),
@@ -155,7 +155,9 @@ impl BuiltIn {
         };
         let ending = record.describe(&self.job.spec);
         let message = format!("{}; {sequel}", ending.lines().next().unwrap_or_default());
-        self.effects.event(kind, Some(container.task), &container.node, message);
+        let (kind, task, node) = (kind.to_owned(), Some(container.task.0), container.node.clone());
+        let event = wire::Event { kind, task, node, message, container: id.0, ..wire::Event::default() };
+        self.effects.request().events.push(event);
     }
 
     pub(super) fn note_given_up(&mut self, record: TaskRecord) {

@@ -104,6 +104,7 @@ impl Core {
 }
 
 fn job_report(job: &Job, now: Time) -> cluster_report::Job {
+    let tasks = job.tasks.counts();
     cluster_report::Job {
         job: job.id.0,
         name: job.spec().name.clone(),
@@ -116,12 +117,17 @@ fn job_report(job: &Job, now: Time) -> cluster_report::Job {
         attempt: job.progress.attempt,
         restarts: job.live.restarts,
         pending_ms: pending_ms(job, now),
+        tasks_wanted: if is_to_run(job) { tasks.pending + tasks.failed } else { 0 },
     }
 }
 
-/// Waiting for a schedule or for other jobs is as its user asked, and does not count.
+/// Waiting for a schedule or for other jobs is as its user asked, and is no shortfall.
+fn is_to_run(job: &Job) -> bool {
+    !job.is_held() && !job.is_ending()
+}
+
 fn pending_ms(job: &Job, now: Time) -> u64 {
-    match job.progress.started || job.is_held() || job.is_ending() {
+    match job.progress.started || !is_to_run(job) {
         true => 0,
         false => now.since(job.live.released_at.max(Time(job.definition.submitted_at))).as_millis() as u64,
     }

@@ -226,8 +226,15 @@ impl Core {
 
     pub(super) fn note_of_master(&mut self, id: JobId, kind: &str, what: &str) {
         let progress = &self.jobs[&id].progress;
-        let node = progress.master.as_ref().map(|run| run.node.clone()).unwrap_or_default();
+        let Run { container, node } = progress.master.clone().unwrap_or_default();
         let message = format!("master {} on {node} {what}", progress.attempt);
-        self.record_event(Event { job: id.0, kind: kind.into(), node, message, ..Event::default() });
+        self.record_event(Event {
+            job: id.0,
+            kind: kind.into(),
+            node,
+            container,
+            message,
+            ..Event::default()
+        });
     }
 }

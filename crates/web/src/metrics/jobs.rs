@@ -3,10 +3,7 @@
 use std::fmt;
 
 use heddle_client::Metrics;
-use heddle_protocol::{
-    JobId,
-    wire::{cluster_report::Job, job_status::Role},
-};
+use heddle_protocol::{JobId, wire::cluster_report::Job};
 
 use super::sheet::{Sheet, word};
 
@@ -16,8 +13,8 @@ type Reading = fn(&Job) -> f64;
 
 #[rustfmt::skip]
 const OWN: [(&str, &str, Reading); 6] = [
-    ("heddle_job_tasks_wanted", "How many tasks the job has.", |job| sum(job, |role| role.tasks)),
-    ("heddle_job_tasks_ready", "Those that run, and pass their check.", |job| sum(job, |role| role.ready)),
+    ("heddle_job_tasks_wanted", "The job's tasks that have yet to succeed.", |job| job.tasks_wanted.into()),
+    ("heddle_job_tasks_ready", "Those that run, and pass their check.", |job| job.roles.iter().map(|role| f64::from(role.ready)).sum()),
     ("heddle_job_restarts_total", "Runs of tasks that ended, to be followed by another.", |job| job.restarts as f64),
     ("heddle_job_master_attempt", "The number of its present master.", |job| job.attempt.into()),
     ("heddle_job_pending_seconds", "How long it has waited to start, or 0.", |job| job.pending_ms as f64 / 1000.0),
@@ -76,10 +73,6 @@ pub fn write(sheet: &mut Sheet<'_>, jobs: &[Job]) -> fmt::Result {
         let values = metrics.iter().map(|it| it.get(samzas).unwrap_or_default() * unit);
         sheet.family(&format!("heddle_job_{ours}"), &format!("Samza's {samzas}."), labels.clone().zip(values))
     })
-}
-
-fn sum(job: &Job, count: fn(&Role) -> u32) -> f64 {
-    job.roles.iter().map(|role| f64::from(count(role))).sum()
 }
 
 #[cfg(test)]

@@ -38,7 +38,10 @@ fn waiting_for_another_job_is_not_being_kept_waiting() {
     let second = JobSpec { after: vec!["j1".into()], ..job_of([main_role(1)]) };
     world.core.submit(&admin(), second, String::new(), world.now).unwrap();
     let jobs = world.core.report(Time(5_000_000)).jobs.unwrap();
-    assert_eq!(Vec::from_iter(jobs.shown.iter().map(|job| job.pending_ms)), [5000, 0]);
+    assert_eq!(
+        Vec::from_iter(jobs.shown.iter().map(|job| (job.pending_ms, job.tasks_wanted))),
+        [(5000, 1), (0, 0)]
+    );
 }
 
 #[test]
