@@ -37,15 +37,17 @@ impl Relay {
 
     /// A client whose calls carry this token, and are audited as coming from `peer`. Some of its errors are [`Error::Relayed`].
     pub fn client(&self, token: &str, peer: IpAddr) -> Result<Client, Error> {
-        let bearer = |token| Bearer::new(token).map_err(config::damaged);
         Ok(Client {
-            channel: self
-                .0
-                .channel
-                .with_token(bearer(token)?.relayed(peer, &bearer(&self.0.credentials().token)?)),
+            channel: self.0.channel.with_token(self.bearer(token, peer)?),
             credentials: Arc::new(Credentials { token: token.into(), ..self.0.credentials().clone() }),
             ..self.0.clone()
         })
+    }
+
+    /// What does the same for the calls on any channel.
+    pub fn bearer(&self, token: &str, peer: IpAddr) -> Result<Bearer, Error> {
+        let bearer = |token| Bearer::new(token).map_err(config::damaged);
+        Ok(bearer(token)?.relayed(peer, &bearer(&self.0.credentials().token)?))
     }
 
     /// The cluster's resource managers, as they are found from here.

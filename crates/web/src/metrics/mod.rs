@@ -11,15 +11,15 @@ mod sheet;
 use std::{collections::BTreeMap, fmt, sync::Mutex, time::Duration};
 
 use axum::{
-    Extension, Json, Router,
-    extract::{MatchedPath, Path, Request, State},
-    http::{HeaderMap, StatusCode, Uri, header},
+    Json, Router,
+    extract::{FromRequestParts, MatchedPath, Path, Request, State},
+    http::{HeaderMap, StatusCode, Uri, header, request::Parts},
     middleware::Next,
     response::{IntoResponse, Response},
     routing::get,
 };
 use heddle_protocol::{
-    transport::{self, Authorized, BadEndpoint, Bearer, Peer},
+    transport::{self, Authorized, BadEndpoint, Peer},
     wire::{
         ClusterReport, ClusterReportRequest, ManagerVitals, NodeFiguresRequest, NodeState, Overview,
         OverviewRequest, VitalsRequest, monitoring_client::MonitoringClient, views_client::ViewsClient,
@@ -31,7 +31,7 @@ use tokio::{task::spawn_blocking, try_join};
 use tonic::{Code, Status, transport::Channel};
 
 use self::sheet::Sheet;
-use crate::{Caller, Problem, Web, limits::lock};
+use crate::{Caller, Problem, Web, gate, limits::lock, server::Connection};
 
 /// Under the ten seconds that Prometheus waits, so that it is told why.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -51,11 +51,19 @@ impl Metrics {
         let own_manager = transport::endpoint(own_address, authority, Peer::Manager)?.timeout(PATIENCE);
         Ok(Self { own_manager: own_manager.connect_lazy(), requests: Mutex::default() })
     }
+}
 
-    fn channel_for(&self, Caller(client): &Caller) -> Result<Authorized, Problem> {
-        let token = Bearer::new(&client.credentials().token);
-        let token = token.map_err(|bad| Problem::new(StatusCode::UNAUTHORIZED, bad.to_string()))?;
-        Ok(token.on(self.own_manager.clone()))
+/// A channel to this resource manager, with the token of whoever made the request.
+struct OwnManager(Authorized);
+
+impl FromRequestParts<Web> for OwnManager {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, web: &Web) -> Result<Self, Problem> {
+        let found = parts.extensions.get().zip(parts.extensions.get::<Connection>());
+        let (Caller(client), connection) = found.ok_or_else(gate::no_credentials)?;
+        let token = web.relay.bearer(&client.credentials().token, connection.peer())?;
+        Ok(Self(token.on(web.metrics.own_manager.clone())))
     }
 }
 
@@ -74,11 +82,7 @@ pub async fn count_request(State(web): State<Web>, request: Request, next: Next)
     response
 }
 
-async fn of_manager(
-    State(web): State<Web>,
-    Extension(caller): Extension<Caller>,
-) -> Result<Response, Problem> {
-    let channel = web.metrics.channel_for(&caller)?;
+async fn of_manager(State(web): State<Web>, OwnManager(channel): OwnManager) -> Result<Response, Problem> {
     let (vitals, leads) = vitals(channel.clone()).await.map_err(problem)?;
     let of_cluster = match leads {
         true => Some(
@@ -103,14 +107,12 @@ async fn of_manager(
 
 /// Prometheus's HTTP service discovery. Each node is scraped through the address that this was asked at.
 async fn targets(
-    State(web): State<Web>,
-    Extension(caller): Extension<Caller>,
+    OwnManager(channel): OwnManager,
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Json<Vec<Value>>, Problem> {
     let host = uri.authority().map(|it| it.as_str()).or_else(|| headers.get(header::HOST)?.to_str().ok());
     let host = host.ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, "the request names no host"))?;
-    let channel = web.metrics.channel_for(&caller)?;
     if !vitals(channel.clone()).await.map_err(problem)?.1 {
         return Ok(Json(Vec::new()));
     }
@@ -122,12 +124,8 @@ async fn targets(
     Ok(Json(expected.map(|node| target(&node.name)).collect()))
 }
 
-async fn of_node(
-    State(web): State<Web>,
-    Extension(caller): Extension<Caller>,
-    Path(node): Path<String>,
-) -> Result<Response, Problem> {
-    let mut manager = MonitoringClient::new(web.metrics.channel_for(&caller)?);
+async fn of_node(OwnManager(channel): OwnManager, Path(node): Path<String>) -> Result<Response, Problem> {
+    let mut manager = MonitoringClient::new(channel);
     let figures = manager.report_node(NodeFiguresRequest { node }).await.map_err(problem)?.into_inner();
     page(move |sheet| daemons::node(sheet, &figures)).await
 }
