@@ -13,6 +13,8 @@ scrape_configs:
   - job_name: heddle
     scheme: https
     authorization: &token
+      # Service discovery in Prometheus 2.42 does not take this as the default.
+      type: Bearer
       credentials_file: heddle.token
     tls_config: &tls
       ca_file: heddle-ca.pem

@@ -49,7 +49,7 @@ fn by_default_a_task_costs_no_line() {
     let cluster = Cluster::start(1);
     cluster.heddle(["run", "--tasks", "3", "--", "true"]).ok();
     for log in ["rm", "n1"].map(|daemon| cluster.daemon(daemon).stderr()) {
-        assert!(!log.contains("job=") && !log.contains('\x1b'), "{log}");
+        assert!(!log.contains("container=") && !log.contains("task=") && !log.contains('\x1b'), "{log}");
     }
 }
 
