@@ -61,6 +61,10 @@ pub struct LogPiece {
     pub container: u64,
     /// Which output.
     pub output: Output,
+    /// Where in the log these bytes start.
+    pub offset: u64,
+    /// The task has emptied its log, so offsets count from 0 again.
+    pub rewound: bool,
     /// How many bytes just before these the node had dropped, to keep within its limits.
     pub dropped: u64,
     /// How many bytes just before these were left out for [`LogOptions::tail`].
@@ -214,10 +218,12 @@ impl Logs {
         let (skipped, dropped) = if starts_tail && *delivered == 0 { (gap, 0) } else { (0, gap) };
         *delivered = end.max(*delivered);
         let output = if position.output() == wire::Output::Stderr { Output::Stderr } else { Output::Stdout };
-        (gap > 0 || !data.is_empty() || ended).then_some(LogPiece {
+        (gap > 0 || rewound || !data.is_empty() || ended).then_some(LogPiece {
             task,
             container: position.container,
             output,
+            offset: end - data.len() as u64,
+            rewound,
             dropped,
             skipped,
             data,

@@ -46,7 +46,7 @@ pub fn router(shared: Shared) -> Router {
         .merge(session::routes())
         .merge(api::routes())
         .merge(metrics::routes())
-        .merge(ui::routes())
+        .merge(ui::routes(&web))
         // The gate has a limit of its own.
         .layer(DefaultBodyLimit::disable())
         .layer(from_fn_with_state(web.clone(), gate::admit))

@@ -1,0 +1,177 @@
+//! Keeps open pages current, at a cost that their number does not raise.
+//!
+//! Viewers of one address with one token share a *feed*, which renders the page again after a change and sends it
+//! if it differs. Feeds take turns, and all rest after each. So with many pages open they slow down.
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    pin::pin,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use axum::{
+    body::Body,
+    extract::Request,
+    http::{StatusCode, Uri, request::Parts},
+    middleware::Next,
+    response::{
+        IntoResponse, Sse,
+        sse::{Event, KeepAlive},
+    },
+};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use heddle_client::{Client, JobId, News};
+use serde_json::json;
+use tokio::{
+    sync::{self, Notify, watch},
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+use super::page::Page;
+use crate::limits::lock;
+
+/// The least time between two renderings of a feed.
+const PACE: Duration = Duration::from_secs(1);
+/// The most, since charts, countdowns and what tasks use move on with no change to the cluster.
+const IDLE_PACE: Duration = Duration::from_secs(5);
+/// The rest after a turn is this many times as long, so refreshing takes a twentieth of the time at most.
+const REST: u32 = 19;
+/// A rendering that takes longer is waiting for something, such as a silent node, and lets the next one begin.
+const LONGEST_TURN: Duration = Duration::from_millis(50);
+/// By their absence a browser tells a dead connection from a quiet one.
+const BEAT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Default)]
+pub struct Feeds {
+    /// By token and address.
+    open: Arc<Mutex<HashMap<(String, Uri), Feed>>>,
+    /// Held for a turn. It is when the rest after the last one ends.
+    rest_until: Arc<sync::Mutex<Option<Instant>>>,
+}
+
+type Feed = watch::Sender<Frame>;
+
+/// An event's name and its data, which is JSON.
+#[derive(PartialEq)]
+struct Frame(&'static str, String);
+
+/// All that it takes to render a page again.
+pub struct Source {
+    pub client: Client,
+    pub request: Parts,
+    pub handler: Next,
+}
+
+impl Source {
+    pub async fn render(&self) -> Page {
+        let request = Request::from_parts(self.request.clone(), Body::empty());
+        Page::from_response(self.handler.clone().run(request).await)
+    }
+}
+
+impl Feeds {
+    /// Sends `page`, and then what becomes of it. The stream ends when the page can no longer be shown.
+    pub fn follow(&self, source: Source, page: &Page) -> impl IntoResponse + use<> {
+        let key = (source.client.credentials().token.clone(), source.request.uri.clone());
+        let mut open = lock(&self.open);
+        let feed = open.entry(key.clone()).or_insert_with(|| {
+            let (feeds, feed, job) = (self.clone(), Feed::new(Frame::of(page)), page.job);
+            let fed = feed.clone();
+            tokio::spawn(async move {
+                feeds.refresh(&fed, &source, job).await;
+                lock(&feeds.open).remove(&key);
+            });
+            feed
+        });
+        publish(feed, Frame::of(page));
+        let mut frames = feed.subscribe();
+        frames.mark_changed();
+        // A viewer who is slow misses frames, and holds no more than one.
+        events(stream::unfold(frames, |mut frames| async {
+            frames.changed().await.ok()?;
+            let event = frames.borrow_and_update().to_event();
+            Some((event, frames))
+        }))
+    }
+
+    async fn refresh(&self, feed: &Feed, source: &Source, job: Option<JobId>) {
+        let changed = Notify::new();
+        // This is also what ends a feed at once when its token is revoked.
+        let listen = source.client.changes(job).try_for_each(async |news| {
+            match news {
+                News::Changed => changed.notify_one(),
+                News::Away(why) => publish(feed, Frame("away", json!(why).to_string())),
+            }
+            Ok(())
+        });
+        let render = async {
+            loop {
+                sleep(PACE).await;
+                let _ = timeout(IDLE_PACE - PACE, changed.notified()).await;
+                match self.in_turn(source.render()).await {
+                    page if page.status == StatusCode::OK => publish(feed, Frame::of(&page)),
+                    _ => return,
+                }
+            }
+        };
+        tokio::select! {
+            _ = listen => {}
+            () = render => {}
+            () = feed.closed() => {}
+        }
+    }
+
+    async fn in_turn<T>(&self, work: impl Future<Output = T>) -> T {
+        let (mut rest_until, mut work) = (self.rest_until.lock().await, pin!(work));
+        if let Some(until) = *rest_until {
+            sleep_until(until).await;
+        }
+        let began = Instant::now();
+        let done = timeout(LONGEST_TURN, &mut work).await;
+        *rest_until = Some(Instant::now() + began.elapsed().min(LONGEST_TURN) * REST);
+        drop(rest_until);
+        if let Ok(done) = done { done } else { work.await }
+    }
+}
+
+impl Frame {
+    fn of(page: &Page) -> Self {
+        Self("page", json!(page.main).to_string())
+    }
+
+    fn to_event(&self) -> Event {
+        Event::default().event(self.0).data(&self.1)
+    }
+}
+
+fn publish(feed: &Feed, frame: Frame) {
+    if *feed.borrow() != frame {
+        feed.send_replace(frame);
+    }
+}
+
+/// A response that `live.js` can follow.
+pub fn events(events: impl Stream<Item = Event> + Send + 'static) -> impl IntoResponse {
+    let beat = KeepAlive::new().interval(BEAT).event(Event::default().event("beat").data("null"));
+    // Or nginx would hold events back.
+    ([("x-accel-buffering", "no")], Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(beat))
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::join_all;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn feeds_rest_in_proportion_to_their_work_and_not_to_their_waiting() {
+        for (work, all_done_after) in [(2, 2 * 20 * 9 + 2), (60_000, 50 * 20 * 9 + 60_000)] {
+            let (feeds, began) = (Feeds::default(), Instant::now());
+            join_all((0..10).map(|_| feeds.in_turn(async { sleep(Duration::from_millis(work)).await })))
+                .await;
+            assert_eq!(began.elapsed().as_millis(), all_done_after);
+        }
+    }
+}
