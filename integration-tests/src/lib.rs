@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod browser;
 mod cluster;
 mod etcd;
 mod http;
@@ -25,6 +26,7 @@ use std::{
 use tempfile::TempDir;
 
 pub use crate::{
+    browser::Browser,
     cluster::{Cluster, install},
     etcd::{Etcd, with_etcd},
     http::{HTTP, Http, Reply, token_in},

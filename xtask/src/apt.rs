@@ -52,6 +52,10 @@ pub fn provide_ip() -> anyhow::Result<()> {
     if find("ip").is_some() { Ok(()) } else { install(&["iproute2"]) }
 }
 
+pub fn provide_chromium() -> anyhow::Result<()> {
+    if find("chromedriver").is_some() { Ok(()) } else { install(&["chromium", "chromium-driver"]) }
+}
+
 pub fn update_lists() -> anyhow::Result<()> {
     eprintln!("updating the lists of system packages");
     succeed(Command::new("apt-get").args(["update", "-qq"]))

@@ -18,6 +18,7 @@ pub fn everything() -> anyhow::Result<()> {
     or_skip("the tests with Prometheus", apt::provide_server("prometheus", "prometheus"))?;
     or_skip("the tests of networks", apt::provide_ip())?;
     or_skip("the tests on S3", seaweed::provide())?;
+    or_skip("the tests in a browser", apt::provide_chromium())?;
     or_skip("the tests of clock jumps", provide_faketime())?;
     if let Some(python) =
         or_skip("Python's lints, schemathesis and the test of Dask", python::Environment::provide())?

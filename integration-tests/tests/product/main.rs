@@ -58,6 +58,7 @@ mod triggers;
 mod updates;
 mod views;
 mod volume;
+mod web_ui;
 mod why;
 
 use std::{fs, io::Write, process::Stdio, thread};

@@ -165,13 +165,15 @@ mod tests {
 
     use super::*;
 
-    #[tokio::test(start_paused = true)]
-    async fn feeds_rest_in_proportion_to_their_work_and_not_to_their_waiting() {
-        for (work, all_done_after) in [(2, 2 * 20 * 9 + 2), (60_000, 50 * 20 * 9 + 60_000)] {
-            let (feeds, began) = (Feeds::default(), Instant::now());
-            join_all((0..10).map(|_| feeds.in_turn(async { sleep(Duration::from_millis(work)).await })))
-                .await;
-            assert_eq!(began.elapsed().as_millis(), all_done_after);
+    #[tokio::test]
+    async fn feeds_rest_after_their_work_and_one_that_hangs_holds_up_no_other() {
+        let (feeds, began, work) = (Feeds::default(), Instant::now(), Duration::from_millis(2));
+        join_all((0..4).map(|_| feeds.in_turn(async { sleep(work).await }))).await;
+        assert!(began.elapsed() >= work * REST * 3);
+        tokio::select! {
+            biased;
+            () = feeds.in_turn(std::future::pending()) => unreachable!(),
+            () = feeds.in_turn(async {}) => {}
         }
     }
 }

@@ -153,7 +153,7 @@ fn page(job: &JobStatus, notices: Markup, content: Markup) -> Page {
         dl #facts.card.facts {
             (fact("User", link("user", &job.user)))
             (fact("Queue", link("queue", &job.queue)))
-            (fact("Kind", job.kind))
+            (fact("Kind", job.kind.to_string()))
             @if job.priority != 0 { (fact("Priority", job.priority)) }
             @if job.kind != Kind::Batch { (fact("Version", job.version)) }
             @if let Some(by) = job.scheduled_by { (fact("Scheduled by", html! { a href=(job_path(by)) { (by) } })) }

@@ -129,7 +129,7 @@ fn facts(node: &NodeStatus) -> Markup {
             @if !opportunistic.is_empty() { (fact("Opportunistic", opportunistic)) }
             (fact("Address", &node.address))
             @if let Some(rack) = &node.rack { (fact("Rack", html! { a href=(Address::new("/nodes").with("rack", rack)) { (rack) } })) }
-            @if let Some(enforcement) = node.enforcement { (fact("Limits by", enforcement)) }
+            @if let Some(enforcement) = node.enforcement { (fact("Limits by", enforcement.to_string())) }
             @if let Some(user) = &node.only_user { (fact("Only for", user)) }
             @if !node.labels.is_empty() {
                 (fact("Labels", html! { @for (name, value) in &node.labels { code.tag { (name) "=" (value) } } }))
