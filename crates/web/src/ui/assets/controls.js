@@ -130,7 +130,9 @@ document.addEventListener("keydown", (event) => {
   } else if (lastKey === "g") {
     [...document.querySelectorAll("a[data-key]")].find((link) => link.dataset.key === key)?.click();
   } else if (key === "/") {
-    (main.querySelector("input[type=search]") ?? byId("find")).select();
+    const search = main.querySelector("input[type=search]") ?? byId("find");
+    search.focus();
+    search.select();
   } else if (key === "?") {
     byId("keys").showModal();
   } else if (key === "j" || key === "k") {

@@ -74,6 +74,7 @@ fn entry(entry: &AuditEntry) -> Markup {
             td.wide {
                 @if let Some(job) = entry.job { a href=(job_path(job)) { (job) } " " }
                 (entry.detail) " " span.soft { (with_code(&entry.reason)) }
+                @if entry.omitted > 0 { span.soft { " (and " (entry.omitted) " more that were not recorded)" } }
             }
             td.soft.minor { (entry.peer) @if let Some(via) = &entry.via { " via " (via) } }
         }
