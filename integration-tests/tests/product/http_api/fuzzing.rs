@@ -10,6 +10,9 @@ const CHECKS: &str =
     "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance";
 /// No request may wait for what will never happen.
 const PROMPT: &str = "[parameters]\n'query.follow' = false\n'query.timeout' = '1ms'\n'query.wait' = '1ms'\n";
+/// It cannot write these types, which are only text to the description.
+const HOOKS: &str = "import schemathesis\n\
+    schemathesis.serializer.alias(['application/toml', 'text/x-java-properties'], 'text/plain')\n";
 
 #[test]
 fn no_request_causes_a_server_error_or_breaks_the_description() {
@@ -21,6 +24,7 @@ fn no_request_causes_a_server_error_or_breaks_the_description() {
     let cluster = Cluster::with_http(0);
     let (http, token) = (cluster.http(), token_for(&cluster, "fuzzer", &["--role", "admin"]));
     cluster.write("openapi.json", http.get("/api/v1/openapi.json").ok());
+    cluster.write("hooks.py", HOOKS);
     let job = cluster.submit("real", "kind = 'service'\ncommand = 'true'");
     for (parameters, which) in [
         // The streams never end.
@@ -31,7 +35,7 @@ fn no_request_causes_a_server_error_or_breaks_the_description() {
     ] {
         cluster.write("schemathesis.toml", format!("{PROMPT}{parameters}"));
         let mut run = Command::new(&program);
-        run.current_dir(cluster.path("")).env_clear().args([
+        run.current_dir(cluster.path("")).env_clear().env("SCHEMATHESIS_HOOKS", "hooks").args([
             "--no-color",
             "run",
             "openapi.json",
@@ -46,7 +50,6 @@ fn no_request_causes_a_server_error_or_breaks_the_description() {
             run.args(["--suppress-health-check", "all", "--generation-database", "none"]).output().unwrap();
         let said = String::from_utf8_lossy(&[ended.stdout, ended.stderr].concat()).into_owned();
         assert!(ended.status.success(), "{said}");
-        println!("{said}");
     }
     http.get("/api/v1/jobs").ok();
 }
