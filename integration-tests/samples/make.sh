@@ -47,6 +47,12 @@ printf '[queue.default]\n[queue.research]\nweight = 2\n' > queues.toml
 heddle queues apply queues.toml
 printf hush | heddle secret set key
 heddle token create --user ada > ada.toml
+if heddle whoami &> /dev/null; then
+    heddle token create --user bob --role read-only --expires 36500d --note dashboards > bob.toml
+    heddle token create --user cyd > cyd.toml
+    heddle token revoke t3
+    lists="access.view = ['bob']"
+fi
 
 job sweep 'queue = "research"
 tasks = 3
@@ -58,6 +64,7 @@ echo shipped > page
 web() {
     job web "kind = 'service'
 files = ['page']
+${lists:-}
 secret_env.KEY = 'key'
 command = 'echo version $1 \$(cat page) \$KEY; exec sleep 1000'"
     heddle apply web.toml --wait
@@ -110,5 +117,5 @@ if heddle-rm --help | grep -q -- --etcd; then
     etcdctl --endpoints $url del --prefix /heddle/members/
     etcdctl --endpoints $url get --prefix /heddle/ --write-out json > etcd.json
 fi
-tar --create --sparse --numeric-owner --exclude '*.pid' --exclude '*.sock' --exclude 'n1/work/*' \
-    rm n1 ada.toml $(ls backup etcd.json 2> /dev/null) | gzip -9n > "$sample"
+tar --create --sparse --numeric-owner --exclude '*.pid' --exclude 'rm/revoked-*' --exclude '*.sock' --exclude 'n1/work/*' \
+    rm n1 ada.toml $(ls bob.toml cyd.toml backup etcd.json 2> /dev/null) | gzip -9n > "$sample"

@@ -77,6 +77,48 @@ fn each_user_has_a_uid_of_their_own_that_reaches_nothing_else() {
 }
 
 #[test]
+fn a_task_cannot_read_its_nodes_credentials_or_what_another_users_task_has() {
+    if !as_root() {
+        return;
+    }
+    let cluster = Cluster::start(1);
+    ["ada", "bob"].into_iter().for_each(|user| add_user(&cluster, user, &[]));
+    let private = "hunter2";
+    crate::piped(&cluster, &["--config", "ada", "secret", "set", "key"], private.as_bytes()).ok();
+    let shipped = cluster.write("data", private);
+    let command =
+        "cat data $HEDDLE_SECRETS_DIR/key | tee mine $HEDDLE_STATE_DIR/mine $TMPDIR/mine; exec sleep 999";
+    let keys =
+        "kind = 'service'\nstateful = true\nfiles = ['data']\nsecrets = ['key']\nsecret_env.KEY = 'key'";
+    cluster.write("held.toml", format!("name = 'held'\n{keys}\ncommand = '{command}'"));
+    cluster.heddle(["--config", "ada", "submit", "held.toml"]).ok();
+    integration_tests::until("her log", || cluster.heddle(["logs", "ada/held"]).ok().contains(private));
+    fs::remove_file(shipped).unwrap();
+
+    let (task, master) = (cluster.pids("ada/held")[0], pid(&cluster.status("ada/held")["master"]["pid"]));
+    let processes = [task, master, cluster.daemon("n1").pid(), cluster.keeper("n1").unwrap()];
+    let mut paths = Vec::from_iter(processes.map(|pid| format!("/proc/{pid}/environ")));
+    // Root finds every copy of her words, and of the cluster's certificate, which is kept beside each token.
+    let pattern = format!("{private}|BEGIN CERTIFICATE");
+    let copies = Outcome::of(
+        Command::new("grep")
+            .args(["-rlE", "--devices=skip", &pattern])
+            .args(["rm", "n1"].map(|it| cluster.path(it))),
+    );
+    paths.extend(copies.ok().lines().map(str::to_owned));
+    for kind in ["n1/logs/", "n1/cache/", "n1/work/", "n1/store/", "/state/", "/key", "rm/join.toml"] {
+        assert!(paths.iter().any(|path| path.contains(kind)), "nothing like {kind} is among {paths:?}");
+    }
+    let readable_by = |user| {
+        let script = "for path; do if head -c1 \"$path\" >/dev/null 2>&1; then echo \"$path\"; fi; done";
+        let run = ["--config", user, "run", "--isolated", "sh", "-c", script, "sh"];
+        cluster.heddle(run.into_iter().chain(paths.iter().map(String::as_str))).ok()
+    };
+    assert_eq!(readable_by("bob"), "");
+    assert!(readable_by("ada").contains("/mine"));
+}
+
+#[test]
 fn a_tokens_account_is_used_if_the_node_allows_it() {
     if !as_root() {
         return;

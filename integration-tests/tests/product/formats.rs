@@ -100,13 +100,30 @@ fn assert_has_records(cluster: &Cluster) {
     assert_eq!(cluster.heddle(["secret", "list"]).ok(), "key");
 
     // Her token is still good, and her submit is still known by its key.
-    let address = Credentials::load(&cluster.admin()).unwrap().address;
-    cluster.write(
-        "ada",
-        Credentials { address, ..Credentials::load(&cluster.path("ada.toml")).unwrap() }.to_toml(),
-    );
+    point_at(cluster, "ada");
     cluster.write("again.toml", "name = 'again'\ncommand = 'true'");
     assert_eq!(cluster.heddle(["--config", "ada", "submit", "again.toml", "--key", "sweep-key"]).ok(), "j2");
+
+    if cluster.path("bob.toml").exists() {
+        assert_eq!(
+            list(&["token", "list"], &["id", "user", "role", "note"]),
+            ["t1 ada user ", "t2 bob read-only dashboards"]
+        );
+        assert!(list(&["audit"], &["user", "action", "detail"]).contains(&"admin Revoke t3".into()));
+        ["bob", "cyd"].into_iter().for_each(|user| point_at(cluster, user));
+        assert_eq!(cluster.heddle(["--config", "bob", "status", "j3", "--json"]).json()["may_view"], true);
+        cluster.heddle(["--config", "cyd", "list"]).fails(1, &["has been revoked"]);
+    }
+    // Even one from before tokens had ids can be ended.
+    cluster.heddle(["token", "revoke", "--user", "ada"]).ok();
+    cluster.heddle(["--config", "ada", "list"]).fails(1, &["has been revoked"]);
+}
+
+/// Copies a user's credentials from the sample, with the address that the cluster has now.
+fn point_at(cluster: &Cluster, user: &str) {
+    let address = Credentials::load(&cluster.admin()).unwrap().address;
+    let sampled = Credentials::load(&cluster.path(format!("{user}.toml"))).unwrap();
+    cluster.write(user, Credentials { address, ..sampled }.to_toml());
 }
 
 /// To the node, its folder has been moved and its machine rebooted.

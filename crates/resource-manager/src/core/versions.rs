@@ -77,6 +77,10 @@ impl Core {
             }
             if !lists_differ {
                 return self.applied(caller, Effect::Unchanged, id, None);
+            }
+            // Lists need no packages, and a disk that is nearly full must not keep anyone on them.
+            if let Err(failing @ Refusal::StoreFailing(_)) = storage {
+                return Err(failing);
             } else if !dry_run {
                 self.remember_update_key(id, key);
                 self.set_lists(id, spec.access);

@@ -27,6 +27,7 @@ mod schedules;
 mod sharing;
 mod succession;
 mod system_roles;
+mod tokens;
 mod versions;
 mod views;
 
