@@ -50,6 +50,8 @@ fn one(message: impl Message) -> Vec<Vec<u8>> {
 /// What the rows are aimed at.
 struct Targets {
     container: u64,
+    /// That of the state which another job of hers has left.
+    generation: u64,
     package: String,
     token: u64,
     ticket: String,
@@ -57,7 +59,7 @@ struct Targets {
 }
 
 /// Whatever does harm comes last.
-fn rows(Targets { container, package, token, ticket, join }: Targets) -> Vec<Row> {
+fn rows(Targets { container, generation, package, token, ticket, join }: Targets) -> Vec<Row> {
     let (live, failed) = (|| one(JobRequest { job: LIVE }), || one(JobRequest { job: FAILED }));
     let (n1, played) = (|| "n1".to_owned(), || one(NodeNames { nodes: vec!["played".into()] }));
     let state = || one(StateRequest { reference: "ada/live".into(), only_set_aside: true });
@@ -132,11 +134,7 @@ fn rows(Targets { container, package, token, ticket, join }: Targets) -> Vec<Row
         ("Packages/Download", one(DownloadRequest { job: LIVE, digest: package }), "host"),
         ("Containers/Start", one(()), "master"),
         ("Containers/Control", one(ControlRequest { container, action: None }), ""),
-        (
-            "StateFolders/Read",
-            one(ReadStateRequest { role: "main".into(), index: 0, generation: container }),
-            "master",
-        ),
+        ("StateFolders/Read", one(ReadStateRequest { role: "main".into(), index: 0, generation }), ""),
         ("Containers/Measure", one(MeasureRequest { containers: vec![container] }), "manager"),
         ("Containers/OpenSession", exec(), "manager"),
         ("Containers/ReadLogs", one(NodeLogRequest { job: LIVE, ..Default::default() }), "manager"),
@@ -155,7 +153,7 @@ fn rows(Targets { container, package, token, ticket, join }: Targets) -> Vec<Row
         ("Nodes/Attach", vec![], "node host"),
         (
             "Cluster/Revoke",
-            one(RevokeRequest { nodes: vec!["played".into()], ..Default::default() }),
+            one(RevokeRequest { nodes: vec!["absent".into()], ..Default::default() }),
             "admin",
         ),
         ("Cluster/Revoke", one(RevokeRequest { join_file: true, ..Default::default() }), "admin"),
@@ -165,7 +163,7 @@ fn rows(Targets { container, package, token, ticket, join }: Targets) -> Vec<Row
 #[test]
 fn every_method_has_a_row() {
     let (package, ticket, join) = Default::default();
-    let rows = rows(Targets { container: 0, package, token: 0, ticket, join });
+    let rows = rows(Targets { container: 0, generation: 0, package, token: 0, ticket, join });
     let services = FileDescriptorSet::decode(DESCRIPTORS).unwrap().file.into_iter().flat_map(|it| it.service);
     let methods = services.flat_map(|service| {
         Vec::from_iter(service.method.iter().map(|method| format!("{}/{}", service.name(), method.name())))
@@ -232,9 +230,12 @@ async fn every_method_serves_only_those_with_a_right_to_it() {
         run_as(&cluster, "spare", &["whoami", "--json"]).json()["token"].as_str().unwrap()[1..].parse();
     let (container, ticket) = (container_of(LIVE, Some(0)), ticket.unwrap().into_inner().ticket);
 
-    let mut told = BTreeSet::new();
+    let left = cluster.heddle(["state", "list", "ada/done", "--json"]).json();
+    let generation = left[0]["generation"].as_u64().unwrap();
+
+    let (mut told, mut wrong) = (BTreeSet::new(), Vec::new());
     for (method, messages, allowed) in
-        rows(Targets { container, package, token: spare.unwrap(), ticket, join })
+        rows(Targets { container, generation, package, token: spare.unwrap(), ticket, join })
     {
         let is_nodes = NODE_SERVICES.iter().any(|service| method.split('/').next() == Some(service));
         let (channel, key) = if is_nodes { (&node, &node_key) } else { (&manager, &key) };
@@ -245,12 +246,14 @@ async fn every_method_serves_only_those_with_a_right_to_it() {
             let refusal = match is_nodes {
                 true if !is_among("master manager") => Code::Unauthenticated,
                 _ if is_among("none garbage foreign expired revoked") => Code::Unauthenticated,
+                // To a master, a node has nothing but its own job's.
+                true if *caller == "master" && allowed.is_empty() => Code::NotFound,
                 _ => Code::PermissionDenied,
             };
             let is_served =
                 ![Code::Unauthenticated, Code::PermissionDenied, Code::Unimplemented].contains(&code);
             let is_right = if is_among(allowed) { is_served } else { code == refusal };
-            assert!(is_right, "{method} gave {caller} {code:?}: {said}");
+            wrong.extend((!is_right).then(|| format!("{method} gave {caller} {code:?}: {said}")));
             // What a node tells the resource manager, and a job's node is told, is not for us to judge.
             if said.contains(PRIVATE) && !(is_nodes && *caller == "manager") && *caller != "host" {
                 assert!(is_among(VIEWERS), "{method} told {caller}: {said}");
@@ -258,6 +261,7 @@ async fn every_method_serves_only_those_with_a_right_to_it() {
             }
         }
     }
+    assert!(wrong.is_empty(), "{wrong:#?}");
     // Or the check above would show nothing.
     for method in
         ["Cluster/GetJob", "Cluster/ListTasks", "Cluster/ReadLogs", "Cluster/ReadEvents", "Views/GetSpec"]
@@ -293,6 +297,7 @@ fn start_jobs(cluster: &Cluster) -> String {
         ),
         ("failed", format!("command = ['{PRIVATE}']\n{LISTS}")),
         ("other", "kind = 'service'\ncommand = ['sleep', '999']".into()),
+        ("done", format!("stateful = true\ncommand = 'echo {PRIVATE} > $HEDDLE_STATE_DIR/a'")),
     ] {
         cluster.write("job.toml", format!("name = '{name}'\n{lines}"));
         run_as(cluster, "owner", &["submit", "job.toml"]).ok();
@@ -300,6 +305,7 @@ fn start_jobs(cluster: &Cluster) -> String {
     until("the log", || cluster.heddle(["logs", "ada/live"]).ok().contains(PRIVATE));
     cluster.status_when("ada/failed", |status| status["state"] == "failed");
     cluster.pids("ada/other");
+    cluster.heddle(["wait", "ada/done"]).ok();
     hex::encode(ring::digest::digest(&ring::digest::SHA256, PRIVATE.as_bytes()))
 }
 
