@@ -26,6 +26,25 @@ const JOB: &str = r#"{"name": "posted", "command": "true"}"#;
 const ROUTES: &[(&str, &str, &str)] = &[
     ("GET /healthz", "", PUBLIC),
     ("GET /assets/session.js", "", PUBLIC),
+    ("GET /sign-in", "", PUBLIC),
+    ("GET /assets/{file}", "", PUBLIC),
+    ("GET /", "", USERS),
+    ("GET /jobs", "", USERS),
+    ("GET /jobs/{job}", "", USERS),
+    ("GET /jobs/{job}/timeline", "", USERS),
+    ("GET /jobs/{job}/master", "", USERS),
+    // These three tell an outsider only that the job is private.
+    ("GET /jobs/{job}/events", "", USERS),
+    ("GET /jobs/{job}/configuration", "", USERS),
+    ("GET /jobs/{job}/logs", "", USERS),
+    ("GET /jobs/{job}/logs/stream", "", INSIDERS),
+    ("GET /jobs/{job}/logs/download", "", INSIDERS),
+    ("GET /nodes", "", USERS),
+    ("GET /nodes/{node}", "", USERS),
+    ("GET /queues", "", USERS),
+    ("GET /events", "", USERS),
+    ("GET /tokens", "", USERS),
+    ("GET /audit", "", ADMIN),
     ("GET /session", "", USERS),
     ("GET /metrics", "", USERS),
     ("GET /metrics/nodes", "", USERS),
@@ -160,7 +179,14 @@ fn every_route_admits_only_those_that_it_should() {
 
 fn is_admitted(kind: &str, http: &Http, route: &str, body: &str) -> bool {
     let digest = "0".repeat(64);
-    let values = [("job", "j1"), ("node", "n1"), ("action", "1"), ("secret", "word"), ("digest", &digest)];
+    let values = [
+        ("job", "j1"),
+        ("node", "n1"),
+        ("action", "1"),
+        ("file", "session.js"),
+        ("secret", "word"),
+        ("digest", &digest),
+    ];
     let request = values
         .iter()
         .fold(route.to_owned(), |text, (name, value)| text.replace(&format!("{{{name}}}"), value));
@@ -169,7 +195,10 @@ fn is_admitted(kind: &str, http: &Http, route: &str, body: &str) -> bool {
         "content-type",
         if body.starts_with('[') { "application/toml" } else { "application/json" },
     );
-    let mut response = http.open(method, path, body).unwrap();
+    // So many refusals can be past the rate for one address.
+    let mut response = eventually("an answer", || {
+        Some(http.open(method, path, body).unwrap()).filter(|it| it.status() != 429)
+    });
     let (status, media) = (response.status().as_u16(), response.body().mime_type().unwrap_or_default());
     let never_ends = media.ends_with("ndjson") || media == "text/event-stream" || path.contains("follow");
     if !never_ends && !INSIDERS.contains(kind) {
