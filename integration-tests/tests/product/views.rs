@@ -15,14 +15,17 @@ const LEAVE_SCREEN: &str = "\x1b[?1049l";
 #[test]
 fn top_follows_the_cluster_through_an_outage_and_opens_what_is_chosen() {
     let mut cluster = Cluster::start(1);
+    cluster.add_node("n2", &["--label", "pool=night"]);
+    cluster.heddle(["drain", "n2", "--wait"]).ok();
     let mut top = Screen::start(&cluster, &["top"]);
     top.expect_now("No job is active");
     cluster.submit("web", SERVICE);
-    cluster.submit("later", "command = ['true']\nafter = ['web']");
+    cluster.submit("later", "command = ['true']\nmaster.labels.pool = 'night'");
     top.expect_now("2/2 up");
+    top.expect_now("- admin/later waits: its master needs");
     top.press("\r");
     top.expect_now("Jobs › j2");
-    top.expect_now("waits for web");
+    top.expect_now("hint:");
 
     top.press("1/WE\r");
     top.expect_now("/WE · 1 of 1");
@@ -90,7 +93,9 @@ fn list_searches_and_a_long_one_is_whole() {
 #[test]
 fn inspect_shows_what_check_does_to_those_who_may_see_inside() {
     let cluster = Cluster::start(0);
-    cluster.submit("web", &format!("{SERVICE}\npackage = 'http://me:hunter2@127.0.0.1/a.tar?key=hunter2'"));
+    let package = "package = 'http://me:hunter2@127.0.0.1/a.tar?key=hunter2'";
+    cluster.write("web.toml", format!("name = 'web'\n{SERVICE}\n{package}"));
+    cluster.heddle(["submit", "web.toml"]).ok();
     let shown = cluster.heddle(["inspect", "web", "--json"]).json();
     assert_eq!(shown, cluster.heddle(["check", "web.toml", "--json"]).json());
     let text = cluster.heddle(["inspect", "web"]).ok();

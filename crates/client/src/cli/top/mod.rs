@@ -7,7 +7,9 @@ mod summary;
 mod view;
 
 use std::{
+    env,
     io::{self, IsTerminal},
+    mem::ManuallyDrop,
     pin::pin,
     process::ExitCode,
     thread,
@@ -18,6 +20,7 @@ use futures_util::StreamExt;
 use ratatui::{
     DefaultTerminal,
     crossterm::event::{self, Event},
+    style::Color,
 };
 use serde::Serialize;
 use tokio::sync::mpsc;
@@ -36,7 +39,11 @@ const AGING: Duration = Duration::from_secs(1);
 const KEYS_QUEUED: usize = 64;
 
 /// The whole terminal. Dropping it gives that back as it was.
-struct Screen(DefaultTerminal);
+struct Screen {
+    /// Its own drop would panic after a hang-up, when it has nowhere to complain to.
+    terminal: ManuallyDrop<DefaultTerminal>,
+    has_colour: bool,
+}
 
 pub async fn top(client: &Client, format: Format) -> anyhow::Result<ExitCode> {
     if format.json || !io::stdin().is_terminal() || !io::stdout().is_terminal() {
@@ -46,7 +53,7 @@ pub async fn top(client: &Client, format: Format) -> anyhow::Result<ExitCode> {
     let (mut screen, mut view) = (Screen::take()?, View::default());
     let (mut inputs, mut readings) = (inputs(), pin!(reading::follow(client, view.subject())));
     loop {
-        screen.0.draw(|frame| draw::draw(frame, &mut view, &client.credentials().address))?;
+        screen.draw(&mut view, &client.credentials().address)?;
         tokio::select! {
             Ok(code) = &mut interrupted => return Ok(code.into()),
             input = inputs.recv() => {
@@ -98,13 +105,24 @@ fn inputs() -> mpsc::Receiver<Event> {
 impl Screen {
     /// A panic gives it back too.
     fn take() -> io::Result<Self> {
-        ratatui::try_init().map(Self).inspect_err(|_| _ = ratatui::try_restore())
+        let terminal = ManuallyDrop::new(ratatui::try_init().inspect_err(|_| _ = ratatui::try_restore())?);
+        Ok(Self { terminal, has_colour: env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) })
+    }
+
+    fn draw(&mut self, view: &mut View, address: &str) -> io::Result<()> {
+        let drawn = self.terminal.draw(|frame| {
+            draw::draw(frame, view, address);
+            // Left to crossterm, each colour would become a reset, and undo the cursor's highlight.
+            if !self.has_colour {
+                frame.buffer_mut().content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
+            }
+        });
+        drawn.map(drop)
     }
 }
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        // After a hang-up there is no terminal to complain to.
-        let _ = ratatui::try_restore();
+        let _ = (ratatui::try_restore(), self.terminal.show_cursor());
     }
 }

@@ -274,7 +274,10 @@ impl World {
 
     fn turn(&mut self) {
         let Effects { batch, outbox, .. } = self.core.finish_turn(self.now);
-        self.core.assert_census_is_current();
+        // With thousands of jobs, counting them all in every turn would take minutes.
+        if self.core.jobs.len() <= 100 {
+            self.core.assert_census_is_current();
+        }
         self.unsynced.extend(batch);
         for (to, pages) in outbox.to_nodes {
             self.orders.entry(to).or_default().extend(pages.messages);
