@@ -1,6 +1,6 @@
 //! What finished jobs cost the resource manager. Each is a `heddle run` of its own, with a command of its own.
 
-use std::{os::unix::fs::MetadataExt, process::Stdio, thread, time::SystemTime};
+use std::{os::unix::fs::MetadataExt, process::Stdio, time::SystemTime};
 
 use anyhow::{Result, ensure};
 use integration_tests::until;
@@ -10,13 +10,12 @@ use walkdir::WalkDir;
 use super::{
     Figure,
     Target::{AtMost, Unset},
-    rig::{Rig, Tools, anonymous_kib, millis, settle},
+    rig::{Rig, Tools, anonymous_kib, in_parallel, millis, settle},
     workloads::figure,
 };
 use crate::output;
 
 const JOBS: usize = 10_000;
-const CLIENTS: usize = 4;
 /// How much larger than in the second round a measure may be in the fifth, and count as level.
 const LEVEL: f64 = 1.25;
 
@@ -73,11 +72,7 @@ pub fn run_jobs(rig: &Rig, round: usize) -> Result<()> {
         heddle.args(["run", "--memory", "64MiB", "--", "true", &format!("{round}-{job}")]);
         output(heddle.stdout(Stdio::null())).map(drop)
     };
-    thread::scope(|scope| {
-        let start = |first| scope.spawn(move || (first..JOBS).step_by(CLIENTS).try_for_each(run));
-        let clients = Vec::from_iter((0..CLIENTS).map(start));
-        clients.into_iter().try_for_each(|client| client.join().expect("a client only runs commands"))
-    })
+    in_parallel(JOBS, run)
 }
 
 /// After `kill -9`. Gives when it was started, and when it had answered a request.

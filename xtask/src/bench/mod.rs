@@ -9,6 +9,7 @@ mod packages;
 mod rig;
 mod scheduler;
 mod silence;
+mod web;
 mod workloads;
 
 use std::{fmt, path::PathBuf};

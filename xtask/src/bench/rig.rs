@@ -54,6 +54,11 @@ impl Tools {
         self.equip(Cluster::without_nodes(self.programs.clone(), &[]), slots, flags)
     }
 
+    /// The same, with flags for the resource manager instead.
+    pub fn rig_with_manager(&self, slots: u32, flags: &[&str]) -> anyhow::Result<Rig> {
+        self.equip(Cluster::without_nodes(self.programs.clone(), flags), slots, &[])
+    }
+
     /// The same as [`Self::rig`], with two resource managers on three members of etcd.
     pub fn replicated_rig(&self, slots: u32) -> anyhow::Result<Rig> {
         apt::provide_etcd()?;
@@ -157,6 +162,17 @@ impl Rig {
 /// Lets what the last step set going, such as deleting folders, finish outside the next measurement.
 pub fn settle() {
     thread::sleep(Duration::from_millis(300));
+}
+
+/// Does something for each number below `count`, as a few clients would.
+pub fn in_parallel(count: usize, each: impl Fn(usize) -> anyhow::Result<()> + Sync) -> anyhow::Result<()> {
+    const CLIENTS: usize = 4;
+    let each = &each;
+    thread::scope(|scope| {
+        let start = |first| scope.spawn(move || (first..count).step_by(CLIENTS).try_for_each(each));
+        let clients = Vec::from_iter((0..CLIENTS).map(start));
+        clients.into_iter().try_for_each(|client| client.join().expect("a client only runs commands"))
+    })
 }
 
 pub fn millis(from: SystemTime, to: SystemTime) -> f64 {

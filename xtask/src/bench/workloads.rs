@@ -34,6 +34,7 @@ pub const ALL: &[(&str, Workload)] = &[
     ("silence", super::silence::silent_node),
     ("failover", super::failover::failover),
     ("etcd", super::failover::churn),
+    ("web", super::web::web),
     ("rounds", super::history::rounds),
 ];
 
