@@ -34,13 +34,13 @@ fn services_are_shown_first_and_then_the_oldest_batch_jobs_that_have_lasted() {
 
 #[test]
 fn waiting_for_another_job_is_not_being_kept_waiting() {
-    let mut world = with_jobs(0, 1);
+    let mut world = with_jobs(1, 0);
     let second = JobSpec { after: vec!["j1".into()], ..job_of([main_role(1)]) };
     world.core.submit(&admin(), second, String::new(), world.now).unwrap();
-    let jobs = world.core.report(Time(5_000_000)).jobs.unwrap();
+    let jobs = world.core.report(Time(60_000_000)).jobs.unwrap();
     assert_eq!(
         Vec::from_iter(jobs.shown.iter().map(|job| (job.pending_ms, job.tasks_wanted))),
-        [(5000, 1), (0, 0)]
+        [(0, 0), (60_000, 1)]
     );
 }
 
