@@ -1,6 +1,11 @@
 //! Headless Chromium, driven through chromedriver.
 
-use std::{os::unix::process::CommandExt, process::Command, thread};
+use std::{
+    os::unix::process::CommandExt,
+    process::Command,
+    sync::{Mutex, MutexGuard, PoisonError},
+    thread,
+};
 
 use nix::{
     sys::signal::{Signal, killpg},
@@ -12,7 +17,7 @@ use ureq::Agent;
 
 use crate::{PATIENCE, Run, eventually, host_has, scratch, until};
 
-const FLAGS: [&str; 10] = [
+const FLAGS: [&str; 9] = [
     "--headless",
     // Its sandbox refuses root, and it is shown only our own pages.
     "--no-sandbox",
@@ -24,9 +29,10 @@ const FLAGS: [&str; 10] = [
     "--disable-component-update",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",
-    // The reporter would leave the process group.
-    "--disable-crashpad-for-testing",
 ];
+
+/// Starting one takes a small machine's whole attention, so tests take turns.
+static TURN: Mutex<()> = Mutex::new(());
 
 /// Dropping it leaves no process behind.
 pub struct Browser {
@@ -35,6 +41,7 @@ pub struct Browser {
     /// The URL beneath which its commands are.
     session: String,
     _home: TempDir,
+    _turn: MutexGuard<'static, ()>,
 }
 
 impl Browser {
@@ -48,11 +55,16 @@ impl Browser {
         if !host_has("chromium and chromium-driver", is_there) {
             return None;
         }
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let (home, mut command) = (scratch(), Command::new("chromedriver"));
         command.arg("--port=0").env("HOME", home.path()).env("TMPDIR", home.path()).process_group(0);
         // Not the server's, so that a time in the wrong zone shows.
-        let driver = Run::start(command.env("TZ", "Asia/Kolkata"));
+        let mut driver = Run::start(command.env("TZ", "Asia/Kolkata"));
         let port: u16 = eventually("chromedriver to start", || {
+            // It takes a free port of IPv6, and exits if the same of IPv4 is in use.
+            if driver.has_ended() {
+                driver = Run::start(&mut command);
+            }
             driver.stdout().split_once("successfully on port ")?.1.split_once('.')?.0.parse().ok()
         });
         let agent = Agent::config_builder()
@@ -60,7 +72,7 @@ impl Browser {
             .http_status_as_error(false)
             .timeout_global(Some(2 * PATIENCE));
         let session = format!("http://127.0.0.1:{port}/session");
-        let mut browser = Self { driver, agent: agent.build().into(), session, _home: home };
+        let mut browser = Self { driver, agent: agent.build().into(), session, _home: home, _turn: turn };
         let wanted =
             json!({ "goog:chromeOptions": { "args": FLAGS }, "goog:loggingPrefs": { "browser": "ALL" } });
         let begun = browser.call("", json!({ "capabilities": { "alwaysMatch": wanted } })).unwrap();

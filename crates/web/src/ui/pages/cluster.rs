@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use heddle_client::{Concern, ConcernKind, EventScope, Overview, Size, UseHistory, wording::plural};
+use heddle_client::{Concern, ConcernKind, EventScope, Overview, Size, UseHistory};
 use maud::{Markup, html};
 
 use super::{events, node_map, queues};
@@ -67,7 +67,7 @@ pub async fn show(Visit { client, address, .. }: Visit) -> Shown {
             div.stack {
                 (map)
                 section #queues.card {
-                    header { h2 { "Queues" } a.end href="/queues" { "All " (plural(sharing.queues.len() as u32, "queue")) } }
+                    header { h2 { "Queues" } a.end href="/queues" { "All queues" } }
                     (queues::brief(&sharing, QUEUES))
                 }
             }

@@ -9,7 +9,7 @@ use crate::ui::{
     charts::counts_bar,
     confirm,
     page::{Page, Shown},
-    parts::{ROWS, Tone, ago, empty, fact, job_path, moment, node_link, prose, state, table},
+    parts::{ROWS, Tone, ago, empty, fact, job_path, moment, node_link, prose, state},
     visit::{Address, START, Visit},
 };
 
@@ -85,12 +85,8 @@ pub async fn events(Visit { client, address, .. }: Visit, Path(job): Path<String
 
 pub async fn configuration(Visit { client, .. }: Visit, Path(job): Path<String>) -> Shown {
     let open = OpenJob::find(&client, &job).await?;
-    let rows = html! {
-        @for (key, value) in client.configuration(open.job.id).await?.entries() {
-            tr { td { pre { (key) } } td.wide { pre { (value) } } }
-        }
-    };
-    Ok(open.page("Configuration", html! { section #configuration.card { (table(&["Key", "Value"], rows)) } }))
+    let keys = client.configuration(open.job.id).await?;
+    Ok(open.page("Configuration", html! { pre #configuration.card.padded { (keys) } }))
 }
 
 pub async fn master(Visit { client, .. }: Visit, Path(job): Path<String>) -> Shown {

@@ -56,8 +56,7 @@ pub async fn show(Visit { client, address, .. }: Visit) -> Shown {
 
 fn row(job: &JobStatus) -> Markup {
     let cause = job.diagnostics.lines().next().map(str::to_owned);
-    let next_run = job.schedule.as_ref().map(|timetable| wording::next_run(job, timetable));
-    let notes = Vec::from_iter([next_run, wording::rollout_note(job), cause].into_iter().flatten());
+    let notes = Vec::from_iter([wording::rollout_note(job), cause].into_iter().flatten());
     html! {
         tr id=(job.id) {
             td.name { a href=(job_path(job.id)) { (job.name) } " " span.soft { (job.id) } }

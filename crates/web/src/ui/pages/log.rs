@@ -26,7 +26,7 @@ pub async fn show(Visit { client, mut address, .. }: Visit, Path(job): Path<Stri
         let none = empty("This job runs nothing itself", "Each of its runs has logs of its own.");
         return Ok(open.page("Logs", html! { section.card { (none) } }));
     }
-    // Whoever opens a failed job's logs wants those of what failed.
+    // Whoever opens a failed job's logs wants the errors of what failed.
     if job.state == JobState::Failed && address.text("task").is_empty() {
         let mut failed = TaskQuery::default();
         (failed.states, failed.limit) = (vec![TaskState::Failed], 1);
@@ -34,6 +34,7 @@ pub async fn show(Visit { client, mut address, .. }: Visit, Path(job): Path<Stri
         address
             .parameters
             .push(("task".into(), first.map_or("master".into(), |task| job.label(task.id).to_string())));
+        address.parameters.push(("output".into(), "stderr".into()));
     }
     let label = match chosen(job, &address)?.source {
         LogSource::Task(task) => job.label(TaskId(task)).to_string(),

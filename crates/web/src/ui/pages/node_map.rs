@@ -26,7 +26,7 @@ pub async fn draw(client: &Client, overview: &Overview) -> Result<Markup, Error>
         section #map.card {
             header {
                 h2 { @if total > MOST_NODES { "Racks" } @else { "Nodes" } }
-                a.end href="/nodes" { "All " (plural(total, "node")) }
+                a.end href="/nodes" { "All nodes" }
             }
             (squares)
             @if total > 0 {

@@ -32,7 +32,7 @@ const COLUMNS: [&str; 8] = [
     "Restarts.number.minor",
     "Memory.number.minor",
     "CPU time.number.minor",
-    "Note",
+    "Note.minor",
     "Actions.number",
 ];
 const RECENT_ACTIONS: usize = 3;
@@ -112,7 +112,7 @@ fn row(job: &JobStatus, task: &TaskStatus) -> Markup {
             td.number.minor.soft[task.restarts == 0] { (task.restarts) }
             td.number.minor { @if let Some(usage) = task.usage { (Size(usage.memory_bytes)) } }
             td.number.minor { @if let Some(usage) = task.usage { (format!("{:.1}s", usage.cpu_seconds)) } }
-            td.wide.soft { span.clamp { (with_code(&notes(job, task))) } }
+            td.wide.soft.beneath { span.clamp { (with_code(&notes(job, task))) } }
             td.number {
                 @if task.node.is_some() { a href=(log::of_task(job, &label)) aria-label={ "Logs of task " (label) } { "Logs" } }
                 @if is_adjustable(job) && !task.id.is_standby() {

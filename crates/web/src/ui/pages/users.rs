@@ -74,7 +74,7 @@ fn entry(entry: &AuditEntry) -> Markup {
             td.wide {
                 @if let Some(job) = entry.job { a href=(job_path(job)) { (job) } " " }
                 (entry.detail) " " span.soft { (with_code(&entry.reason)) }
-                @if entry.omitted > 0 { span.soft { " (and " (entry.omitted) " more that were not recorded)" } }
+                @if entry.omitted > 0 { span.soft { " (" (entry.omitted) " earlier failures of this user are left out)" } }
             }
             td.soft.minor { (entry.peer) @if let Some(via) = &entry.via { " via " (via) } }
         }
