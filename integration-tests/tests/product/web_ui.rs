@@ -1,6 +1,6 @@
 //! The web UI: in a real browser, and as the HTML and the streams that it is made of.
 
-use integration_tests::{Browser, Cluster, HTTP, token_in, until};
+use integration_tests::{Browser, Cluster, token_in, until};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -32,7 +32,9 @@ fn confirm(browser: &Browser) {
 #[test]
 fn a_job_and_its_log_change_with_no_reload_and_users_text_stays_text() {
     let Some(browser) = Browser::start() else { return };
-    let cluster = Cluster::with_flags(1, &HTTP, &["--label", &format!("note={MARKUP}")]);
+    let cluster = Cluster::with_http(1);
+    // Names and labels cannot hold markup. Notes, inputs, variables and output can.
+    cluster.heddle(["token", "create", "--user", "bob", "--note", MARKUP]).ok();
     let script =
         format!(r"seq 200000; printf '\033[31m{MARKUP}\033[0m\377\n'; {AWAIT_GO}; echo late; exit 3");
     cluster.write("inputs", MARKUP);
@@ -57,12 +59,12 @@ fn a_job_and_its_log_change_with_no_reload_and_users_text_stays_text() {
     let whole = cluster.http().get(&format!("/jobs/{job}/logs/download?task=0")).body;
     assert!(whole == cluster.heddle(["logs", &job, "--task", "0"]).bytes());
 
-    for path in ["/", "/jobs", "/events", "/nodes/n1", "/jobs/talker", "/jobs/talker/configuration"] {
+    for path in ["/", "/jobs", "/events", "/tokens", "/jobs/talker", "/jobs/talker/configuration"] {
         go(&browser, &cluster, path);
         browser.sees("main", MARKUP);
         assert_eq!(browser.value("document.querySelector('main img')"), json!(null), "{path}");
     }
-    for path in ["/queues", "/nodes", "/tokens", "/audit", "/jobs/talker/timeline", "/jobs/talker/master"] {
+    for path in ["/queues", "/nodes", "/nodes/n1", "/audit", "/jobs/talker/timeline", "/jobs/talker/master"] {
         go(&browser, &cluster, path);
     }
     assert_eq!(browser.complaints(), [""; 0]);
