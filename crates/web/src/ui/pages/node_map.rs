@@ -19,7 +19,7 @@ pub async fn draw(client: &Client, overview: &Overview) -> Result<Markup, Error>
     let total = overview.nodes.total();
     let squares = match total {
         0 => empty("No nodes", "Each node that joins is a square here."),
-        ..=MOST_NODES => by_node(&client.search_nodes(&NodeQuery::default()).await?.items),
+        1..=MOST_NODES => by_node(&client.search_nodes(&NodeQuery::default()).await?.items),
         _ => html! { div.cells.padded { @for rack in &overview.racks { (rack_square(rack)) } } },
     };
     Ok(html! {
