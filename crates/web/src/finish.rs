@@ -49,7 +49,7 @@ pub async fn finish(request: Request, next: Next) -> Response {
     response
 }
 
-fn is_for_a_page(request: &Request) -> bool {
+pub fn is_for_a_page(request: &Request) -> bool {
     let accepted = request.headers().get(header::ACCEPT).and_then(|value| value.to_str().ok());
     request.method() == Method::GET
         && !request.uri().path().starts_with(api::PREFIX)

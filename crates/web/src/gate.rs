@@ -8,13 +8,15 @@ use axum::{
     extract::{Request, State},
     http::{Method, StatusCode, header},
     middleware::Next,
-    response::Response,
+    response::{IntoResponse, Response},
 };
 use heddle_protocol::{units::Size, wire::claims::Holder};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tokio::time::timeout;
 
-use crate::{Caller, Problem, Web, api, limits::too_many, server::Connection, session};
+use crate::{
+    Caller, Problem, Web, api, finish::is_for_a_page, limits::too_many, server::Connection, session, ui,
+};
 
 /// For a whole body, or for each piece of an upload.
 pub const TIME_TO_SEND: Duration = Duration::from_secs(10);
@@ -34,6 +36,9 @@ pub async fn admit(
             .then(|| connection.begin_sign_in().ok_or_else(busy))
             .transpose()?;
         return Ok(next.run(read_whole(request, LARGEST_SIGN_IN).await?).await);
+    }
+    if is_for_a_page(&request) && web.sessions.awaits_proof(request.headers()) {
+        return Ok(ui::loader().into_response());
     }
     let token = token_of(&web, &request).map_err(|problem| web.limits.refuse(&connection, problem))?;
     let admission = web.limits.admit(&token)?;

@@ -1,22 +1,26 @@
 //! The web UI: in a real browser, and as the HTML and the streams that it is made of.
 
-use integration_tests::{Browser, Cluster, token_in, until};
+use std::fs;
+
+use integration_tests::{Browser, Cluster, eventually, token_in, until};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::AWAIT_GO;
 
 const SERVICE: &str = "kind = 'service'\ncpus = 0.1\ncommand = 'exec sleep 999'";
+const IS_SHOWN: &str = "document.querySelector('#main').checkVisibility()";
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
 /// Opens the link that `heddle ui` prints, and marks the document, so that a reload would show.
 fn sign_in(browser: &Browser, cluster: &Cluster, arguments: &[&str]) {
     browser.go(&cluster.heddle([&["ui", "--print"], arguments].concat()).ok());
-    browser.until("document.readyState == 'complete' && (window.isSame = !!document.querySelector('#main'))");
+    browser.until(&format!("window.isSame = {IS_SHOWN}"));
 }
 
 fn go(browser: &Browser, cluster: &Cluster, path: &str) {
     browser.go(&format!("{}{path}", cluster.http().url));
+    browser.until(IS_SHOWN);
 }
 
 fn ask(browser: &Browser, question: &str) {
@@ -56,7 +60,12 @@ fn a_job_and_its_log_change_with_no_reload_and_users_text_stays_text() {
     assert_eq!(browser.value("window.isSame"), true);
     let submitted = "new Date(document.querySelector('time').dateTime).toLocaleTimeString('en-GB')";
     browser.sees("time", browser.value(submitted).as_str().unwrap());
-    let whole = cluster.http().get(&format!("/jobs/{job}/logs/download?task=0")).body;
+    let folder = json!({ "behavior": "allow", "downloadPath": cluster.path("") });
+    browser
+        .call("/goog/cdp/execute", json!({ "cmd": "Browser.setDownloadBehavior", "params": folder }))
+        .unwrap();
+    browser.click("a[download]");
+    let whole = eventually("the download", || fs::read(cluster.path(format!("{job}-0-stdout.log"))).ok());
     assert!(whole == cluster.heddle(["logs", &job, "--task", "0"]).bytes());
 
     for path in ["/", "/jobs", "/events", "/tokens", "/jobs/talker", "/jobs/talker/configuration"] {
@@ -133,7 +142,7 @@ fn the_keyboard_is_enough_and_a_refresh_disturbs_nothing() {
     browser.press("?");
     browser.sees("#keys[open]", "Search");
     browser.press(&format!("{}gj", Browser::ESCAPE));
-    browser.until("location.pathname == '/jobs' && document.readyState == 'complete'");
+    browser.until(&format!("location.pathname == '/jobs' && {IS_SHOWN}"));
 
     browser.press("/web");
     browser.until(&format!("location.search == '?q=web' && !document.getElementById('{other}')"));
@@ -146,7 +155,7 @@ fn the_keyboard_is_enough_and_a_refresh_disturbs_nothing() {
     browser.sees("tbody", "web-c");
     browser.press(Browser::ENTER);
     browser.sees("h1", "web-a");
-    browser.until("document.readyState == 'complete'");
+    browser.until(IS_SHOWN);
 
     // Past the header by its skip link, and then past Scale and Restart.
     browser.press(
@@ -167,7 +176,7 @@ fn a_page_outlasts_a_restart_and_not_its_token() {
     let token = token_in(&cluster.heddle(["token", "create", "--user", "oncall", "--role", "admin"]).ok());
     let job =
         cluster.submit("talker", &format!("command = 'echo early; {AWAIT_GO}; echo late; exec sleep 999'"));
-    go(&browser, &cluster, &format!("/jobs/{job}/logs"));
+    browser.go(&format!("{}/jobs/{job}/logs", cluster.http().url));
     browser.until("document.activeElement.name == 'token' && document.readyState == 'complete'");
     browser.press(&format!("{token}{}", Browser::ENTER));
     browser.sees("#log", "early");

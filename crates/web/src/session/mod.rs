@@ -1,7 +1,7 @@
 //! Signing a browser in and out.
 //!
 //! A browser sends a host's cookies to every port of it, and tasks serve pages on the same hosts. So a session has
-//! two halves. The cookie shows pages. Anything else also takes the proof, which is given once, and which
+//! two halves, and neither is of any use alone: the cookie, and a proof, which is given once, and which
 //! `session.js` keeps in storage that no other port can read.
 
 mod seal;
@@ -20,8 +20,8 @@ use heddle_protocol::Clock;
 use serde::Deserialize;
 use serde_json::json;
 
-use self::seal::{Seal, Sealed};
-use crate::{Caller, Problem, Web, api, caller::await_leader, gate, server::Connection};
+use self::seal::{Seal, Sealed, Session};
+use crate::{Caller, Problem, Web, caller::await_leader, gate, server::Connection};
 
 pub const PATH: &str = "/session";
 const PROOF: &str = "heddle-proof";
@@ -57,30 +57,31 @@ impl Sessions {
         Ok(Self { seal: Seal::new(secret)?, cookie_name, origin, is_secure })
     }
 
-    /// The token of the request's session, if it has shown enough of that for what it asks.
+    /// The token of the request's session, if it has shown both halves.
     pub fn token_of(&self, request: &Request) -> Result<String, Problem> {
-        let (headers, path) = (request.headers(), request.uri().path());
+        let headers = request.headers();
+        let session = self.in_cookie(headers).ok_or_else(gate::no_credentials)?;
+        self.check_origin(headers, request.uri())?;
+        if headers.get(PROOF).is_some_and(|proof| session.is_proved_by(proof.as_bytes())) {
+            return Ok(session.token);
+        }
+        let message = "the cookie alone is not enough\nhint: sign in again, or send a token";
+        Err(Problem::new(StatusCode::UNAUTHORIZED, message))
+    }
+
+    /// Whether it is from a browser that has signed in, and has yet to run the script that adds the proof.
+    pub fn awaits_proof(&self, headers: &HeaderMap) -> bool {
+        !headers.contains_key(PROOF) && self.in_cookie(headers).is_some()
+    }
+
+    fn in_cookie(&self, headers: &HeaderMap) -> Option<Session> {
         let lines =
             headers.get_all(header::COOKIE).into_iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
-        let session = lines
+        lines
             .flat_map(Cookie::split_parse)
             .flatten()
             .filter(|cookie| cookie.name() == self.cookie_name)
             .find_map(|cookie| self.seal.open(cookie.value(), Clock::wall()))
-            .ok_or_else(gate::no_credentials)?;
-        let only_looks = request.method().is_safe() && !path.starts_with(api::PREFIX) && path != PATH;
-        match self.check_origin(headers, request.uri()) {
-            // Someone who has followed a link is sent to the sign-in page, which brings them back as our own.
-            Err(problem) if only_looks => {
-                return Err(Problem { status: StatusCode::UNAUTHORIZED, ..problem });
-            }
-            checked => checked?,
-        }
-        if only_looks || headers.get(PROOF).is_some_and(|proof| session.is_proved_by(proof.as_bytes())) {
-            return Ok(session.token);
-        }
-        let message = "the cookie alone is not enough for this\nhint: sign in again, or send a token";
-        Err(Problem::new(StatusCode::UNAUTHORIZED, message))
     }
 
     /// Fails if a browser says that another site made the request, or another port of this one.

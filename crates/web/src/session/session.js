@@ -2,7 +2,7 @@
 
 const PROOF = "heddle-proof";
 
-/** `fetch`, for whatever needs more than the cookie. It leaves for the sign-in page if the session is over. */
+/** `fetch`, with the proof. It leaves for the sign-in page if the session is over. */
 export async function send(url, init) {
   const response = await withProof(url, init);
   if (response.status === 401) {

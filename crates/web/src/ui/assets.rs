@@ -12,11 +12,12 @@ use axum::{
 };
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 7] = [
+const FILES: [(&str, &str, &str); 8] = [
     ("heddle.css", "text/css; charset=utf-8", include_str!("assets/heddle.css")),
     ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
     ("controls.js", SCRIPT, include_str!("assets/controls.js")),
     ("live.js", SCRIPT, include_str!("assets/live.js")),
+    ("load.js", SCRIPT, include_str!("assets/load.js")),
     ("log.js", SCRIPT, include_str!("assets/log.js")),
     ("patch.js", SCRIPT, include_str!("assets/patch.js")),
     ("times.js", SCRIPT, include_str!("assets/times.js")),
@@ -27,6 +28,10 @@ static VERSION: LazyLock<String> = LazyLock::new(|| {
     FILES.hash(&mut hasher);
     format!("\"{:x}\"", hasher.finish())
 });
+
+pub fn scripts() -> impl Iterator<Item = &'static str> {
+    FILES.into_iter().filter(|&(_, kind, _)| kind == SCRIPT).map(|(name, ..)| name)
+}
 
 /// A browser asks each time whether its copy is current, so an upgrade never mixes two releases.
 pub async fn serve(Path(file): Path<String>, headers: HeaderMap) -> Response {

@@ -1,10 +1,10 @@
-//! The document around a page, and the one page that needs no credentials.
+//! The document around a page, and the two that need no credentials.
 
 use axum::response::{IntoResponse, Response};
 use heddle_client::{Identity, UserRole};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{confirm, page::Page, visit::Address};
+use super::{assets, confirm, page::Page, visit::Address};
 
 /// Each with the key that follows `g` to go there.
 const SECTIONS: [(&str, &str, char); 5] = [
@@ -77,6 +77,15 @@ pub async fn sign_in() -> Markup {
         } }
     };
     document("Sign in", "/assets/session.js", body)
+}
+
+/// A browser that follows a link sends only the cookie. This asks for the page again, with the proof.
+pub fn loader() -> Markup {
+    let body = html! {
+        @for script in assets::scripts() { link rel="modulepreload" href={ "/assets/" (script) }; }
+        noscript { "These pages need JavaScript." }
+    };
+    document("Loading", "/assets/load.js", body)
 }
 
 fn brand() -> Markup {

@@ -18,6 +18,7 @@ mod visit;
 
 use axum::{Router, middleware::from_fn_with_state, routing::get};
 
+pub use self::frame::loader;
 use self::pages::{cluster, events, job, jobs, log, node, nodes, queues, tasks, timeline, users};
 use crate::Web;
 

@@ -78,7 +78,7 @@ fn heddle_ui_signs_in_once_and_shows_its_ticket_to_no_one_else() {
 }
 
 #[test]
-fn a_cookie_changes_nothing_alone_or_from_elsewhere() {
+fn a_cookie_shows_and_changes_nothing_alone_or_from_elsewhere() {
     let cluster = Cluster::with_http(0);
     let http = cluster.http();
     let (session, another) =
@@ -87,7 +87,13 @@ fn a_cookie_changes_nothing_alone_or_from_elsewhere() {
     let mint = |http: &Http| http.post("/api/v1/tokens", json!({ "user": "eve" }));
     let (ours, alone) = (session.at(&http), session.cookie_alone(&http));
 
-    alone.get("/metrics").ok();
+    let job = format!("/jobs/{}", cluster.submit("hidden", "command = 'true'"));
+    for path in ["/metrics", "/jobs", &job, &format!("{job}/logs/download")] {
+        alone.get(path).fails(401, &["cookie alone"]);
+        let loader = alone.with_header("accept", "text/html").get(path).ok();
+        assert!(loader.contains("load.js") && !loader.contains("hidden"), "{loader}");
+    }
+    assert!(ours.get(&job).ok().contains("hidden"));
     mint(&alone).fails(401, &["cookie alone"]);
     alone.get("/api/v1/jobs").fails(401, &["cookie alone"]);
     alone.delete("/session").fails(401, &["cookie alone"]);
@@ -104,7 +110,7 @@ fn a_cookie_changes_nothing_alone_or_from_elsewhere() {
         ("origin", "null"),
     ] {
         mint(&ours.with_header(name, value)).fails(403, &["another site"]);
-        alone.with_header(name, value).get("/metrics").fails(401, &["another site"]);
+        ours.with_header(name, value).get("/metrics").fails(403, &["another site"]);
         http.anonymous()
             .with_header(name, value)
             .post("/session", ticket(&cluster))

@@ -1,7 +1,7 @@
 // What the viewer does: confirming, filtering, pointing at charts, and keys.
 
 import { refresh } from "./live.js";
-import { followLog } from "./log.js";
+import { download, followLog } from "./log.js";
 import { send, signOut } from "./session.js";
 import { moment } from "./times.js";
 
@@ -14,6 +14,14 @@ const main = byId("main");
 if (byId("log")) followLog(byId("log"));
 byId("sign-out").onclick = signOut;
 byId("show-keys").onclick = () => byId("keys").showModal();
+
+main.addEventListener("click", async (event) => {
+  const link = event.target.closest("a[download]");
+  if (!link) return;
+  event.preventDefault();
+  const failure = await download(link);
+  if (failure) toast(`Download: ${failure}`);
+});
 
 // Confirming
 

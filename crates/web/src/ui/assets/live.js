@@ -19,32 +19,33 @@ const banner = document.getElementById("cut-off");
 export class Stream {
   #url;
   #handlers;
-  #source;
+  #reading;
   #timer;
   #retry = FIRST_RETRY;
   #isOver = false;
 
-  /** `url` gives the address each time. `handlers` are by event, and `broken` is called when it breaks. */
+  /** `url` gives the address each time. `handlers` are by event, and `broken` gets the HTTP status, if any, when it breaks. */
   constructor(url, handlers) {
     this.#url = url;
-    this.#handlers = { beat() {}, ...handlers };
+    this.#handlers = handlers;
     document.addEventListener("visibilitychange", () => this.open());
     this.open();
   }
 
-  open() {
+  async open() {
     this.#close();
     if (document.hidden || this.#isOver) return;
-    this.#source = new EventSource(this.#url());
-    this.#source.onerror = () => this.#recover();
+    const { signal } = (this.#reading = new AbortController());
     this.#awaitEvent();
-    for (const [name, handle] of Object.entries(this.#handlers)) {
-      this.#source.addEventListener(name, ({ data }) => {
-        this.#retry = FIRST_RETRY;
-        this.#awaitEvent();
-        handle(JSON.parse(data));
-      });
+    // Not an EventSource, which cannot send the session's proof.
+    const response = await send(this.#url(), { headers: { accept: "text/event-stream" }, signal }).catch(() => null);
+    for await (const [name, data] of response?.ok ? eventsIn(response) : []) {
+      if (signal.aborted) return;
+      this.#retry = FIRST_RETRY;
+      this.#awaitEvent();
+      this.#handlers[name]?.(JSON.parse(data));
     }
+    if (!signal.aborted) this.#recover(response?.status);
   }
 
   end() {
@@ -53,7 +54,7 @@ export class Stream {
   }
 
   #close() {
-    this.#source?.close();
+    this.#reading?.abort();
     clearTimeout(this.#timer);
   }
 
@@ -62,11 +63,21 @@ export class Stream {
     this.#timer = setTimeout(() => this.#recover(), LONGEST_SILENCE);
   }
 
-  #recover() {
+  #recover(status) {
     this.#close();
     this.#timer = setTimeout(() => this.open(), this.#retry);
     this.#retry = Math.min(2 * this.#retry, LONGEST_RETRY);
-    this.#handlers.broken?.();
+    this.#handlers.broken?.(status);
+  }
+}
+
+/** Each event's name and data, until the response ends or breaks. The server writes one line of each. */
+async function* eventsIn(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = "", piece; (piece = await reader.read().catch(() => null))?.done === false; ) {
+    const events = (rest + piece.value).split("\n\n");
+    rest = events.pop();
+    yield* events.map((event) => event.match(/^event: ?([^\n]*)\ndata: ?(.*)$/s).slice(1));
   }
 }
 
@@ -74,14 +85,13 @@ function cutOff() {
   banner.textContent ||= `Cut off from the cluster since ${moment(new Date())}. What is shown may be out of date. Trying again…`;
 }
 
-/** A stream does not say why it failed. This leaves for the sign-in page, or for the error that the page now is. */
-async function findOutWhy() {
-  const response = await send(location.href, { method: "HEAD" }).catch(() => null);
-  if ([403, 404].includes(response?.status)) location.reload();
+/** Shows the error that the page now is. */
+function reloadIfRefused(status) {
+  if ([403, 404].includes(status)) location.reload();
 }
 
 function follow() {
-  if (main.dataset.status >= 500) return new Stream(() => location.href, { page: () => location.reload(), broken: findOutWhy });
+  if (main.dataset.status >= 500) return new Stream(() => location.href, { page: () => location.reload(), broken: reloadIfRefused });
   if (main.dataset.status >= 400) return null;
   return new Stream(() => location.href, {
     page(html) {
@@ -89,9 +99,9 @@ function follow() {
       patch(main, html);
     },
     away: cutOff,
-    broken() {
+    broken(status) {
       cutOff();
-      findOutWhy();
+      reloadIfRefused(status);
     },
   });
 }

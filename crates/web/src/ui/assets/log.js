@@ -1,6 +1,7 @@
 // Fills the page's log, and keeps only so much of it.
 
 import { Stream } from "./live.js";
+import { send } from "./session.js";
 
 const MOST_CHARACTERS = 1_000_000;
 /** Text is kept in blocks of whole lines, so that adding to it lays out only the last. */
@@ -53,4 +54,18 @@ export function followLog(log) {
       show([{ note }]);
     },
   });
+}
+
+/** Does what following the link would, which cannot send the session's proof. Gives the reason if that failed. */
+export async function download(link) {
+  try {
+    const response = await send(link.href);
+    if (!response.ok) return (await response.json()).error;
+    const [, name] = response.headers.get("content-disposition").match(/filename="(.*)"/);
+    const href = URL.createObjectURL(await response.blob());
+    Object.assign(document.createElement("a"), { href, download: name }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  } catch {
+    return "the cluster did not answer";
+  }
 }
