@@ -140,6 +140,9 @@ pub struct BadKey {
     pub problem: String,
 }
 
+/// Of the values that roles copy from their job, all together. No more would fit in a job anyway.
+const MOST_INHERITED: usize = 128 * 1024;
+
 /// An entry, and its key within its role.
 type Setting<'a> = (&'a str, &'a Entry);
 
@@ -159,6 +162,12 @@ impl Job {
             } else {
                 return Err(BadKey::at(entry, format!("is past the limit of {} roles", TaskId::ROLES)));
             }
+        }
+        let items = |(_, entry): &&Setting<'_>| entry.value.list().map_or(1, <[_]>::len);
+        if own.iter().map(|it| items(&it)).sum::<usize>() * roles.len() > MOST_INHERITED
+            && let Some((_, entry)) = own.iter().max_by_key(items)
+        {
+            return Err(BadKey::at(entry, "makes the job too large, since every role has a copy of it"));
         }
         self.set_level(&own, folder)?;
         roles.into_iter().try_for_each(|(name, settings)| self.role(name).set_role(&settings, folder))

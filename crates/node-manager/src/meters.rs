@@ -35,9 +35,7 @@ pub fn count(totals: &mut Totals, status: &ContainerStatus, waited: Option<Durat
     totals.out_of_memory += u64::from(exit.reason() == ExitReason::OutOfMemory);
     *match exit.reason() {
         _ if exit.is_success() => &mut totals.completed,
-        ExitReason::Killed | ExitReason::Preempted | ExitReason::Drained | ExitReason::Unused => {
-            &mut totals.killed
-        }
+        reason if reason.is_ordered() => &mut totals.killed,
         _ => &mut totals.failed,
     } += 1;
 }
@@ -134,16 +132,19 @@ impl NodeMeters for MeterService {
 /// Adds up containers' CPU time, into a total that does not fall when one ends.
 #[derive(Default)]
 struct CpuMeter {
-    last_seen: HashMap<u64, u64>,
+    /// None at first, when containers may be older than we are.
+    last_seen: Option<HashMap<u64, u64>>,
     total: u64,
 }
 
 impl CpuMeter {
     fn add(&mut self, usage: &[Usage]) -> u64 {
-        let since_last =
-            |it: &Usage| it.cpu_micros.saturating_sub(*self.last_seen.get(&it.container).unwrap_or(&0));
-        self.total += usage.iter().map(since_last).sum::<u64>();
-        self.last_seen = usage.iter().map(|it| (it.container, it.cpu_micros)).collect();
+        let seen = usage.iter().map(|it| (it.container, it.cpu_micros)).collect();
+        if let Some(last) = self.last_seen.replace(seen) {
+            let since_last =
+                |it: &Usage| it.cpu_micros.saturating_sub(*last.get(&it.container).unwrap_or(&0));
+            self.total += usage.iter().map(since_last).sum::<u64>();
+        }
         self.total
     }
 }
@@ -155,9 +156,7 @@ mod tests {
     #[test]
     fn cpu_time_outlasts_the_containers_that_used_it() {
         let mut meter = CpuMeter::default();
-        for (seen, total) in
-            [(&[(1, 10), (2, 5)][..], 15), (&[(2, 7)], 17), (&[(2, 1), (3, 4)], 21), (&[], 21)]
-        {
+        for (seen, total) in [(&[(1, 10), (2, 5)][..], 0), (&[(2, 7)], 2), (&[(2, 1), (3, 4)], 6), (&[], 6)] {
             let usage = seen.iter().map(|&(container, cpu_micros)| Usage {
                 container,
                 cpu_micros,

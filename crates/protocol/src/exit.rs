@@ -19,6 +19,11 @@ pub fn clip(message: &mut String) {
 }
 
 impl ExitReason {
+    /// Whether the container was ended on purpose, through no fault of its own or its node's.
+    pub fn is_ordered(self) -> bool {
+        matches!(self, Self::Killed | Self::Preempted | Self::Drained | Self::Unused)
+    }
+
     /// As logs and metrics have it: `out_of_memory`.
     pub fn word(self) -> String {
         self.as_str_name().trim_start_matches("EXIT_REASON_").to_lowercase()

@@ -36,8 +36,7 @@ impl Key {
 
     /// Who a token speaks for, if this key issued it.
     pub fn verify_token(&self, token: &[u8]) -> Option<Holder> {
-        let signed = Signed::decode(&*BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok()?;
-        self.open::<Claims>(TOKEN, &signed)?.holder
+        self.open::<Claims>(TOKEN, &read(token)?)?.holder
     }
 
     /// The secret with which web servers seal their cookies.
@@ -52,9 +51,7 @@ impl Key {
 
     /// Whether this key issued the ticket.
     pub fn is_ticket(&self, ticket: &str) -> bool {
-        let signed =
-            BASE64_URL_SAFE_NO_PAD.decode(ticket).ok().and_then(|bytes| Signed::decode(&*bytes).ok());
-        signed.is_some_and(|signed| self.open::<Vec<u8>>(TICKET, &signed).is_some())
+        read(ticket.as_bytes()).is_some_and(|signed| self.open::<Vec<u8>>(TICKET, &signed).is_some())
     }
 
     /// Signs a grant.
@@ -77,6 +74,12 @@ impl Key {
     }
 }
 
+/// Limits are counted by a token's text, so there must be only one way to write it.
+fn read(text: &[u8]) -> Option<Signed> {
+    let bytes = BASE64_URL_SAFE_NO_PAD.decode(text).ok()?;
+    Signed::decode(&*bytes).ok().filter(|signed| signed.encode_to_vec() == bytes)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -91,6 +94,8 @@ mod tests {
         let token = key.issue_token(holder.clone()).into_bytes();
         assert_eq!(key.verify_token(&token), Some(holder));
         assert_eq!(Key::new(b"two").verify_token(&token), None);
+        let with_unknown_field = [BASE64_URL_SAFE_NO_PAD.decode(&token).unwrap(), vec![0x18, 1]].concat();
+        assert_eq!(key.verify_token(BASE64_URL_SAFE_NO_PAD.encode(with_unknown_field).as_bytes()), None);
         for at in 0..token.len() {
             let mut altered = token.clone();
             altered[at] = if altered[at] == b'A' { b'B' } else { b'A' };

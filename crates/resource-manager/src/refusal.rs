@@ -3,6 +3,9 @@
 use heddle_protocol::{JobId, PROTOCOL, RELEASE, Resources, TokenId, auth, spec::Invalid, units::Size};
 use tonic::{Code, Status};
 
+/// Even with every byte escaped, it fits in the 16 KiB of headers that a client takes.
+const LONGEST_MESSAGE: usize = 4096;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error(transparent)]
@@ -127,7 +130,10 @@ impl From<Refusal> for Status {
             OutcomeUnknown(_) => Code::DeadlineExceeded,
             Reconnect | Unreported => Code::Unavailable,
         };
-        Self::new(code, refusal.to_string())
+        // It may quote the request, and a header that is too long ends the connection, which others may share.
+        let mut message = refusal.to_string();
+        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        Self::new(code, message)
     }
 }
 

@@ -15,7 +15,8 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tokio::time::timeout;
 
 use crate::{
-    Caller, Problem, Web, api, finish::is_for_a_page, limits::too_many, server::Connection, session, ui,
+    Caller, Problem, Web, api, caller::await_leader, finish::is_for_a_page, limits::too_many,
+    server::Connection, session, ui,
 };
 
 /// For a whole body, or for each piece of an upload.
@@ -42,12 +43,21 @@ pub async fn admit(
     }
     let token = token_of(&web, &request).map_err(|problem| web.limits.refuse(&connection, problem))?;
     let admission = web.limits.admit(&token)?;
-    admission.keep(&connection);
-    request.extensions_mut().insert(Caller(web.relay.client(&token, connection.peer())?));
+    let client = web.relay.client(&token, connection.peer())?;
+    // A token that has ended still has its signature. It must not hold places with a slow body, or have one parsed.
+    if !request.body().is_end_stream() {
+        await_leader(&web).await?;
+        admission.in_turn(client.whoami()).await?;
+        admission.keep(&connection);
+    }
+    request.extensions_mut().insert(Caller(client));
     if request.uri().path() != api::UPLOADS {
         request = read_whole(request, LARGEST_BODY).await?;
     }
     let response = admission.in_turn(next.run(request)).await;
+    if response.status() != StatusCode::UNAUTHORIZED {
+        admission.keep(&connection);
+    }
     Ok(holding(response, admission))
 }
 

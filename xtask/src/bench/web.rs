@@ -83,7 +83,7 @@ const COMMANDS: &[&str] = &[
 /// These print every job or every task in full, which is megabytes.
 const EXPORTS: &[&str] = &["heddle list --all --json", "heddle status large --json"];
 
-/// Each of these users has each of these pages open. Users share no rendering, so that makes a hundred.
+/// Each of so many tokens has each of these pages open. Tokens share no rendering, so that makes a hundred.
 const VIEWERS: usize = 10;
 const OPEN_PAGES: [&str; 10] = [
     "/",
@@ -111,6 +111,14 @@ pub fn web(tools: &Tools) -> Result<Vec<Figure>> {
     for path in PATHS {
         figures.push(figure(path, "ms", AtMost(LIMIT_MS), repeat(SAMPLES, || fetch(&http, path))?));
     }
+    // For them the cluster has to look through everyone else's events.
+    let stranger = http.with_token(&token_for(&rig, "stranger"));
+    figures.push(figure(
+        "/, for a user who has no job",
+        "ms",
+        AtMost(LIMIT_MS),
+        repeat(SAMPLES, || fetch(&stranger, "/"))?,
+    ));
     for (lines, samples, target) in [(COMMANDS, SAMPLES, AtMost(LIMIT_MS)), (EXPORTS, 3, Unset)] {
         for line in lines {
             let arguments = Vec::from_iter(line.split(' ').skip(1));
@@ -170,6 +178,10 @@ fn fill(rig: &mut Rig) -> Result<()> {
     Ok(())
 }
 
+fn token_for(rig: &Rig, user: &str) -> String {
+    token_in(&rig.cluster.heddle(["token", "create", "--user", user]).ok())
+}
+
 fn fetch(http: &Http, path: &str) -> Result<f64> {
     let began = Instant::now();
     let reply = http.get(path);
@@ -179,14 +191,7 @@ fn fetch(http: &Http, path: &str) -> Result<f64> {
 }
 
 fn churn_under_pages(rig: &Rig, http: &Http) -> Result<[Figure; 3]> {
-    let token = |number| {
-        token_in(
-            &rig.cluster
-                .heddle(["token", "create", "--user", &format!("operator{number}"), "--role", "admin"])
-                .ok(),
-        )
-    };
-    let tokens = Vec::from_iter((0..VIEWERS).map(token));
+    let tokens = Vec::from_iter((0..VIEWERS).map(|_| token_for(rig, "admin")));
     let rate = |tokens: &[String]| {
         let pages = tokens.iter().flat_map(|token| OPEN_PAGES.map(|path| OpenPage::new(http, token, path)));
         let pages = pages.collect::<Result<Vec<_>>>()?;

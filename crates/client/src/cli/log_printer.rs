@@ -1,6 +1,10 @@
 //! Writes tasks' output to our own.
 
-use std::{collections::BTreeMap, io, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    io,
+    time::Duration,
+};
 
 use indicatif::ProgressBar;
 
@@ -9,6 +13,8 @@ use crate::{Client, Error, JobStatus, LogOptions, LogPiece, LogSource, Logs, Out
 
 /// A line longer than this is broken, so that output with no newlines takes bounded memory.
 const LINE_LIMIT: usize = 1 << 20;
+/// How much a relay labels at once. Labels can make it a hundred times as long.
+const LABELLED_AT_ONCE: usize = 8 * 1024;
 /// How long a reader that has stalled may hold up an interrupt.
 const LAST_CHANCE: Duration = Duration::from_millis(500);
 
@@ -42,6 +48,8 @@ pub struct LogPrinter {
 pub struct LogText {
     printer: LogPrinter,
     logs: Option<Logs>,
+    /// Read, and yet to be labelled.
+    pending: VecDeque<LogPiece>,
     /// Bytes since the unfinished lines were last measured.
     taken: usize,
 }
@@ -57,17 +65,26 @@ impl LogText {
         let printer = LogPrinter::to_stdout(job, role, Style::of(options.source));
         let mut logs = client.logs(job.id, options);
         logs.begin().await?;
-        Ok(Self { printer, logs: Some(logs), taken: 0 })
+        Ok(Self { printer, logs: Some(logs), pending: VecDeque::new(), taken: 0 })
     }
 
     /// The text that is ready, which may be empty, or none at the end.
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>, Error> {
         let Some(logs) = &mut self.logs else { return Ok(None) };
-        if let Some(pieces) = logs.next().await? {
-            pieces.iter().for_each(|piece| self.printer.take(piece));
-            self.taken += pieces.iter().map(|piece| piece.data.len()).sum::<usize>();
-        } else {
-            self.logs = None;
+        if self.pending.is_empty() {
+            match logs.next().await? {
+                Some(pieces) => self.pending = pieces.into(),
+                None => self.logs = None,
+            }
+        }
+        if let Some(mut piece) = self.pending.pop_front() {
+            if self.printer.style != Style::Exact && piece.data.len() > LABELLED_AT_ONCE {
+                let data = piece.data.split_off(LABELLED_AT_ONCE);
+                self.pending.push_front(LogPiece { data, dropped: 0, skipped: 0, ..piece });
+                piece.ended = false;
+            }
+            self.taken += piece.data.len();
+            self.printer.take(&piece);
         }
         if self.logs.is_none() || self.holds_too_much() {
             self.printer.end_lines();

@@ -73,9 +73,8 @@ impl Core {
 
     /// Whether a node is connected and keeps up its heartbeats, so that a call to it is likely to be answered.
     pub fn is_node_heard(&self, name: &str, now: Time) -> Result<bool, Refusal> {
-        let mut found = self.find_nodes(&[name.to_owned()])?.into_iter().map(|node| &self.nodes[node.0]);
-        Ok(found
-            .all(|node| node.is_connected() && now.since(node.last_heard) < self.settings.node_timeout / 2))
+        let node = &self.nodes[self.find_node(name)?.0];
+        Ok(node.is_connected() && now.since(node.last_heard) < self.settings.node_timeout / 2)
     }
 
     pub fn node_name(&self, node: NodeId) -> &str {

@@ -71,10 +71,8 @@ impl Core {
             return;
         }
         let role = task.and_then(|task| job.spec().role(TaskId(task).role()));
-        let is_failure = role.is_some_and(|role| match reason {
-            ExitReason::Killed | ExitReason::Preempted | ExitReason::Drained => false,
-            _ => !exit.is_success() || role.kind() != JobKind::Batch,
-        });
+        let is_failure = !reason.is_ordered()
+            && role.is_some_and(|role| !exit.is_success() || role.kind() != JobKind::Batch);
         let runs = &mut job.live.runs;
         if is_failure {
             (runs.failures, runs.last_failure_at) = (runs.failures + 1, Some(self.now));

@@ -230,10 +230,13 @@ impl LogRelay {
         let requests =
             stream::iter([request.clone()]).chain(until_complete.filter_map(|()| future::ready(None)));
         let mut batches = node.read_logs(requests).await?.into_inner();
+        let mut begun = BTreeSet::from_iter(request.resume.iter().map(|at| (at.container, at.output)));
         while let Some(batch) = batches.message().await? {
-            // If the node is started over, each tail must start where it did.
-            let starts = batch.chunks.iter().filter(|chunk| chunk.starts_tail);
-            request.resume.extend(starts.filter_map(|chunk| chunk.position));
+            // If the node is started over, each log must start where it did, and not at its tail by then.
+            if request.tail.is_some() {
+                let positions = batch.chunks.iter().filter_map(|chunk| chunk.position);
+                request.resume.extend(positions.filter(|at| begun.insert((at.container, at.output))));
+            }
             if sender.send(Ok(batch)).await.is_err() {
                 break;
             }

@@ -7,7 +7,7 @@ use std::{
     collections::HashMap,
     convert::Infallible,
     pin::pin,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
     time::Duration,
 };
 
@@ -47,11 +47,15 @@ const BEAT: Duration = Duration::from_secs(10);
 pub struct Feeds {
     /// By token and address.
     open: Arc<Mutex<HashMap<(String, Uri), Feed>>>,
+    /// By token.
+    lines: Arc<Mutex<HashMap<String, Weak<Line>>>>,
     /// Held for a turn. It is when the rest after the last one ends.
     rest_until: Arc<sync::Mutex<Option<Instant>>>,
 }
 
 type Feed = watch::Sender<Frame>;
+/// A token's feeds wait here for its one place in the queue for turns, so its many pages slow nobody else's.
+type Line = sync::Mutex<()>;
 
 /// An event's name and its data, which is JSON.
 #[derive(PartialEq)]
@@ -97,7 +101,7 @@ impl Feeds {
     }
 
     async fn refresh(&self, feed: &Feed, source: &Source, job: Option<JobId>) {
-        let changed = Notify::new();
+        let (changed, line) = (Notify::new(), self.line_of(&source.client.credentials().token));
         // This is also what ends a feed at once when its token is revoked.
         let listen = source.client.changes(job).try_for_each(async |news| {
             match news {
@@ -110,7 +114,7 @@ impl Feeds {
             loop {
                 sleep(PACE).await;
                 let _ = timeout(IDLE_PACE - PACE, changed.notified()).await;
-                match self.in_turn(source.render()).await {
+                match self.in_turn(&line, source.render()).await {
                     page if page.status == StatusCode::OK => publish(feed, Frame::of(&page)),
                     _ => return,
                 }
@@ -123,7 +127,16 @@ impl Feeds {
         }
     }
 
-    async fn in_turn<T>(&self, work: impl Future<Output = T>) -> T {
+    fn line_of(&self, token: &str) -> Arc<Line> {
+        let mut lines = lock(&self.lines);
+        lines.retain(|_, line| line.strong_count() > 0);
+        let line = lines.get(token).and_then(Weak::upgrade).unwrap_or_default();
+        lines.insert(token.to_owned(), Arc::downgrade(&line));
+        line
+    }
+
+    async fn in_turn<T>(&self, line: &Line, work: impl Future<Output = T>) -> T {
+        let place = line.lock().await;
         let (mut rest_until, mut work) = (self.rest_until.lock().await, pin!(work));
         if let Some(until) = *rest_until {
             sleep_until(until).await;
@@ -131,7 +144,7 @@ impl Feeds {
         let began = Instant::now();
         let done = timeout(LONGEST_TURN, &mut work).await;
         *rest_until = Some(Instant::now() + began.elapsed().min(LONGEST_TURN) * REST);
-        drop(rest_until);
+        drop((rest_until, place));
         if let Ok(done) = done { done } else { work.await }
     }
 }
@@ -168,12 +181,27 @@ mod tests {
     #[tokio::test]
     async fn feeds_rest_after_their_work_and_one_that_hangs_holds_up_no_other() {
         let (feeds, began, work) = (Feeds::default(), Instant::now(), Duration::from_millis(2));
-        join_all((0..4).map(|_| feeds.in_turn(async { sleep(work).await }))).await;
+        let line = feeds.line_of("a");
+        join_all((0..4).map(|_| feeds.in_turn(&line, async { sleep(work).await }))).await;
         assert!(began.elapsed() >= work * REST * 3);
         tokio::select! {
             biased;
-            () = feeds.in_turn(std::future::pending()) => unreachable!(),
-            () = feeds.in_turn(async {}) => {}
+            () = feeds.in_turn(&line, std::future::pending()) => unreachable!(),
+            () = feeds.in_turn(&line, async {}) => {}
         }
+    }
+
+    #[tokio::test]
+    async fn one_tokens_many_feeds_do_not_all_go_before_anothers() {
+        let (feeds, order) = (Feeds::default(), Mutex::new(String::new()));
+        let turn = async |token| {
+            let work = async {
+                tokio::task::yield_now().await;
+                lock(&order).push_str(token);
+            };
+            feeds.in_turn(&feeds.line_of(token), work).await
+        };
+        join_all(["a", "a", "a", "b"].map(turn)).await;
+        assert_eq!(*lock(&order), "abaa");
     }
 }

@@ -17,6 +17,8 @@ use crate::{
 const ROWS: u32 = 1000;
 /// However busy the cluster is, it is read only this often.
 const INTERVAL: Duration = Duration::from_secs(1);
+/// Concerns run out with no change to the cluster.
+const IDLE_INTERVAL: Duration = Duration::from_secs(30);
 
 /// What a screen is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,7 +77,7 @@ impl Subject {
 /// A reading now, and after each change. It outlasts any outage.
 pub fn follow(client: &Client, subject: Subject) -> impl Stream<Item = Result<Reading, Error>> {
     let changes = client.changes(None).boxed().fuse();
-    let follower = Follower { client, subject, changes, is_stale: false, due: Instant::now() };
+    let follower = Follower { client, subject, changes, is_stale: false, is_away: true, due: Instant::now() };
     stream::try_unfold(follower, |mut follower| async { Ok(Some((follower.next().await?, follower))) })
 }
 
@@ -84,6 +86,7 @@ struct Follower<'a> {
     subject: Subject,
     changes: Fuse<BoxStream<'static, Result<News, Error>>>,
     is_stale: bool,
+    is_away: bool,
     /// When the next reading may be made.
     due: Instant,
 }
@@ -93,16 +96,17 @@ impl Follower<'_> {
         let mut reading = pin!(future::Fuse::terminated());
         let mut is_reading = false;
         loop {
+            let due = if self.is_stale { self.due } else { self.due + IDLE_INTERVAL };
             // A call rides out an outage in silence, so only the stream of changes can tell of one.
             tokio::select! {
                 news = self.changes.select_next_some() => match news? {
-                    News::Changed => self.is_stale = true,
+                    News::Changed => (self.is_stale, self.is_away) = (true, false),
                     News::Away(cause) => {
-                        self.is_stale = false;
+                        (self.is_stale, self.is_away) = (false, true);
                         return Ok(Reading::Away(cause));
                     }
                 },
-                () = sleep_until(self.due), if self.is_stale && !is_reading => {
+                () = sleep_until(due), if !self.is_away && !is_reading => {
                     (self.is_stale, self.due, is_reading) = (false, Instant::now() + INTERVAL, true);
                     reading.set(future::try_join(self.client.overview(), read(self.client, &self.subject)).fuse());
                 }
