@@ -139,7 +139,7 @@ impl Driver {
             }
             let entries = self.core.take_fresh_audit();
             if !entries.is_empty() {
-                entries.iter().for_each(witness::log);
+                witness::log(entries);
                 self.audit_news.send_replace(());
             }
             if drain_news {

@@ -3,7 +3,8 @@
 use std::{
     collections::HashMap,
     mem,
-    sync::Mutex,
+    sync::{LazyLock, Mutex, mpsc},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -14,6 +15,8 @@ use heddle_protocol::{
 
 use crate::{driver::Handle, threads::lock};
 
+/// Groups of entries that may wait for the daemon's log. Any more are left out of it.
+const UNWRITTEN: usize = 1024;
 /// How many of one user's calls that were not done are recorded in each window. The rest are counted.
 const PER_WINDOW: u32 = 60;
 const WINDOW: Duration = Duration::from_secs(60);
@@ -66,15 +69,25 @@ impl Witness {
         tokio::spawn(async move {
             // A standby has no audit log, and nothing can be added to one whose store is failing.
             let core = core.filter(|core| core.check_store().is_ok());
-            let Some(core) = core else { return log(&entry) };
+            let Some(core) = core else { return log(vec![entry]) };
             if core.audit(entry.clone()).await.is_err() {
-                log(&entry);
+                log(vec![entry]);
             }
         });
     }
 }
 
-pub fn log(entry: &AuditEntry) {
+/// Any user can make entries, so they are written on a thread of their own, where a slow reader holds up nothing.
+pub fn log(entries: Vec<AuditEntry>) {
+    static WRITER: LazyLock<mpsc::SyncSender<Vec<AuditEntry>>> = LazyLock::new(|| {
+        let (writer, waiting) = mpsc::sync_channel::<Vec<_>>(UNWRITTEN);
+        thread::spawn(move || waiting.iter().flatten().for_each(|entry| write_line(&entry)));
+        writer
+    });
+    let _ = WRITER.try_send(entries);
+}
+
+fn write_line(entry: &AuditEntry) {
     let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
     let outcome = match entry.outcome() {
         Outcome::Done => "done",

@@ -5,9 +5,10 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use tokio::sync::watch;
 use tonic::{Code, Request, Status};
 
-use super::rules::wrong_kind;
+use super::{Revoked, guarded::end_of, rules::wrong_kind};
 use crate::{
     JobId,
     wire::{AuditEntry, audit_entry::Outcome, claims::Holder},
@@ -24,6 +25,8 @@ pub struct Call {
     pub(super) peer: Option<IpAddr>,
     pub(super) on_behalf_of: Option<IpAddr>,
     pub(super) subject: OnceLock<(JobId, String)>,
+    /// It has seen just what the call was admitted under.
+    pub(super) revoked: watch::Receiver<Arc<Revoked>>,
 }
 
 impl Call {
@@ -33,6 +36,17 @@ impl Call {
         let call = Self::of(request)?;
         call.set_subject(job, detail);
         Ok(call)
+    }
+
+    /// Completes when its token ends. A stream that is not being read is not cut short, so this is for a handler
+    /// that has set something going which must stop all the same.
+    pub fn ended(self: &Arc<Self>) -> impl Future<Output = Status> + use<> {
+        end_of(self.clone())
+    }
+
+    /// Changes whenever anything more is revoked.
+    pub fn revocations(&self) -> watch::Receiver<Arc<Revoked>> {
+        self.revoked.clone()
     }
 
     /// For a handler that has yet to learn what the call is about.

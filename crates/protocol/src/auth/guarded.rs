@@ -10,10 +10,10 @@ use std::{
 
 use futures_util::{FutureExt, future::BoxFuture};
 use hyper::body::{Body as HttpBody, Bytes, Frame};
-use tokio::{sync::watch, time::timeout};
+use tokio::time::timeout;
 use tonic::{Status, body::Body};
 
-use super::{Call, Revoked};
+use super::Call;
 use crate::{Clock, Time, wire::claims::Holder};
 
 /// No timer fires when the wall clock is set, so a call whose token will expire looks at it this often.
@@ -22,9 +22,10 @@ const LONGEST_NAP: Duration = Duration::from_secs(60);
 /// Completes when a call's token has ended, with what to tell the caller.
 pub type End = BoxFuture<'static, Status>;
 
-/// `revoked` must have seen just what the call was admitted under. Until that changes, this only waits.
-pub fn end_of(call: Arc<Call>, mut revoked: watch::Receiver<Arc<Revoked>>) -> End {
+/// Until more is revoked, or the token expires, this only waits.
+pub fn end_of(call: Arc<Call>) -> End {
     Box::pin(async move {
+        let mut revoked = call.revocations();
         let expires_at = if let Holder::Client(client) = &call.holder { client.expires_at } else { None };
         loop {
             let change = async {

@@ -76,7 +76,6 @@ impl<S> Layer<S> for Authenticate {
 struct Admitted {
     call: Arc<Call>,
     rule: Rule,
-    revoked: watch::Receiver<Arc<Revoked>>,
 }
 
 impl Authenticate {
@@ -90,17 +89,19 @@ impl Authenticate {
         let rule =
             Rule::of(request.uri().path()).ok_or_else(|| Status::unimplemented("there is no such call"))?;
         let connection = request.extensions().get::<TlsConnectInfo<TcpConnectInfo>>();
+        let mut revoked = self.revoked.clone();
+        let is_good = revoked.borrow_and_update().check(&holder, Clock::wall());
         let call = Arc::new(Call {
             holder,
             uri: request.uri().clone(),
             peer: connection.and_then(|it| Some(it.get_ref().remote_addr()?.ip())),
             on_behalf_of: self.vouched_address(request),
             subject: OnceLock::new(),
+            revoked,
         });
-        let mut revoked = self.revoked.clone();
         if rule != Rule::Issued {
-            let good = revoked.borrow_and_update().check(&call.holder, Clock::wall());
-            good.and_then(|()| rule.admit(&call.holder))
+            is_good
+                .and_then(|()| rule.admit(&call.holder))
                 .inspect_err(|refusal| (self.witness)(call.not_done(refusal)))?;
         }
         let extensions = request.extensions_mut();
@@ -111,7 +112,7 @@ impl Authenticate {
             Holder::Joiner(_) | Holder::Manager(_) => {}
         }
         extensions.insert(call.clone());
-        Ok(Admitted { call, rule, revoked })
+        Ok(Admitted { call, rule })
     }
 
     fn holder_in(&self, request: &http::Request<Body>, header: &str) -> Option<Holder> {
@@ -125,7 +126,7 @@ impl Authenticate {
     }
 
     /// An error that comes before any reply is among the headers.
-    fn witness_reply(&self, Admitted { call, rule, .. }: &Admitted, reply: &http::Response<Body>) {
+    fn witness_reply(&self, Admitted { call, rule }: &Admitted, reply: &http::Response<Body>) {
         let Some(status) = Status::from_header_map(reply.headers()) else { return };
         let is_of_note = match status.code() {
             // The caller will ask again, of whichever leads.
@@ -165,12 +166,12 @@ where
             Ok(admitted) => admitted,
             Err(status) => return Either::Right(Box::pin(ready(Ok(status.into_http())))),
         };
-        let Admitted { call, rule, revoked } = &admitted;
+        let Admitted { call, rule } = &admitted;
         // Nothing revokes these. A master's stream is closed by the core, when its attempt ends.
         if *rule == Rule::Issued || matches!(call.holder, Holder::Master(_) | Holder::Manager(_)) {
             return Either::Left(self.inner.call(request));
         }
-        let end = || end_of(call.clone(), revoked.clone());
+        let end = || end_of(call.clone());
         let (answer, end) = (self.inner.call(request.map(|body| Guarded::request(body, end()))), end());
         let gate = self.gate.clone();
         Either::Right(Box::pin(async move {

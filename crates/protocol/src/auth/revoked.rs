@@ -64,13 +64,11 @@ impl Revoked {
 
     /// Revokes all of a user's tokens so far. It uses up `next_id`, which must be above every id that has been given.
     pub fn add_user(&mut self, user: &str, next_id: u64) {
-        self.add_token(next_id);
         self.users.insert(user.to_owned(), next_id);
     }
 
     /// Revokes every join file so far, likewise.
     pub fn add_join_file(&mut self, next_id: u64) {
-        self.add_token(next_id);
         self.join_file = next_id;
     }
 
@@ -81,7 +79,9 @@ impl Revoked {
 
     /// An id above all that are revoked.
     pub fn first_id_beyond(&self) -> u64 {
-        self.tokens.last().map_or(1, |ids| ids.end)
+        // A generation is not among `tokens`: if it is never committed, another leader may give that id to anyone.
+        let generations = self.users.values().chain([&self.join_file]).map(|it| it.saturating_add(1));
+        generations.fold(self.tokens.last().map_or(1, |ids| ids.end), u64::max)
     }
 
     /// The generation that a user's token needs if it has no id.
@@ -180,6 +180,7 @@ mod tests {
             (client("bob", 0, 0, None), true),
             (client("bob", 1, 0, None), true),
             (client("bob", 2, 0, None), false),
+            (client("bob", 5, 0, None), true),
             (client("bob", 1, 0, Some(101)), true),
             (client("bob", 1, 0, Some(100)), false),
             (client("ada", 0, 0, None), false),

@@ -41,7 +41,13 @@ impl Core {
     pub fn plan_survey(&self, caller: &claims::Client, reference: &str) -> Result<Survey, Refusal> {
         let (user, name) = reference.split_once('/').unwrap_or((name_of(caller), reference));
         let lineage = match self.find_job(caller, reference) {
-            Ok(id) => self.jobs[&id].require_open_to(caller).map(|()| self.jobs[&id].lineage())?,
+            Ok(id) => {
+                let lineage = self.jobs[&id].lineage();
+                // The folders are those of every job of the name, so an old one's lists must not open them.
+                let latest = self.latest_job_named(&lineage.user, &lineage.name).unwrap_or(id);
+                [id, latest].iter().try_for_each(|id| self.jobs[id].require_open_to(caller))?;
+                lineage
+            }
             Err(_) if !is_admin_or(caller, user) => return Err(Refusal::NotAdmin),
             Err(unknown) => {
                 let lineage = Lineage { user: user.into(), name: name.into() };

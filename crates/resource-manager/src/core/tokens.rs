@@ -80,7 +80,16 @@ impl Core {
         }
         let is_repeat = |it: &&TokenRecord| it.key == key && it.info.created_by == name_of(caller);
         if let Some(earlier) = self.tokens.records.values().find(is_repeat).filter(|_| !key.is_empty()) {
-            return Ok(self.sign(earlier.info.clone()));
+            let (was, user) = (&earlier.info, earlier.info.user.clone().unwrap_or_default());
+            let life = was.expires_at.map(|at| Time(at).since(Time(was.created_at)));
+            // Or a key that is used twice would give one user's token to another.
+            if (user.name, user.account, was.role(), life)
+                != (name, account, role, lifetime_ms.map(Duration::from_millis))
+            {
+                let why = "its key has already made a different one\nhint: use a new key".into();
+                return Err(Refusal::Cannot { what: "make a token".into(), why });
+            }
+            return Ok(self.sign(was.clone()));
         }
         if self.tokens.records.len() >= TOKEN_LIMIT {
             let why =

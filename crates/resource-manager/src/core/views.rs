@@ -184,9 +184,10 @@ impl Core {
         Ok(plan)
     }
 
-    /// How to call a node, unless it is lost.
+    /// How to call a node, unless it is lost or revoked.
     pub fn route_to(&self, name: &str) -> Option<NodeAccess> {
         let node = self.node_names.get(name).map(|id| &self.nodes[id.0]).filter(|node| !node.record.lost)?;
+        self.check_node_not_revoked(name, &node.record.info.identity).ok()?;
         Some(node.access_for(claims::Holder::Manager(claims::Manager {})))
     }
 

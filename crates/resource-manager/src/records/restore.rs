@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use heddle_protocol::Time;
+use heddle_protocol::{Time, auth::Revoked};
 use heddle_store::Contents;
 use prost::Message;
 
@@ -112,7 +112,9 @@ fn floor_above(stored: &Stored, age: Duration) -> u32 {
     });
     let of_users = stored.users.values().map(|number| u64::from(number / USERS_PER_EPOCH));
     let tokens = stored.tokens.iter().map(|record| record.info.id);
-    let tokens = tokens.chain(stored.revocations.tokens.iter().map(|ids| ids.end));
+    let mut revoked = Revoked::default();
+    revoked.merge(stored.revocations.clone());
+    let tokens = tokens.chain([revoked.first_id_beyond()]);
     let highest = of_jobs
         .chain(of_users)
         .chain(tokens.map(|id| id / TOKENS_PER_EPOCH))

@@ -4,6 +4,7 @@ use futures_util::StreamExt;
 use heddle_protocol::{
     ADMIN, JobId,
     auth::{Call, caller},
+    spec::check_name,
     wire::{claims::Client, cluster_server::Cluster, *},
 };
 use tokio_stream::wrappers::ReceiverStream;
@@ -198,7 +199,10 @@ impl Cluster for Services {
 
     async fn put_secret(&self, request: Request<PutSecretRequest>) -> Reply<SecretNames> {
         let verb = if request.get_ref().value.is_some() { "set" } else { "delete" };
-        let change = Change::of(request, |it| (0, format!("{verb} {}", it.name)))?;
+        // A bad one may be `NAME=VALUE`.
+        let name = check_name(&request.get_ref().name).map_or("(a bad name)", |()| &request.get_ref().name);
+        let detail = format!("{verb} {name}");
+        let change = Change::of(request, |_| (0, detail))?;
         self.make(change, |core, client, request, _| core.put_secret(client, request))
             .await
             .map(Response::new)

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Mutex,
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -16,6 +16,7 @@ use heddle_protocol::{
         containers_client::ContainersClient, session_input::Input,
     },
 };
+use tokio::sync::oneshot;
 use tonic::{
     Status, Streaming,
     transport::{Channel, Endpoint},
@@ -49,9 +50,7 @@ impl NodeCalls {
 
     /// A way to call any of a node's services, unless it is lost.
     pub async fn connect(&self, node: &str) -> Option<Authorized> {
-        let node = node.to_owned();
-        let access = self.core.read(move |core| Ok(core.route_to(&node))).await.ok()??;
-        self.channel(&access).ok()
+        self.channel(&route_to(&self.core, node).await.ok()??).ok()
     }
 
     /// Fills in what the running ones among `tasks` and their standbys use.
@@ -86,7 +85,7 @@ impl NodeCalls {
     pub async fn open_session(
         &self,
         client: claims::Client,
-        call: &Call,
+        call: &Arc<Call>,
         mut input: Streaming<SessionInput>,
     ) -> Result<Replies<SessionOutput>, Status> {
         let Some(Input::Open(mut open)) = input.message().await?.and_then(|first| first.input) else {
@@ -107,16 +106,30 @@ impl NodeCalls {
         let rest = input.filter_map(|message| std::future::ready(message.ok()));
         let input = stream::iter([SessionInput { input: Some(Input::Open(open)) }]).chain(rest);
         let lost = Status::failed_precondition(format!("{node} is lost"));
-        let access = self.core.read(move |core| Ok(core.route_to(&node))).await?.ok_or(lost)?;
+        let access = route_to(&self.core, &node).await?.ok_or(lost)?;
         let unusable = |bad: BadEndpoint| Status::failed_precondition(bad.to_string());
         let (channel, connection) = OwnConnection::to(self.endpoint(&access).map_err(unusable)?);
         let mut client = ContainersClient::new(Bearer::new(&access.token).map_err(unusable)?.on(channel));
         self.core.audit_first(call.done()).await?;
         let output = client.open_session(input).await?.into_inner();
-        // The node's connection closes when the client's stream is dropped.
+        // Closing the node's connection stops the command.
+        let ((reader, reader_gone), ended) = (oneshot::channel::<()>(), call.ended());
+        let (core, mut revocations) = (self.core.clone(), call.revocations());
+        let node_revoked = async move {
+            while revocations.changed().await.is_ok() && matches!(route_to(&core, &node).await, Ok(Some(_))) {
+            }
+        };
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = reader_gone => {}
+                _ = ended => {}
+                () = node_revoked => {}
+            }
+            drop(connection);
+        });
         Ok(output
             .inspect(move |_| {
-                let _kept = &connection;
+                let _kept = &reader;
             })
             .boxed())
     }
@@ -133,4 +146,9 @@ impl NodeCalls {
         }
         Ok(Bearer::new(&access.token)?.on(channels[&access.name].1.clone()))
     }
+}
+
+async fn route_to(core: &Handle, node: &str) -> Result<Option<NodeAccess>, Status> {
+    let node = node.to_owned();
+    core.read(move |core| Ok(core.route_to(&node))).await
 }

@@ -40,3 +40,18 @@ fn an_audit_entry_causes_no_commit_of_its_own() {
     world.core.audit(AuditEntry::default(), world.now);
     assert!(world.core.finish_turn(world.now).batch.is_none());
 }
+
+#[test]
+fn a_key_gives_the_same_token_again_only_for_the_same_request() {
+    let mut world = World::with_nodes(nodes(["n1"]));
+    let first = CreateTokenRequest {
+        user: "ops".into(),
+        key: "k".into(),
+        lifetime_ms: Some(9),
+        ..Default::default()
+    };
+    let mut create = |request| world.core.create_token(&admin(), request, world.now).map(|reply| reply.token);
+    assert_eq!(create(first.clone()).unwrap(), create(first.clone()).unwrap());
+    assert_refused(create(CreateTokenRequest { user: "bob".into(), ..first.clone() }), "a different one");
+    assert_refused(create(CreateTokenRequest { lifetime_ms: None, ..first }), "a different one");
+}
