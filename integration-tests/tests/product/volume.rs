@@ -13,17 +13,20 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 use tokio::task::JoinSet;
 
-/// Kills the resource manager, counts its records and the bytes in them, and starts it again.
-async fn stored(cluster: &mut Cluster) -> (usize, usize) {
+/// Kills the resource manager, counts its records and the bytes in them, and starts it again. The audit log and the
+/// history of use are meant to outlast jobs, and have bounds of their own, so they are counted apart.
+async fn stored(cluster: &mut Cluster) -> (usize, usize, usize) {
     cluster.stop_daemon("rm", Signal::SIGKILL);
     let folder = cluster.path("rm/store");
     let Err(heddle_store::Error::Format { found, .. }) = Store::open(&folder, "unknown") else {
         panic!("the store names its format")
     };
-    let (store, contents) = Store::open(&folder, found.leak()).unwrap();
+    let (store, mut contents) = Store::open(&folder, found.leak()).unwrap();
     store.close().await;
     cluster.start_daemon("rm");
-    (contents.len(), contents.values().map(Vec::len).sum())
+    let audited = contents.keys().filter(|key| key[0] == b'a').count();
+    contents.retain(|key, _| !matches!(key[0], b'a' | b'U'));
+    (contents.len(), contents.values().map(Vec::len).sum(), audited)
 }
 
 async fn submit_all(client: &Client, jobs: impl Iterator<Item = Job>) -> Vec<JobStatus> {
@@ -40,14 +43,16 @@ async fn rounds_of_jobs_that_are_purged_leave_the_store_as_large_as_it_was() {
     const LENGTH: usize = 50_000;
     let mut cluster = Cluster::with_flags(1, &["--keep-keys", "0", "--node-timeout", "60s"], &[]);
     let (mut records, mut sizes) = (Vec::new(), Vec::new());
-    for _ in 0..5 {
+    for round in 1..=5 {
         let client = Client::from_file(cluster.admin()).await.unwrap();
         let noise = || String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(LENGTH));
         for job in submit_all(&client, (0..JOBS).map(|_| Job::new(["true", &noise()]))).await {
             assert_eq!(client.wait(job.id).await.unwrap().counts.succeeded, 1);
         }
         assert_eq!(cluster.heddle(["purge", "--all"]).ok(), format!("purged {JOBS} jobs"));
-        records.push(stored(&mut cluster).await.0);
+        let (kept, _, audited) = stored(&mut cluster).await;
+        records.push(kept);
+        assert_eq!(audited, 1 + round * (JOBS + 1), "the node's joining, and each submit and purge");
         sizes.push(fs::metadata(cluster.path("rm/store/db")).unwrap().len() as usize);
     }
     assert_eq!(records, [records[0]; 5]);
@@ -62,7 +67,7 @@ async fn a_million_tasks_take_little_room_and_an_absurd_count_is_refused() {
     cluster.submit("vast", "tasks = 1000000\ncommand = 'echo >> runs; exec sleep 999'");
     until("the node to be full", || cluster.lines("runs").len() == 4);
     assert_eq!(cluster.heddle(["kill", "vast", "--json"]).json()["counts"]["killed"], 1_000_000);
-    let (records, bytes) = stored(&mut cluster).await;
+    let (records, bytes, _) = stored(&mut cluster).await;
     assert!(records < empty.0 + 30 && bytes < empty.1 + 4096, "{records} records of {bytes} bytes");
     assert_eq!(cluster.events("node_lost"), [""; 0]);
     cluster.heddle(["purge", "vast"]).ok();

@@ -51,10 +51,12 @@ impl Core {
         now: Time,
     ) -> Option<DrainProgress> {
         let (drain, sight) = (self.drains.nodes.get(&node)?, self.sight_of(node));
-        let order = &drain.record;
+        let (order, status) = (&drain.record, status(Some(&drain.record), sight, now));
+        // It is cleared only at the end of the turn in which it becomes ready.
+        let awaits_system = order.cleared || status == DrainStatus::Ready;
         let mut jobs = BTreeMap::<JobId, Vec<&Container>>::new();
         for container in self.nodes[node.0].containers.iter().map(|id| &self.containers[id]) {
-            if let Some(job) = container.job.filter(|_| order.cleared || !self.is_system_task(container)) {
+            if let Some(job) = container.job.filter(|_| awaits_system || !self.is_system_task(container)) {
                 jobs.entry(job).or_default().push(container);
             }
         }
@@ -66,7 +68,7 @@ impl Core {
         let awaited = self.also_awaited(node, sight, now).filter(|_| !order.decommissioned);
         let notes = awaited.into_iter().chain(Some(order.note.clone()).filter(|note| !note.is_empty()));
         Some(DrainProgress {
-            status: status(Some(order), sight, now).into(),
+            status: status.into(),
             remaining_ms: order.remaining_ms(now),
             in_place: order.in_place,
             blockers: shown.map(|(job, there)| self.blocker(caller, &self.jobs[job], node, there)).collect(),
