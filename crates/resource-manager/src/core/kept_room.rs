@@ -33,6 +33,8 @@ impl Core {
             && !job.is_ending()
             && !node.record.lost
             && !node.kept.contains_key(&id)
+            // An exit in a snapshot may be so old that our predecessor gave the room to another.
+            && self.scheduler.capacity().is_free(ended.node, &ended.share)
         {
             node.kept.insert(id, ended.share.clone());
             self.scheduler.occupy(ended.node, &ended.share);

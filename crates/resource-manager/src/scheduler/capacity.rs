@@ -9,7 +9,7 @@ use std::{
 use heddle_protocol::{Resources, Time};
 
 use super::{
-    Group, Labels, Load, Named, Need, NodeId, Obstacle, Offer, Rules, Share, Standing,
+    Group, Labels, Load, NO_RULES, Named, Need, NodeId, Obstacle, Offer, Rules, Share, Standing,
     node::{Node, Reserved, has_enough},
     pool::{Pool, Rooms},
 };
@@ -122,6 +122,12 @@ impl Capacity {
     /// Whether any node can take the container now.
     pub fn has_room_for(&self, need: Need<'_>) -> bool {
         self.find(need, None).is_some()
+    }
+
+    /// Whether what a share claims is free on a node, be that open to new work or not.
+    pub fn is_free(&self, id: NodeId, share: &Share) -> bool {
+        let (node, need) = (&self.nodes[id.0], Need { user: "", claim: &share.claim, rules: &NO_RULES });
+        node.occupied(&node.guaranteed, need, None).is_none()
     }
 
     /// What queues share.

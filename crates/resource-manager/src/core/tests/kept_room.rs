@@ -43,3 +43,20 @@ fn it_is_kept_only_for_services_and_state_and_only_while_it_may_be_asked_for() {
         assert_eq!(world.grants(master).len(), 2);
     }
 }
+
+#[test]
+fn it_is_not_kept_again_after_a_restart_if_it_has_gone_to_another() {
+    for (others, grants) in [(3, 1), (4, 0)] {
+        let (mut world, master) = World::running(nodes(["n1"]), job_of([main_role(5)]));
+        let (claims, first) = (world.master_claims(), world.start(master, 0, "n1"));
+        let its_master = ContainerStatus { size: None, ..running(claims.container, None) };
+        let mut snapshot = vec![its_master, ended(first.container, first.task, Exit::with_code(1))];
+        world.tell("n1", snapshot[1].clone());
+        world.pass_without(Duration::from_secs(5), &[]);
+        snapshot.extend((1..=others).map(|task| world.start(master, task, "n1")));
+        let mut world = world.crash();
+        world.connect_node("n1", snapshot);
+        let master = world.attach(&claims);
+        assert_eq!(world.ask(master, ask_on("n1")).len(), grants);
+    }
+}
