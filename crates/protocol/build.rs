@@ -8,7 +8,7 @@ const ROOT: &str = "../../proto";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={ROOT}");
-    let files = ["client", "managers", "master", "monitoring", "node", "sign_in", "views"]
+    let files = ["applications", "client", "managers", "master", "monitoring", "node", "sign_in", "views"]
         .map(|name| format!("heddle/v1/{name}.proto"));
     let descriptors = protox::compile(files, [ROOT])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
@@ -22,6 +22,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".heddle.v1.ContainerStatus.details")
         .boxed(".heddle.v1.TaskStatus.details")
         .boxed(".heddle.v1.JobSpec.access")
+        .boxed(".heddle.v1.JobSpec.application")
+        .boxed(".heddle.v1.JobStatus.application")
+        .type_attribute(".heddle.v1.ApplicationId", "#[derive(PartialOrd, Ord)]")
         .skip_debug([".heddle.v1.Secrets", ".heddle.v1.RedeemedTicket", ".heddle.v1.PutSecretRequest"])
         .extern_path(".heddle.v1.Resources", "crate::Resources")
         .compile_fds(descriptors)?;

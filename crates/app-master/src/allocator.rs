@@ -218,6 +218,7 @@ impl Line {
             labels: want.labels,
             role: want.role,
             max_per_node: want.max_per_node,
+            among: Vec::new(),
             avoid: want.avoid,
             apart_from: want.apart_from,
             named: want.named,

@@ -51,7 +51,8 @@ impl Nodes {
     }
 
     /// Learns how to reach a node.
-    pub fn introduce(&mut self, NodeAccess { name, address, token }: &NodeAccess) -> Result<(), BadEndpoint> {
+    pub fn introduce(&mut self, access: &NodeAccess) -> Result<(), BadEndpoint> {
+        let NodeAccess { name, address, token, .. } = access;
         let known = self.nodes.remove(name);
         let channel = match known.as_ref().filter(|node| node.address == *address) {
             Some(node) => node.channel.clone(),

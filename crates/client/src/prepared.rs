@@ -84,6 +84,7 @@ impl PreparedJob {
             }),
             keep_nodes: job.keep_nodes,
             access: (job.access != Access::default()).then(|| Box::new(lists(&job.access))),
+            application: None,
         };
         spec.validate()?;
         Ok(Self { spec, packages: shipment.packages })

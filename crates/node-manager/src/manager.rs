@@ -91,7 +91,7 @@ pub async fn stay_attached(membership: Membership, driver: Handle) -> anyhow::Er
                         )
                         .await;
                 }
-                if let Some(welcome) = orders.welcome {
+                if let Some(welcome) = &orders.welcome {
                     check_welcome(welcome, &channel, &driver).await?;
                     let address = channel.addresses().into_iter().next().unwrap_or_default();
                     tracing::info!(address, epoch = welcome.epoch, "connected to the resource manager");
@@ -125,7 +125,7 @@ pub async fn stay_attached(membership: Membership, driver: Handle) -> anyhow::Er
     }
 }
 
-async fn check_welcome(welcome: Welcome, manager: &Leader, driver: &Handle) -> Result<(), Status> {
+async fn check_welcome(welcome: &Welcome, manager: &Leader, driver: &Handle) -> Result<(), Status> {
     // The first release had no leases, and alone does not check a node's protocol itself.
     if welcome.lease_ms == 0 {
         return Err(Status::failed_precondition(MANAGER_OUTDATED));

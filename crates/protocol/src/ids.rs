@@ -27,7 +27,7 @@ pub struct TokenId(pub u64);
 /// Text that is not an id.
 #[derive(Debug, thiserror::Error)]
 #[error("expected an id like `{0}`")]
-pub struct BadId(&'static str);
+pub struct BadId(pub(crate) &'static str);
 
 impl fmt::Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,6 +1,7 @@
 //! What Heddle's programs share. The resource manager, the node manager, the master and the client
 //! never import each other: they meet here.
 
+pub mod applications;
 pub mod auth;
 mod backoff;
 pub mod backup;

@@ -118,6 +118,15 @@ impl JobSpec {
             require(self.name.parse::<JobId>().is_err(), "name", "must not look like a job id")?;
         }
         require(self.kind() != JobKind::Unspecified, "kind", "is required")?;
+        self.application.as_ref().map_or_else(|| self.check_roles(), |it| it.validate(self))?;
+        check_name(self.queue_name()).map_err(|problem| Invalid::new("queue", problem))?;
+        self.check_after()?;
+        self.access.iter().try_for_each(|lists| lists.validate())?;
+        self.check_schedule()?;
+        self.check_master()
+    }
+
+    fn check_roles(&self) -> Result<(), Invalid> {
         require(
             !self.roles.is_empty(),
             "command",
@@ -148,12 +157,7 @@ impl JobSpec {
             has_work || self.kind() != JobKind::Batch,
             "kind",
             "is \"batch\", and no batch task is to run",
-        )?;
-        check_name(self.queue_name()).map_err(|problem| Invalid::new("queue", problem))?;
-        self.check_after()?;
-        self.access.iter().try_for_each(|lists| lists.validate())?;
-        self.check_schedule()?;
-        self.check_master()
+        )
     }
 
     fn check_after(&self) -> Result<(), Invalid> {

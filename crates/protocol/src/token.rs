@@ -39,6 +39,13 @@ impl Key {
         self.open::<Claims>(TOKEN, &read(token)?)?.holder
     }
 
+    /// The token that has these [claims](claims_in), and who it speaks for. It proves nothing: whoever names claims must
+    /// show that they hold their token before they are served.
+    pub fn token_with(&self, claims: &[u8]) -> Option<(Holder, String)> {
+        let holder = Claims::decode(claims).ok()?.holder?;
+        Some((holder, BASE64_URL_SAFE_NO_PAD.encode(self.sign(TOKEN, claims.to_vec()).encode_to_vec())))
+    }
+
     /// The secret with which web servers seal their cookies.
     pub fn sealing_secret(&self) -> Vec<u8> {
         self.sign(SEAL, Vec::new()).mac
@@ -72,6 +79,11 @@ impl Key {
         hmac::verify(&self.0, &[purpose, &signed.payload].concat(), &signed.mac).ok()?;
         M::decode(&*signed.payload).ok()
     }
+}
+
+/// The part of a token that is no secret: its encoded [`Claims`].
+pub fn claims_in(token: &str) -> Option<Vec<u8>> {
+    Some(read(token.as_bytes())?.payload)
 }
 
 /// Limits are counted by a token's text, so there must be only one way to write it.

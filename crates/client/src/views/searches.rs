@@ -166,6 +166,7 @@ impl Client {
             queue: query.queue.clone(),
             limit: query.limit.saturating_sub(found.items.len() as u32),
             start: found.next.map(|job| job.0),
+            applications: false,
         };
         let mut parts = ViewsClient::new(self.channel.clone()).search_jobs(request).await?.into_inner();
         while let Some(part) = parts.message().await? {

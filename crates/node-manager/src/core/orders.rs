@@ -127,6 +127,7 @@ impl Core {
                 problem: problem.clone(),
                 leaving: session.leaving,
                 past: None,
+                yarn_address: None,
             });
         }
         if !reports.is_empty() {

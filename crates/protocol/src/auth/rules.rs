@@ -19,6 +19,7 @@ pub enum Rule {
     Joiner,
     Node,
     NodeOrMaster,
+    ReaderOrMaster,
     Master,
     Manager,
 }
@@ -53,7 +54,8 @@ impl Rule {
             | ("Cluster", "CreateToken" | "Backup") => Self::AdminWriter,
 
             ("Nodes", "Join") => Self::Joiner,
-            ("Nodes", "Attach" | "FetchSecrets" | "Renew") => Self::Node,
+            ("Nodes", "Attach" | "FetchSecrets" | "Renew") | ("Applications", "FindFinished") => Self::Node,
+            ("Applications", "GetApplication") => Self::ReaderOrMaster,
             ("Packages", "Download") => Self::NodeOrMaster,
             ("Masters", "Manage") | ("Containers", "Start" | "Control") | ("StateFolders", "Read") => {
                 Self::Master
@@ -61,6 +63,7 @@ impl Rule {
             ("Containers", "ReadLogs" | "CollectLogs" | "Measure" | "OpenSession")
             | ("StateFolders", "List" | "Delete")
             | ("NodeMeters", "ReadFigures")
+            | ("Applications", "WatchHosts")
             | ("SignIn", "RedeemTicket") => Self::Manager,
             _ => return None,
         })
@@ -83,6 +86,7 @@ impl Rule {
             }
             (Self::Issued | Self::Anyone, _)
             | (Self::Reader | Self::Writer | Self::AdminReader | Self::AdminWriter, Holder::Client(_))
+            | (Self::ReaderOrMaster, Holder::Client(_) | Holder::Master(_))
             | (Self::Joiner, Holder::Joiner(_))
             | (Self::Node | Self::NodeOrMaster, Holder::Node(_))
             | (Self::Master | Self::NodeOrMaster, Holder::Master(_))

@@ -72,6 +72,7 @@ impl Node {
             name: self.name().to_owned(),
             address: self.record.info.address.clone(),
             token: self.key.issue_token(holder),
+            yarn_address: self.record.yarn_address.clone(),
         }
     }
 
@@ -205,6 +206,7 @@ impl Core {
                 incarnation: connection.0,
                 heartbeat_ms: self.heartbeat_interval().as_millis() as u64,
                 lease_ms: self.lease_length().as_millis() as u64,
+                yarn: None,
             });
         }
     }

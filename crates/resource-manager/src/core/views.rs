@@ -247,6 +247,7 @@ impl Core {
             timetable: job.timetable(),
             scheduled_by: job.definition.scheduled_by.as_ref().map_or(0, |by| by.job),
             rights: None,
+            application: None,
         }
     }
 
@@ -260,6 +261,8 @@ impl Core {
             container: container.map_or(0, |id| id.0),
             details: container.and_then(|id| self.containers.get(&id)?.details.clone()),
             usage: None,
+            size: None,
+            revision: None,
             input: record.map(|record| record.input.clone()).unwrap_or_default(),
             state: task_state(job, task).into(),
             node: self.runs_of(job, task).into_iter().next().map(|run| run.node).unwrap_or_default(),
@@ -314,6 +317,7 @@ impl Core {
             only_user: info.only_user,
             rack: info.rack,
             labels: info.labels,
+            yarn_address: node.record.yarn_address.clone(),
             drain: self.drain_progress(caller, id, now),
         }
     }

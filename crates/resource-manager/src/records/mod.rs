@@ -79,6 +79,9 @@ pub struct NodeRecord {
     /// An admin has said that it is gone for good. It is lost too.
     #[prost(bool, tag = "5")]
     pub forgotten: bool,
+    /// Where it last said that it serves YARN's container protocol. Empty if it does not.
+    #[prost(string, tag = "6")]
+    pub yarn_address: String,
 }
 
 /// What a job is to be. Field 3 was the spec of format 1.

@@ -282,7 +282,7 @@ impl NodeManager {
     }
 
     fn obey(&mut self, env: &mut Env, base: &Base, orders: Box<NodeOrders>) {
-        if let Some(welcome) = orders.welcome {
+        if let Some(welcome) = &orders.welcome {
             // The core refuses an older epoch than it remembers.
             env.judge.on_node_serving(base.index, welcome.epoch.max(self.core.epoch()));
             (self.backoff, self.longest_wait) =

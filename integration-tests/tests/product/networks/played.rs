@@ -172,7 +172,13 @@ impl Nodes for Welcomes {
     ) -> Result<Response<Self::AttachStream>, Status> {
         let epoch =
             self.epochs.lock().unwrap().pop_front().ok_or_else(|| Status::unavailable("that was all"))?;
-        let welcome = Some(Welcome { epoch, incarnation: epoch.into(), heartbeat_ms: 1000, lease_ms: 6000 });
+        let welcome = Some(Welcome {
+            epoch,
+            incarnation: epoch.into(),
+            heartbeat_ms: 1000,
+            lease_ms: 6000,
+            yarn: None,
+        });
         Ok(Response::new(tokio_stream::once(Ok(NodeOrders { welcome, ..NodeOrders::default() }))))
     }
 

@@ -76,7 +76,7 @@ fn a_large_snapshot_is_paged() {
     node.core.start_tasks(Context::default(), None, (1..=1200).map(|id| task(id, 1)).collect(), node.now);
     node.turn();
     let welcome = NodeOrders {
-        welcome: Some(Welcome { epoch: 2, incarnation: 2, heartbeat_ms: 1, lease_ms: u64::MAX }),
+        welcome: Some(Welcome { epoch: 2, incarnation: 2, heartbeat_ms: 1, lease_ms: u64::MAX, yarn: None }),
         ..NodeOrders::default()
     };
     node.core.handle(Event::Orders(welcome.into()), node.now);

@@ -166,7 +166,7 @@ fn a_restart_grace_outlives_the_node_manager_and_ends_at_the_next_welcome() {
     let is_of_lease =
         |effect: &Effect| matches!(effect, Effect::Keeper(Command::Lease(_)) | Effect::StandIn(..));
     assert!(!core.finish_turn(now).iter().any(is_of_lease));
-    let welcome = Some(Welcome { epoch: 2, incarnation: 2, heartbeat_ms: 1, lease_ms: LEASE_MS });
+    let welcome = Some(Welcome { epoch: 2, incarnation: 2, heartbeat_ms: 1, lease_ms: LEASE_MS, yarn: None });
     core.handle(Event::Orders(NodeOrders { welcome, ..NodeOrders::default() }.into()), now);
     let [Effect::Keeper(Command::Lease(until)), Effect::CutLease(cut), Effect::Report(_)] =
         &*core.finish_turn(now)

@@ -130,7 +130,7 @@ impl Node {
 
     fn welcome(&mut self, epoch: u32, incarnation: u64) {
         self.order(NodeOrders {
-            welcome: Some(Welcome { epoch, incarnation, heartbeat_ms: 2000, lease_ms: LEASE_MS }),
+            welcome: Some(Welcome { epoch, incarnation, heartbeat_ms: 2000, lease_ms: LEASE_MS, yarn: None }),
             lease_until: if self.leases_by_hand { 0 } else { 1 << 50 },
             ..NodeOrders::default()
         });

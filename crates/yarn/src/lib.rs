@@ -1,0 +1,1 @@
+//! Hadoop YARN's protocols, translated to Heddle's.
