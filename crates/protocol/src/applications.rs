@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The label that the resource manager gives each node that serves YARN. Applications ask for it.
-pub const LABEL: (&str, &str) = ("yarn", "on");
+pub const LABEL: (&str, &str) = ("heddle.yarn", "on");
 
 /// How long a grant may go unused. A master may hear of one only at its next heartbeat.
 pub const GRANT_LIFETIME: Duration = Duration::from_mins(10);

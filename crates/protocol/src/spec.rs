@@ -25,6 +25,8 @@ pub const PEER_LIMIT: u32 = 10_000;
 pub const STATEFUL_LIMIT: u32 = 100_000;
 /// The most tasks in a gang.
 pub const GANG_LIMIT: u32 = 10_000;
+/// The most nodes that one ask keeps off, and the most that it chooses among.
+pub const EXCLUSION_LIMIT: usize = 1000;
 /// The most jobs that one waits for.
 pub const AFTER_LIMIT: usize = 1000;
 /// The most kinds of named resource that a node has, or that a task asks for.

@@ -45,6 +45,8 @@ pub struct Driver {
     drain_news: watch::Sender<()>,
     /// Signals each that has added to the audit log.
     audit_news: watch::Sender<()>,
+    /// Signals each that has changed a node that serves YARN.
+    yarn_news: watch::Sender<()>,
     revocations: KnownRevocations,
 }
 
@@ -56,6 +58,7 @@ pub struct Handle {
     news: watch::Receiver<()>,
     drain_news: watch::Receiver<()>,
     audit_news: watch::Receiver<()>,
+    yarn_news: watch::Receiver<()>,
 }
 
 impl Driver {
@@ -68,7 +71,7 @@ impl Driver {
         clock: Clock,
     ) -> (Handle, impl Future<Output = Infallible>) {
         let (sender, inbox) = mpsc::channel(INBOX);
-        let (nodes, masters, watchers, listeners, news, drain_news, audit_news) = Default::default();
+        let (nodes, masters, watchers, listeners, news, drain_news, audit_news, yarn_news) = Default::default();
         let driver = Self {
             core,
             meters: Meters::default(),
@@ -79,6 +82,7 @@ impl Driver {
             news,
             drain_news,
             audit_news,
+            yarn_news,
             revocations,
         };
         let handle = Handle {
@@ -87,6 +91,7 @@ impl Driver {
             news: driver.news.subscribe(),
             drain_news: driver.drain_news.subscribe(),
             audit_news: driver.audit_news.subscribe(),
+            yarn_news: driver.yarn_news.subscribe(),
         };
         (handle, driver.run(inbox, store, packages, clock))
     }
@@ -144,6 +149,9 @@ impl Driver {
             }
             if drain_news {
                 self.drain_news.send_replace(());
+            }
+            if self.core.take_yarn_news() {
+                self.yarn_news.send_replace(());
             }
             if !stalled.is_empty() {
                 stalled.into_iter().for_each(|peer| self.core.handle(Event::Disconnected(peer), clock.now()));
@@ -310,6 +318,11 @@ impl Handle {
     /// Changes whenever the audit log grows.
     pub fn audit_news(&self) -> watch::Receiver<()> {
         self.audit_news.clone()
+    }
+
+    /// Changes whenever a node that serves YARN does.
+    pub fn yarn_news(&self) -> watch::Receiver<()> {
+        self.yarn_news.clone()
     }
 
     /// Adds to the audit log, and waits for no commit.

@@ -105,7 +105,7 @@ impl Stage {
 impl Master {
     pub async fn read(&mut self) {
         let update = timeout(PATIENCE, self.updates.message()).await.unwrap().unwrap().unwrap();
-        for NodeAccess { name, address, token } in update.nodes {
+        for NodeAccess { name, address, token, .. } in update.nodes {
             let channel =
                 transport::endpoint(&address, &self.authority, Peer::Node(&name)).unwrap().connect_lazy();
             self.node = Some(ContainersClient::new(Bearer::new(&token).unwrap().on(channel)));

@@ -54,6 +54,16 @@ impl Call {
         request.extensions().get().cloned().ok_or_else(wrong_kind)
     }
 
+    /// Who makes it.
+    pub fn holder(&self) -> &Holder {
+        &self.holder
+    }
+
+    /// The address that it comes from, or that it is made on behalf of.
+    pub fn origin(&self) -> Option<IpAddr> {
+        self.on_behalf_of.or(self.peer).map(|ip| ip.to_canonical())
+    }
+
     /// As in [`Self::about`]. Only the first counts.
     pub fn set_subject(&self, job: u64, detail: impl AsRef<str>) {
         self.subject.get_or_init(|| (JobId(job), one_line(detail.as_ref())));

@@ -7,6 +7,7 @@ use heddle_protocol::{
 
 use super::{
     Core,
+    applications::hide_addresses,
     jobs::{Job, custom_master},
     users::name_of,
 };
@@ -137,6 +138,7 @@ pub fn as_seen_by(caller: &claims::Client, mut status: JobStatus, lists: Option<
     let rights = *status.rights.insert(rights_of(caller, &status.user, lists));
     if !rights.view {
         status.diagnostics.clear();
+        hide_addresses(&mut status);
         status.rollout.iter_mut().for_each(|rollout| rollout.failure.clear());
     }
     status

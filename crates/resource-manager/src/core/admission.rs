@@ -8,7 +8,7 @@ use heddle_protocol::{
     wire::{JobKind, JobSpec, Role, Rollout, claims},
 };
 
-use super::{Core, Milestone, jobs::Job, system_roles::as_submitted, users::name_of};
+use super::{Core, Milestone, applications::stem_of, jobs::Job, system_roles::as_submitted, users::name_of};
 use crate::{
     records::{JobDefinition, Lineage, RecordKey, ScheduledBy},
     refusal::Refusal,
@@ -68,6 +68,7 @@ impl Core {
         if let Some(job) = self.active_job_named(user, &spec.name) {
             return Err(Refusal::NameInUse { name: spec.name, job });
         }
+        self.check_application_is_new(&spec)?;
         self.check_queue(caller, &spec)?;
         self.check_can_run(user, &spec)?;
         let after = match scheduled_by {
@@ -113,6 +114,10 @@ impl Core {
         if job.progress.finished_at.is_none() {
             return Err(Refusal::StillActive(id));
         }
+        if job.application().is_some() {
+            let problem = "can be run again only by the client that submitted it".into();
+            return Err(Refusal::BadRequest { what: "a YARN application", problem });
+        }
         if job.is_interactive() {
             return Err(Refusal::BadRequest {
                 what: "an interactive job",
@@ -140,7 +145,9 @@ impl Core {
     pub(super) fn check_can_run(&self, user: &str, spec: &JobSpec) -> Result<(), Refusal> {
         spec.roles.iter().try_for_each(|role| self.check_role_fits(user, spec, role))?;
         self.check_quotas(user, spec)?;
-        self.check_fits(user, &spec.master_size().into(), master_labels(spec), || "the master".into())?;
+        if !spec.application.as_ref().is_some_and(|application| application.unmanaged) {
+            self.check_fits(user, &spec.master_size().into(), master_labels(spec), || "the master".into())?;
+        }
         self.check_secrets(user, spec)
     }
 
@@ -193,12 +200,13 @@ impl Core {
         }
     }
 
-    /// The program's name and a number that makes it unique.
+    /// The program's or the application's name, and a number that makes it unique.
     fn make_up_name(&self, user: &str, spec: &JobSpec, id: JobId) -> String {
         let program = spec.launches().next().and_then(|launch| launch.argv.first());
         let program = program.and_then(|path| Path::new(OsStr::from_bytes(path)).file_name()?.to_str());
+        let title = spec.application.as_deref().map(stem_of);
         let stem =
-            program.filter(|name| name.len() < NAME_LIMIT / 2 && check_name(name).is_ok()).unwrap_or("run");
+            (title.as_deref().or(program)).filter(|name| name.len() < NAME_LIMIT / 2 && check_name(name).is_ok()).unwrap_or("run");
         let mut names = (id.0..).map(|number| format!("{stem}-{number}"));
         names.find(|name| self.active_job_named(user, name).is_none()).unwrap_or_default()
     }

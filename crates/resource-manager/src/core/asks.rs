@@ -8,7 +8,7 @@ use std::{
 
 use heddle_protocol::{
     ContainerId, JobId, TaskId,
-    spec::{GANG_LIMIT, LEAST_MEMORY, PORT_LIMIT, check_labels, check_name, check_named},
+    spec::{EXCLUSION_LIMIT, GANG_LIMIT, LEAST_MEMORY, PORT_LIMIT, check_labels, check_name, check_named},
     units::Size,
     wire::{self, Granted, JobKind, JobState, Role},
 };
@@ -24,8 +24,6 @@ use crate::{
 const ASK_LIMIT: usize = 1_000_000;
 /// The most that they take together.
 const SIZE_LIMIT: Size = Size::mib(128);
-/// The most nodes that one ask keeps off.
-const EXCLUSION_LIMIT: usize = 1000;
 /// The most times that they name nodes which the cluster does not have. A spec cannot pin so many tasks.
 const STRANGER_LIMIT: usize = 100_000;
 /// The most kinds of ask that any job may wait with. Each is tried again whenever room is freed.
@@ -109,17 +107,20 @@ pub fn time_limit_of(role: &Role) -> Option<Duration> {
 }
 
 fn nodes_named(ask: &wire::Ask) -> impl Iterator<Item = &String> {
-    Some(&ask.node).filter(|node| !node.is_empty()).into_iter().chain(&ask.avoid).chain(&ask.apart_from)
+    let listed = ask.avoid.iter().chain(&ask.apart_from).chain(&ask.among);
+    Some(&ask.node).filter(|node| !node.is_empty()).into_iter().chain(listed)
 }
 
 fn check(ask: &wire::Ask) -> Result<(), String> {
     let sound = ask.size.unwrap_or_default().memory_bytes >= LEAST_MEMORY.0
         && ask.ports.len() <= PORT_LIMIT
         && ask.avoid.len() + ask.apart_from.len() <= EXCLUSION_LIMIT
+        && ask.among.len() <= EXCLUSION_LIMIT
         && ask.role < TaskId::ROLES;
     if !sound {
         return Err(format!(
-            "each needs at least {LEAST_MEMORY}, at most {PORT_LIMIT} ports and {EXCLUSION_LIMIT} nodes to keep off, \
+            "each needs at least {LEAST_MEMORY}, at most {PORT_LIMIT} ports and {EXCLUSION_LIMIT} nodes to keep off \
+             or to choose among, \
              and a role below {}",
             TaskId::ROLES
         ));
@@ -269,6 +270,7 @@ impl Core {
             despite_drain: ask.despite_drain && ask.strict,
             max_per_node: (ask.max_per_node > 0)
                 .then_some((Group { job: id, role: ask.role }, ask.max_per_node)),
+            among: (!ask.among.is_empty()).then(|| known(&ask.among)),
             avoid: known(&ask.avoid),
             apart_from: known(&ask.apart_from),
             replaces: node.filter(has_replaced).map(|node| (node, replaced)),

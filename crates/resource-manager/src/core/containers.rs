@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use heddle_protocol::{
-    ContainerId, GRANT_LIFETIME, JobId, Resources, TaskId, Time, clip,
+    ContainerId, GRANT_LIFETIME, JobId, Resources, TaskId, Time, applications, clip,
     spec::LEAST_MEMORY,
     wire::{
         ContainerDetails, ContainerStatus, Eviction, Exit, ExitReason, Grant, PlacedContainer, Resize,
@@ -106,7 +106,8 @@ impl Core {
         let granted = Container::granted(placement.node, placement.share.clone(), Some(job));
         self.add_container(id, Container { replaces: placement.replaces, started_at: self.now, ..granted });
         self.milestones.push(Milestone::Granted(self.containers[&id].whereabouts(id)));
-        let expiry = self.now + GRANT_LIFETIME;
+        let of_application = self.jobs[&job].application();
+        let expiry = self.now + of_application.map_or(GRANT_LIFETIME, |_| applications::GRANT_LIFETIME);
         self.timers.set(Timer::GrantExpired(id), expiry);
         let (job, node) = (&self.jobs[&job], &self.nodes[placement.node.0]);
         let Link::Ready(connection) = node.link else {

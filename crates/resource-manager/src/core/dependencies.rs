@@ -72,6 +72,7 @@ impl Core {
     pub(super) fn job_meant_by(&self, user: &str, reference: &str) -> Option<&Job> {
         let (user, name) = user_and_name(user, reference);
         let by_id = reference.parse().ok().filter(|id| self.jobs.contains_key(id));
+        let by_id = by_id.or_else(|| self.applications.get(&reference.parse().ok()?).copied());
         // A name is reused only once its job has finished, so an active job is always the latest.
         by_id.or_else(|| self.latest_job_named(user, name)).map(|id| &*self.jobs[&id])
     }

@@ -46,7 +46,7 @@ impl Core {
             let hint = "hint: `heddle nodes` shows the nodes that there are";
             format!("{} waits for {}, which has not joined\n{hint}", a_task(job, ask.role), ask.node)
         });
-        unacknowledged_exits(job).into_iter().chain(stranger)
+        unacknowledged_exits(job).into_iter().chain(stranger).chain(self.unregistered_master(job))
     }
 
     /// What keeps tasks that have been placed from being up.

@@ -189,6 +189,7 @@ impl Core {
         self.history.remove(id);
         let Some(job) = self.jobs.remove(&id) else { return };
         self.job_names.remove(&(job.user().to_owned(), job.spec().name.clone(), id));
+        job.application().and_then(|it| self.applications.remove(it.id.as_ref()?));
         self.census.drop_job(&job);
         self.leave_receipt(&job);
         self.journal.delete_lazily(RecordKey::Definition(id));

@@ -261,6 +261,7 @@ impl Core {
         let id = job.id;
         self.job_names.insert((job.user().to_owned(), job.spec().name.clone(), id));
         self.job_keys.extend(job.keys().map(|key| (key, id)));
+        self.applications.extend(job.application().and_then(|it| Some((it.id?, id))));
         if !job.announced {
             self.active.insert(id);
         }

@@ -25,7 +25,8 @@ impl Core {
     /// Asks for a successor to a job's master if it needs one, and withdraws the ask if not.
     pub(super) fn review_master(&mut self, id: JobId) {
         let job = &self.jobs[&id];
-        if job.attempt.is_none() || job.is_ending() {
+        // An application's would lose all that it knows.
+        if job.attempt.is_none() || job.is_ending() || job.application().is_some() {
             return;
         }
         match job.has_outdated_master() || self.master_is_on_draining_node(job) {

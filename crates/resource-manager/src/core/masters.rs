@@ -4,12 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use heddle_protocol::{
     ContainerId, JobId, PROTOCOL, Time,
-    wire::{Event, Exit, ExitReason, JobKind, JobState, Run, StartMaster, claims},
+    units::format_duration,
+    wire::{Event, Exit, ExitReason, Grant, JobKind, JobState, Run, StartMaster, claims},
 };
 
 use super::{
     Core, Timer,
     admission::master_labels,
+    applications,
     jobs::{Job, custom_master},
     journal::AfterCommit,
     nodes::Link,
@@ -40,6 +42,10 @@ impl Job {
         Nature { service: self.spec().kind() != JobKind::Batch, ..Nature::default() }
     }
 
+    fn master_timeout(&self) -> Duration {
+        self.application().map_or(MASTER_TIMEOUT, |_| applications::MASTER_TIMEOUT)
+    }
+
     /// Who its current master's tokens speak for.
     pub fn master_claims(&self) -> Option<claims::Holder> {
         Some(claims::Holder::Master(claims::Master {
@@ -65,6 +71,8 @@ impl Core {
     pub(super) fn ask_for_master(&mut self, id: JobId) {
         if self.jobs[&id].is_held() || self.defer_master(id) {
             return;
+        } else if self.jobs[&id].is_unmanaged() {
+            return self.start_unmanaged_attempt(id);
         }
         let (job, labels) = (&self.jobs[&id], master_labels(self.jobs[&id].spec()));
         let ask = Ask {
@@ -81,14 +89,8 @@ impl Core {
     pub(super) fn start_attempt(&mut self, placement: &Placement) {
         let (id, node) = (placement.ask.job, self.nodes[placement.node.0].name().to_owned());
         self.retire_master(id);
-        self.job_mut(id).progress.attempt = self.next_attempt(id);
-        let grant = self.grant(placement);
-        let (now, progress) = (self.now, &mut self.job_mut(id).progress);
-        let last = progress.master.replace(Run { container: grant.container, node });
-        progress.previous_master = last.or(progress.previous_master.take());
-        (progress.master_protocol, progress.master_started_at) = (PROTOCOL, now.0);
-        self.save_progress(id);
-        self.expect_master(id, ContainerId(grant.container));
+        let grant = Grant { attempt: self.next_attempt(id), ..self.grant(placement) };
+        self.begin_attempt(id, grant.attempt, Run { container: grant.container, node });
         self.note_of_master(id, "master_started", "started");
 
         let job = &self.jobs[&id];
@@ -103,6 +105,15 @@ impl Core {
         }
     }
 
+    pub(super) fn begin_attempt(&mut self, id: JobId, attempt: u32, run: Run) {
+        let (now, container, progress) = (self.now, ContainerId(run.container), &mut self.job_mut(id).progress);
+        progress.previous_master = progress.master.replace(run).or(progress.previous_master.take());
+        (progress.attempt, progress.report) = (attempt, None);
+        (progress.master_protocol, progress.master_started_at) = (PROTOCOL, now.0);
+        self.save_progress(id);
+        self.expect_master(id, container);
+    }
+
     pub(super) fn next_attempt(&self, id: JobId) -> u32 {
         self.jobs[&id].progress.attempt.max(self.floor_of(id)) + 1
     }
@@ -112,7 +123,11 @@ impl Core {
         let attempt = Attempt { container, done: false, stored: false, session: None };
         self.job_mut(id).attempt = Some(attempt.into());
         self.journal.after_commit(AfterCommit::AttemptStored(id, container));
-        self.timers.set(Timer::MasterSilent(id), self.now + MASTER_TIMEOUT);
+        self.await_stream(id);
+    }
+
+    fn await_stream(&mut self, id: JobId) {
+        self.timers.set(Timer::MasterSilent(id), self.now + self.jobs[&id].master_timeout());
     }
 
     pub(super) fn on_attempt_stored(&mut self, id: JobId, container: ContainerId) {
@@ -128,7 +143,7 @@ impl Core {
     pub(super) fn on_master_disconnected(&mut self, id: JobId) {
         self.close_session(id, None);
         self.review_master(id);
-        self.timers.set(Timer::MasterSilent(id), self.now + MASTER_TIMEOUT);
+        self.await_stream(id);
     }
 
     pub(super) fn on_master_silent(&mut self, id: JobId) {
@@ -136,7 +151,10 @@ impl Core {
         let container = job.attempt.as_ref().and_then(|attempt| self.containers.get(&attempt.container));
         // Its node is still fetching its package, and will say if that fails.
         if custom_master(job.spec()).is_some() && container.is_some_and(|it| it.used && it.pid == 0) {
-            self.timers.set(Timer::MasterSilent(id), self.now + MASTER_TIMEOUT);
+            self.await_stream(id);
+        } else if job.is_unmanaged() {
+            let wait = format_duration(job.master_timeout());
+            self.end_job(id, JobState::Failed, format!("its unmanaged master did not register within {wait}"));
         } else if let Some(container) = self.disown_master(id) {
             self.stop(container);
             self.on_master_ended(id, &Exit::because(ExitReason::Killed, "it did not connect"));
@@ -155,6 +173,7 @@ impl Core {
         if self.jobs[&id].is_ending() {
             return self.finish_if_gone(id);
         }
+        self.clear_after_master(id);
         // Such a master may not understand us, and an upgrade must not spend a job's attempts.
         let outdated = self.jobs[&id].has_outdated_master();
         let how = match (outdated, exit.is_success()) {
@@ -197,6 +216,10 @@ impl Core {
         if let Some(&Attempt { container, done: false, .. }) = self.jobs[&id].attempt.as_deref() {
             self.order_shutdown(id, format!("the job has ended: {why}"));
             self.stop(container);
+            // No node will say that it has ended.
+            let job = self.job_mut(id);
+            let is_unmanaged = job.is_unmanaged();
+            job.attempt.iter_mut().for_each(|attempt| attempt.done = is_unmanaged);
         }
     }
 
@@ -205,7 +228,8 @@ impl Core {
         self.close_session(id, None);
         self.timers.cancel(Timer::MasterSilent(id));
         if let Some(container) = self.disown_master(id) {
-            self.timers.set(Timer::MasterLingers(container), self.now + LINGER);
+            let linger = self.jobs[&id].application().map_or(LINGER, |_| applications::LINGER);
+            self.timers.set(Timer::MasterLingers(container), self.now + linger);
         }
         self.job_mut(id).attempt = None;
     }

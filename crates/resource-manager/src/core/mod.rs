@@ -7,6 +7,7 @@
 mod access;
 mod actions;
 mod admission;
+mod applications;
 mod asks;
 mod audit;
 mod census;
@@ -60,6 +61,7 @@ mod users;
 mod versions;
 mod vetting;
 mod views;
+mod yarn_nodes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -71,7 +73,7 @@ use heddle_protocol::{
     ContainerId, JobId, Time, Timers,
     token::Key,
     units::Size,
-    wire::{self, MasterRequest, NodeReport},
+    wire::{self, ApplicationId, MasterRequest, NodeReport},
 };
 use heddle_store::Batch;
 
@@ -94,6 +96,7 @@ use self::{
     tenants::Tenants,
     tokens::Tokens,
     use_history::UseHistory,
+    yarn_nodes::YarnNodes,
 };
 pub use self::{
     drains::LogOrder,
@@ -222,6 +225,7 @@ pub struct Core {
     silence: Silence,
     drains: Drains,
     hosts: HostLists,
+    yarn: YarnNodes,
     /// If the cluster has ever been restored.
     restoration: Option<Restoration>,
 
@@ -234,6 +238,7 @@ pub struct Core {
     job_names: BTreeSet<(String, String, JobId)>,
     /// By user and submit key. A job that is not in `jobs` has a receipt.
     job_keys: BTreeMap<(String, String), JobId>,
+    applications: BTreeMap<ApplicationId, JobId>,
     /// The active jobs that have a system role.
     system_jobs: BTreeSet<JobId>,
     /// Jobs whose masters have asked for nodes that have not joined.

@@ -206,7 +206,7 @@ impl Core {
                 incarnation: connection.0,
                 heartbeat_ms: self.heartbeat_interval().as_millis() as u64,
                 lease_ms: self.lease_length().as_millis() as u64,
-                yarn: None,
+                yarn: self.yarn.front.clone(),
             });
         }
     }
@@ -216,6 +216,7 @@ impl Core {
             return self.on_past_told(id, past);
         }
         self.set_problem(id, report.problem);
+        report.yarn_address.into_iter().for_each(|address| self.set_yarn_address(id, address));
         // A snapshot that never ends must not keep jobs waiting for this node for ever.
         if !report.more {
             self.on_heartbeat(id);
@@ -290,7 +291,7 @@ impl Core {
             named: info.named.clone(),
             only_user: info.only_user.clone(),
             rack: info.rack.clone(),
-            labels: info.labels.clone(),
+            labels: self.labels_of(id),
             standing: self.drains.standing(id, standing),
         };
         self.scheduler.set_offer(id, offer);
@@ -302,6 +303,7 @@ impl Core {
         }
         self.drains.touch(id);
         self.census.touch(id);
+        self.note_host_change(id);
     }
 
     fn take_back_if_lost(&mut self, id: NodeId) {

@@ -40,6 +40,7 @@ impl Core {
             silence: Default::default(),
             drains: Default::default(),
             hosts: HostLists::of(stored.hosts),
+            yarn: Default::default(),
             restoration: None,
             jobs: Default::default(),
             last_job: JobId(stored.last_job),
@@ -48,6 +49,7 @@ impl Core {
             receipts: Default::default(),
             job_names: BTreeSet::new(),
             job_keys: Default::default(),
+            applications: BTreeMap::new(),
             system_jobs: BTreeSet::new(),
             jobs_naming_strangers: BTreeSet::new(),
             dependants: BTreeSet::new(),
@@ -118,9 +120,10 @@ impl Core {
 
     fn recover_job(&mut self, id: JobId, stored: StoredJob) {
         let mut job = Job::new(id, stored.definition);
+        (job.progress, job.previous_spec) = (stored.progress, stored.previous_spec);
+        job.match_tasks_added();
         job.tasks.restore(stored.finished, stored.tasks);
         job.ran_on = stored.ran_on.iter().filter_map(|name| self.node_once_named(name)).collect();
-        (job.progress, job.previous_spec) = (stored.progress, stored.previous_spec);
         job.actions = Actions::restore(stored.actions);
         job.announced = job.progress.finished_at.is_some();
         job.live.recovered = !job.has_schedule();
@@ -136,6 +139,7 @@ impl Core {
             (run.container >= self.nodes[node.0].record.void_before)
                 .then_some((ContainerId(run.container), node))
         });
+        let unmanaged = job.progress.master.as_ref().filter(|_| job.is_unmanaged()).map(|run| run.container);
         self.add_job(job);
         match master {
             _ if finished => {}
@@ -159,6 +163,7 @@ impl Core {
                 self.review_master(id);
             }
             None if ending => self.finish_if_gone(id),
+            None if let Some(number) = unmanaged => self.expect_master(id, ContainerId(number)),
             None if self.jobs[&id].has_schedule() => self.recover_schedule(id),
             None => self.await_dependencies(id),
         }

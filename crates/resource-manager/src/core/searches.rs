@@ -72,6 +72,7 @@ impl Core {
             let is_its_id = |word: &str| id.as_ref().is_some_and(|(text, id)| *id == job.id && text == word);
             let is_wanted = (states.is_empty() || states.contains(&job.state()))
                 && (request.user.is_empty() || request.user == user)
+                && (!request.applications || job.application().is_some())
                 && is_within(queue, &request.queue)
                 && search.matches([user, "/", &job.spec().name, " ", queue], is_its_id);
             is_wanted.then(|| self.status_for(caller, job))
@@ -117,8 +118,9 @@ impl Core {
         let mut spec = as_submitted(job.spec());
         let master = spec.master.iter_mut().flat_map(|master| &mut master.launch);
         let launches = spec.roles.iter_mut().flat_map(|role| &mut role.launch).chain(master);
-        for resource in launches.flat_map(|launch| &mut launch.resources) {
-            resource.url = resource.shown_url().unwrap_or_default();
+        for launch in launches {
+            launch.contract.clear();
+            launch.resources.iter_mut().for_each(|it| it.url = it.shown_url().unwrap_or_default());
         }
         Ok(spec)
     }

@@ -62,6 +62,8 @@ impl Core {
         let Some(connection) = self.jobs[&id].listener().filter(|_| !self.jobs[&id].is_ending()) else {
             return;
         };
+        self.add_tasks(id, request.tasks);
+        request.report.into_iter().for_each(|report| self.on_master_report(id, report));
         request.checkpoint.into_iter().for_each(|record| self.record_task(id, record));
         self.record_homes(id, request.homes);
         self.record_masters_events(id, request.events);
@@ -96,8 +98,11 @@ impl Core {
         if let Some(mut outcome) = request.finish {
             self.job_mut(id).attempt.iter_mut().for_each(|attempt| attempt.done = true);
             clip(&mut outcome.diagnostics);
-            let state =
-                if outcome.state() == JobState::Succeeded { JobState::Succeeded } else { JobState::Failed };
+            let state = match outcome.state() {
+                JobState::Succeeded => JobState::Succeeded,
+                JobState::Killed if self.jobs[&id].application().is_some() => JobState::Killed,
+                _ => JobState::Failed,
+            };
             self.end_job(id, state, outcome.diagnostics);
         }
     }

@@ -76,6 +76,12 @@ impl TaskTable {
         (left, joined)
     }
 
+    /// They must be new.
+    pub fn add_members(&mut self, tasks: Range<u32>) {
+        *count_of(&mut self.counts, tasks.start, None) += tasks.len() as u32;
+        self.members.insert(tasks);
+    }
+
     /// Takes a master's word for a task that is not finished, or that was given up and is to run again.
     pub fn record(&mut self, mut record: TaskRecord, journal: &mut Journal) {
         let (task, state) = (record.task, record.state());

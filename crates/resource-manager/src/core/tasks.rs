@@ -88,7 +88,13 @@ impl Core {
             _ => ready >= job.tasks.counts().pending,
         };
         if up {
-            job.progress.started = true;
+            self.mark_started(id);
+        }
+    }
+
+    pub(super) fn mark_started(&mut self, id: JobId) {
+        let job = self.job_mut(id);
+        if !mem::replace(&mut job.progress.started, true) {
             let submitted_at = Time(job.definition.submitted_at);
             self.milestones.push(Milestone::Started(self.now.since(submitted_at)));
             self.save_progress(id);
@@ -141,10 +147,15 @@ impl Core {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         let (had_failures, code) =
             (job.tasks.counts().failed > 0, record.exit.as_ref().and_then(|exit| exit.code));
+        let is_application = job.application().is_some();
+        // Such a master acknowledges an exit only heartbeats later.
+        if let Some(run) = record.last.as_ref().filter(|_| is_application) {
+            job.live.roster.end_run(record.task, ContainerId(run.container));
+        }
         job.tasks.record(record, &mut self.journal);
         self.changed.insert(id);
         let has_failures = job.tasks.counts().failed > 0;
-        if has_failures != had_failures {
+        if has_failures != had_failures && !is_application {
             job.progress.exit_code = code.filter(|_| has_failures);
             self.save_progress(id);
         }
@@ -207,9 +218,13 @@ impl Core {
         }
         if !joined.is_empty() {
             // A task that comes back may still have the container that it left with.
-            let strays = mem::take(&mut self.job_mut(id).live.strays);
-            strays.into_iter().for_each(|container| self.on_task_status(id, container, false));
+            self.readmit_strays(id);
         }
         self.note_if_up(id);
+    }
+
+    pub(super) fn readmit_strays(&mut self, id: JobId) {
+        let strays = mem::take(&mut self.job_mut(id).live.strays);
+        strays.into_iter().for_each(|container| self.on_task_status(id, container, false));
     }
 }

@@ -153,6 +153,10 @@ impl Core {
                 });
             }
             None => return Ok(plan),
+            Some(log_request::Source::Master(_)) if job.is_unmanaged() => {
+                let problem = "runs outside the cluster, which has no log of it".into();
+                return Err(Refusal::BadRequest { what: "an unmanaged master", problem });
+            }
             Some(log_request::Source::Master(_)) => {
                 plan.request.source = Some(node_log_request::Source::Master(true));
                 (
@@ -247,7 +251,7 @@ impl Core {
             timetable: job.timetable(),
             scheduled_by: job.definition.scheduled_by.as_ref().map_or(0, |by| by.job),
             rights: None,
-            application: None,
+            application: self.application_status(job),
         }
     }
 
@@ -256,13 +260,14 @@ impl Core {
         let (id, container) = (TaskId(task), job.live.roster.container_of(task));
         let standbys =
             job.spec().role(id.role()).filter(|_| !id.is_standby()).map_or(0, |role| role.standbys);
+        let present = container.and_then(|id| self.containers.get(&id));
         TaskStatus {
             task,
             container: container.map_or(0, |id| id.0),
-            details: container.and_then(|id| self.containers.get(&id)?.details.clone()),
+            details: present.and_then(|it| it.details.clone()),
             usage: None,
-            size: None,
-            revision: None,
+            size: present.map(|it| it.share.claim.size),
+            revision: present.and_then(|it| it.revision),
             input: record.map(|record| record.input.clone()).unwrap_or_default(),
             state: task_state(job, task).into(),
             node: self.runs_of(job, task).into_iter().next().map(|run| run.node).unwrap_or_default(),
@@ -316,8 +321,8 @@ impl Core {
             containers: node.containers.len() as u32,
             only_user: info.only_user,
             rack: info.rack,
-            labels: info.labels,
-            yarn_address: node.record.yarn_address.clone(),
+            labels: self.labels_of(id),
+            yarn_address: self.yarn_address(id).to_owned(),
             drain: self.drain_progress(caller, id, now),
         }
     }

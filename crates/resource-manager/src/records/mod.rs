@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use heddle_protocol::{
     JobId,
     wire::{
-        Action, AuditEntry, Counters, Event, FinishedTasks, Home, Hosts, JobSpec, JobState, NodeInfo,
+        Action, AuditEntry, Counters, Event, FinishedTasks, Home, Hosts, JobSpec, JobState, MasterReport, NodeInfo,
         Outcome, Revocations, Rollout, Run, Sharing, TaskRange, TaskRecord, UseSample, User,
     },
 };
@@ -28,9 +28,9 @@ pub use self::{
 };
 
 /// Raise the number when an earlier release would misread new records, and migrate if we would misread old ones.
-pub const FORMAT: &str = "heddle-rm 5";
+pub const FORMAT: &str = "heddle-rm 6";
 /// The formats that [`Stored::decode`] also reads.
-pub const EARLIER_FORMATS: &[&str] = &["heddle-rm 1", "heddle-rm 2", "heddle-rm 3", "heddle-rm 4"];
+pub const EARLIER_FORMATS: &[&str] = &["heddle-rm 1", "heddle-rm 2", "heddle-rm 3", "heddle-rm 4", "heddle-rm 5"];
 
 /// The cluster's identity. It holds secrets.
 #[derive(Clone, PartialEq, Message)]
@@ -165,6 +165,11 @@ pub struct JobProgress {
     /// Its user wants its opportunistic containers made guaranteed.
     #[prost(bool, tag = "13")]
     pub promoted: bool,
+    /// Only for an application: how many tasks its masters have added, and what the present one has said.
+    #[prost(uint32, tag = "14")]
+    pub tasks_added: u32,
+    #[prost(message, optional, boxed, tag = "15")]
+    pub report: Option<Box<MasterReport>>,
     /// Only for a job that has a schedule.
     #[prost(message, optional, boxed, tag = "20")]
     pub timetable: Option<Box<TimetableRecord>>,

@@ -232,7 +232,7 @@ impl Capacity {
     }
 
     fn exclusion(&self, id: NodeId, rules: &Rules, barred_racks: &[&str]) -> Option<Obstacle> {
-        if rules.avoid.contains(&id) {
+        if rules.avoids(id) {
             Some(Obstacle::Avoided)
         } else if rules.apart_from.contains(&id) {
             Some(Obstacle::HasCopy)

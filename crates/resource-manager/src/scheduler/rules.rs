@@ -25,6 +25,8 @@ pub struct Rules {
     pub time_limit: Option<Duration>,
     pub opportunistic: bool,
     pub despite_drain: bool,
+    /// The only nodes that will do, in order.
+    pub among: Option<Vec<NodeId>>,
     pub avoid: Vec<NodeId>,
     /// Nodes to keep off, and off whose racks too if any other rack could take the container.
     pub apart_from: Vec<NodeId>,
@@ -38,6 +40,7 @@ pub static NO_RULES: Rules = Rules {
     time_limit: None,
     opportunistic: false,
     despite_drain: false,
+    among: None,
     avoid: Vec::new(),
     apart_from: Vec::new(),
     replaces: None,
@@ -50,13 +53,22 @@ impl Rules {
 
     /// Whether they may differ from those of every other task of the role.
     pub(super) fn are_personal(&self) -> bool {
-        !self.avoid.is_empty() || !self.apart_from.is_empty() || self.replaces.is_some()
+        self.has_nodes_to_avoid() || !self.apart_from.is_empty() || self.replaces.is_some()
+    }
+
+    pub(super) fn has_nodes_to_avoid(&self) -> bool {
+        self.among.is_some() || !self.avoid.is_empty()
+    }
+
+    pub(super) fn avoids(&self, node: NodeId) -> bool {
+        self.avoid.contains(&node) || self.among.as_ref().is_some_and(|it| it.binary_search(&node).is_err())
     }
 
     /// Those of the rules that all the tasks of a role have in common.
     pub(super) fn of_role(&self) -> Self {
         Self {
             labels: self.labels.clone(),
+            among: None,
             avoid: Vec::new(),
             apart_from: Vec::new(),
             replaces: None,

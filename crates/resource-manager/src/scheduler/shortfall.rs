@@ -133,7 +133,7 @@ impl Capacity {
             _ if no_node(claim, &labelled) => Shortfall::PortsTaken(claim.ports().into()),
             Some((_, most)) if no_node(claim, &of_role) => Shortfall::Crowded(most),
             _ if !rules.apart_from.is_empty() => Shortfall::NoneApart,
-            _ if !rules.avoid.is_empty() => Shortfall::AllAvoided,
+            _ if rules.has_nodes_to_avoid() => Shortfall::AllAvoided,
             _ => self.busy(need, most_free),
         }
     }

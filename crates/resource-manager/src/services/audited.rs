@@ -106,7 +106,8 @@ pub fn describe_action(request: &ActRequest) -> String {
 }
 
 pub fn name_in(spec: &Option<JobSpec>) -> String {
-    spec.as_ref().map(|spec| spec.name.clone()).unwrap_or_default()
+    let application = spec.as_ref().and_then(|spec| spec.application.as_ref()?.id);
+    application.map(|id| id.to_string()).or(spec.as_ref().map(|spec| spec.name.clone())).unwrap_or_default()
 }
 
 pub fn describe_purge(request: &PurgeRequest) -> String {

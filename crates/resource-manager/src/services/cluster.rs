@@ -33,9 +33,14 @@ impl Cluster for Services {
     type WatchDrainStream = Replies<NodePage>;
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Reply<JobStatus> {
+        let origin = Call::of(&request)?.origin();
         let Change { client, request: SubmitRequest { spec, key }, entry } =
             Change::of(request, |it| (0, name_in(&it.spec)))?;
-        self.admit(client, spec.unwrap_or_default(), key, entry).await
+        let mut spec = spec.unwrap_or_default();
+        if let Some(application) = &mut spec.application {
+            application.submitted_from = origin.map(|ip| ip.to_string()).unwrap_or_default();
+        }
+        self.admit(client, spec, key, entry).await
     }
 
     async fn rerun(&self, request: Request<RerunRequest>) -> Reply<JobStatus> {

@@ -1,5 +1,6 @@
 //! The gRPC services. They authorise and translate; the decisions are the core's.
 
+mod applications;
 mod archiving;
 mod audited;
 mod cluster;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
 use heddle_protocol::wire::{
-    cluster_server::ClusterServer, masters_server::MastersServer, monitoring_server::MonitoringServer,
+    applications_server::ApplicationsServer, cluster_server::ClusterServer, masters_server::MastersServer, monitoring_server::MonitoringServer,
     nodes_server::NodesServer, packages_server::PackagesServer, views_server::ViewsServer,
 };
 use heddle_store::Snapshots;
@@ -63,6 +64,7 @@ pub fn routes(
     Routes::new(ClusterServer::from_arc(services.clone()))
         .add_service(PackagesServer::from_arc(services.clone()))
         .add_service(ViewsServer::from_arc(services.clone()))
+        .add_service(ApplicationsServer::from_arc(services.clone()))
         .add_service(MastersServer::from_arc(services.clone()))
         .add_service(MonitoringServer::from_arc(services.clone()))
         .add_service(NodesServer::from_arc(services))
