@@ -3,10 +3,11 @@
 use std::{collections::BTreeMap, mem};
 
 use heddle_protocol::{
+    Time,
     applications::LABEL,
     spec::NAME_LIMIT,
     transport::split_address,
-    wire::{HostChanges, YarnFront, host_changes::Host},
+    wire::{HostChanges, YarnFront, claims},
 };
 
 use super::{Core, pages::page};
@@ -39,10 +40,11 @@ impl Core {
     }
 
     /// A page of those that have changed since the change with this number, and the number to go on from.
-    pub fn hosts_changed_since(&self, change: u64) -> (HostChanges, u64) {
-        let (hosts, next) = page(self.yarn.by_change.range(change + 1..), |&(_, &id)| Some(self.host(id)));
+    pub fn hosts_changed_since(&self, change: u64, now: Time) -> (HostChanges, u64) {
+        let (changed, stranger) = (self.yarn.by_change.range(change + 1..), claims::Client::default());
+        let (nodes, next) = page(changed, |&(_, &id)| Some(self.node_status(&stranger, id, now)));
         let reached = next.map_or(self.yarn.latest_change(), |(change, _)| change - 1);
-        (HostChanges { hosts, more: next.is_some() }, reached)
+        (HostChanges { nodes, more: next.is_some() }, reached)
     }
 
     pub(super) fn set_yarn_address(&mut self, id: NodeId, address: String) {
@@ -73,22 +75,6 @@ impl Core {
             self.yarn.changes.insert(id, change).map(|last| self.yarn.by_change.remove(&last));
             self.yarn.by_change.insert(change, id);
             self.yarn.has_news = true;
-        }
-    }
-
-    fn host(&self, id: NodeId) -> Host {
-        let (node, drain) = (&self.nodes[id.0], self.drains.order_for(id));
-        let info = node.record.info.clone();
-        Host {
-            name: info.name,
-            yarn_address: self.yarn_address(id).to_owned(),
-            rack: info.rack,
-            state: self.node_state(id).into(),
-            capacity: info.capacity,
-            named: info.named,
-            labels: info.labels,
-            problem: node.problem.clone(),
-            drain_deadline: drain.and_then(|order| order.deadline()).map(|deadline| deadline.0),
         }
     }
 }

@@ -24,7 +24,8 @@ impl Applications for Services {
         news.mark_changed();
         let changes = stream::try_unfold((self.core.clone(), news, 0), async |(core, mut news, since)| {
             news.changed().await.map_err(|_| stopping())?;
-            let (changes, reached) = core.read(move |core| Ok(core.hosts_changed_since(since))).await?;
+            let read = core.at_once(move |core, now| Ok(core.hosts_changed_since(since, now)));
+            let (changes, reached) = read.await?;
             if changes.more {
                 news.mark_changed();
             }
