@@ -2,6 +2,7 @@
 
 mod access;
 mod actions;
+mod applications;
 mod bounds;
 mod dependencies;
 mod drains;
