@@ -8,6 +8,8 @@ use std::{
     process::{ExitCode, Termination},
 };
 
+use heddle_protocol::hosting::{Handovers, Hosted};
+use heddle_yarn::manager::Port;
 use nix::sys::{
     resource::{Resource, getrlimit, setrlimit},
     signal::Signal,
@@ -38,6 +40,39 @@ pub struct ManagerOptions {
     pub manager: heddle_resource_manager::Options,
     #[command(flatten)]
     pub web: heddle_web::Options,
+    #[command(flatten)]
+    pub yarn: heddle_yarn::manager::Options,
+}
+
+impl ManagerOptions {
+    /// Runs the resource manager, and the servers that share its process, until it is told to stop.
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Self { manager, web, yarn } = self;
+        web.check()?;
+        yarn.check().await?;
+        let start_servers = async |handovers: Handovers| {
+            let port = Port::open(&yarn, handovers.yarn).await?;
+            let routes = port.as_ref().map(|port| heddle_web::Yarn {
+                rest: heddle_yarn::rest::routes(port.manager()),
+                proxy: heddle_yarn::proxy::routes(port.manager(), port.address()),
+            });
+            let web_url = heddle_web::start(web, handovers.web, routes).await?;
+            Ok(Hosted { yarn: port.map(|port| port.serve(web_url.clone())), web_url })
+        };
+        heddle_resource_manager::run(manager, start_servers, stop_signal()?).await
+    }
+}
+
+/// Heddle's node manager: runs containers on this machine.
+///
+/// Stopping it stops no task: they stay with the node's keeper, and are taken back at the next start.
+#[derive(Debug, clap::Parser)]
+#[command(name = "heddle-nm", version)]
+pub struct NodeOptions {
+    #[command(flatten)]
+    pub node: heddle_node_manager::Options,
+    #[command(flatten)]
+    pub yarn: heddle_yarn::node::Options,
 }
 
 /// Runs a daemon, whose log has been started.

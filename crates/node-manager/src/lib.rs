@@ -17,6 +17,7 @@ mod folders;
 mod gang;
 mod hooks;
 mod identity;
+mod job_folders;
 mod join_file;
 mod joining;
 mod keeper;
@@ -40,6 +41,7 @@ mod start_request;
 mod state;
 mod storage;
 mod supervision;
+mod yarn;
 
 /// The rules without their driver, for the simulator. This is no stable interface.
 #[doc(hidden)]
@@ -62,8 +64,9 @@ use std::{pin::pin, sync::Arc};
 use anyhow::{Context, ensure};
 use heddle_protocol::{
     Clock, ContainerId, JobId, PROTOCOL,
+    contract::{Handover, NodeFront},
     files::{DAEMON_LOCK, PidLock},
-    transport::split_address,
+    transport::{Peer, endpoint, split_address},
     wire::{
         Bootstrap, NodeInfo, containers_server::ContainersServer, node_meters_server::NodeMetersServer,
         state_folders_server::StateFoldersServer,
@@ -81,6 +84,7 @@ use crate::{
     driver::{Driver, Handle, Parts},
     folders::Folders,
     hooks::Hooks,
+    job_folders::JobFolders,
     join_file::JoinFile,
     keeper::{
         link::{KeeperLink, KeeperSetup},
@@ -93,6 +97,7 @@ use crate::{
     plan::{Surroundings, bytes},
     service::Service,
     state::{StateFolders, StateService},
+    yarn::Yarn,
 };
 pub use crate::{
     keeper::{KEEPER_FLAG, run_keeper},
@@ -100,17 +105,28 @@ pub use crate::{
     supervision::{LAUNCHER_FLAG, run_init, run_launcher},
 };
 
+/// Makes the node's YARN front, once the node has joined.
+pub type MakeFront = Box<dyn FnOnce(Handover) -> Box<dyn NodeFront>>;
+
 /// Runs the node manager until `stop` completes.
-pub async fn run(options: Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+pub async fn run(
+    options: Options,
+    make_front: MakeFront,
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
     let data_dir = options.data_dir.clone();
-    serve(options, stop).await.inspect_err(|error| {
+    serve(options, make_front, stop).await.inspect_err(|error| {
         if error.downcast_ref().is_some_and(manager::Refused::is_for_good) {
             keeper::dismiss(&data_dir);
         }
     })
 }
 
-async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+async fn serve(
+    options: Options,
+    make_front: MakeFront,
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
     let (labels, named, mut stop) = (options.labels()?, options.named_resources()?, pin!(stop));
     let join = tokio::select! {
         join = JoinFile::load(&options.join, options.join_wait) => join?,
@@ -178,6 +194,16 @@ async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Resu
         work_dir: folders.work.clone(),
         state_dir: states.root().to_owned(),
     };
+    let own_address = member.listener.local_address().to_string();
+    let front = make_front(Handover {
+        key: member.key.clone(),
+        node: endpoint(&own_address, &authority, Peer::Node(&node.name))?.connect_lazy(),
+        manager: member.manager.channel.clone(),
+        bound: member.listener.address,
+        host: split_address(&member.address)?.0,
+        private_folder: folders.data.clone(),
+        public_folder: folders.for_masters(),
+    });
     let checker = Arc::new(Checker::new(around.host.clone()));
     let mut core = Core::recover(stored, greeting, around, clock.booted(), clock.now());
     core.handle(Event::Probed(problem), clock.now());
@@ -205,11 +231,13 @@ async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Resu
         folders: folders.clone(),
         states,
         accounts,
+        yarn: Yarn::new(front, JobFolders::open(&folders.work)),
         busy: Default::default(),
     });
 
     let ((handle, inbox), probe) = (Handle::new(), Arc::new(Notify::new()));
     tokio::spawn(options.health.keep_looking(folders, probe.clone(), handle.clone()));
+    tokio::spawn(job_folders::keep_sweeping(localizer.clone(), handle.clone()));
     let service = Service { key: member.key.clone(), driver: handle.clone(), localizer: localizer.clone() };
     let state_service = StateService { driver: handle.clone(), localizer: localizer.clone() };
     let routes = Routes::new(ContainersServer::new(service))
@@ -221,7 +249,7 @@ async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Resu
         store,
         keeper,
         keeper_setup,
-        localizer,
+        localizer: localizer.clone(),
         devices: Devices::new(options.ports, gpus),
         probe,
         checker,
@@ -230,7 +258,7 @@ async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Resu
     lease_guard.abort();
     tokio::select! {
         stopped = Driver::new(parts, handle.clone()).run(inbox, stop) => stopped,
-        refusal = manager::stay_attached(member.manager, handle.clone()) => Err(refusal),
+        refusal = manager::stay_attached(member.manager, handle.clone(), &localizer.yarn) => Err(refusal),
         served = member.listener.serve(routes, member.identity, member.key) => Ok(served?),
     }
 }

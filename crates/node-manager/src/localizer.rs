@@ -16,7 +16,7 @@ use std::{
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use heddle_protocol::{
-    ContainerId, JobId,
+    ContainerId, JobId, contract,
     leader::Leader,
     wire::{Account, Assignment, Bootstrap, ContainerStatus, Exit, ExitReason, Launch, Secrets},
 };
@@ -38,6 +38,7 @@ use crate::{
     removal::remove_tree,
     secrets,
     state::StateFolders,
+    yarn::Yarn,
 };
 
 /// Inside a task's fresh folder.
@@ -56,6 +57,7 @@ pub struct Localizer {
     pub cache: Arc<Cache>,
     pub hooks: Arc<Hooks>,
     pub manager: Leader,
+    pub yarn: Yarn,
     pub busy: Busy,
 }
 
@@ -87,7 +89,9 @@ pub struct Fetched {
 
 impl Localizer {
     pub fn needs_fetch(&self, plan: &Plan) -> bool {
-        let needs = |launch: &Launch| !launch.resources.is_empty() || launch.secret_names().next().is_some();
+        let needs = |launch: &Launch| {
+            !launch.resources.is_empty() || launch.secret_names().next().is_some() || launch.has_contract()
+        };
         self.hooks.are_set() || plan.launch().is_some_and(needs)
     }
 
@@ -95,6 +99,9 @@ impl Localizer {
     pub async fn fetch(self: &Arc<Self>, plan: &Plan) -> Result<Fetched, Exit> {
         self.hooks.enter(plan.job(), plan.user.name.clone()).await?;
         let Some(launch) = plan.launch() else { return Ok(Fetched::default()) };
+        if launch.has_contract() && plan.is_new {
+            self.yarn.until_welcomed().await;
+        }
         let secrets = secrets::fetch(&self.manager, plan.job(), launch).await?;
         let user = plan.user.clone();
         let account = self.blocking(move |localizer| localizer.accounts.resolve(&user)).await?;
@@ -129,7 +136,9 @@ impl Localizer {
         };
         let site =
             self.busy.exclusively((plan.container(), plan.folder), || self.site(plan, launch, fetched))?;
-        Ok(Prepared::Task(Site { stdout: logs.stdout, stderr: logs.stderr, ..site }))
+        // A master has one log.
+        let stdout = if plan.status.task.is_some() { logs.stdout } else { logs.stderr.clone() };
+        Ok(Prepared::Task(Site { stdout, stderr: logs.stderr, ..site }))
     }
 
     /// For a custom master: a pipe that holds all of its input, and its log. It blocks.
@@ -138,8 +147,7 @@ impl Localizer {
         let input = [self.introduction(), self.assignment(plan, None)].concat();
         let pipe = io::pipe().and_then(|(reader, mut writer)| writer.write_all(&input).map(|()| reader));
         let stdin = pipe.map_err(|error| node_fault("cannot make a pipe", error))?;
-        // A master has one log.
-        Ok([stdin.into(), open_log(&site.stderr)?, open_log(&site.stderr)?])
+        Ok([stdin.into(), open_log(&site.stdout)?, open_log(&site.stderr)?])
     }
 
     /// Makes a version's folder, unless it has one, and says where a process is to run. It has no logs. It blocks.
@@ -151,13 +159,17 @@ impl Localizer {
     ) -> Result<Site, Exit> {
         let account = self.accounts.resolve(&plan.user)?;
         let home = self.folders.of_container(plan.container(), plan.folder);
-        let temporary = if launch.workdir.is_empty() { home.join(TEMPORARY) } else { home.clone() };
+        let name = if launch.has_contract() { contract::TEMPORARY } else { TEMPORARY };
+        let temporary = if launch.workdir.is_empty() { home.join(name) } else { home.clone() };
         let secrets_folder =
             (!launch.secrets.is_empty()).then(|| self.folders.of_secrets(plan.container(), plan.folder));
         if plan.is_new {
-            self.cache.furnish(&home, resources, account.as_ref()).map_err(cannot_make(&home))?;
+            let extras =
+                launch.has_contract().then(|| self.yarn.furnishings(plan, launch, &home, account.as_ref()));
+            let extras = extras.transpose()?.unwrap_or_default();
+            self.cache.furnish(&home, resources, &extras, account.as_ref()).map_err(cannot_make(&home))?;
             if temporary != home {
-                create_temporary(&temporary, account.as_ref()).map_err(cannot_make(&temporary))?;
+                create_for(account.as_ref(), &temporary).map_err(cannot_make(&temporary))?;
             }
             if let Some(folder) = &secrets_folder {
                 secrets::write(folder, launch, &secrets, account.as_ref()).map_err(cannot_make(folder))?;
@@ -173,7 +185,7 @@ impl Localizer {
         let [aside, home] =
             [plan.folder, into].map(|folder| self.folders.of_container(plan.container(), folder));
         let link = || {
-            self.cache.furnish(&aside, fetched.resources, account.as_ref())?;
+            self.cache.furnish(&aside, fetched.resources, &[], account.as_ref())?;
             let home = rustix::fs::open(&home, PLAIN_FOLDER, Mode::empty())?;
             for entry in fs::read_dir(&aside)? {
                 let entry = entry?;
@@ -192,6 +204,7 @@ impl Localizer {
     pub fn free(&self, status: &ContainerStatus, last_folder: u32) {
         let container = ContainerId(status.container);
         self.logs.end(JobId(status.job), status.task, container);
+        self.yarn.job_folders.on_container_end(JobId(status.job));
         (0..=last_folder).for_each(|folder| self.free_folder(container, folder));
     }
 
@@ -227,10 +240,9 @@ impl Localizer {
     }
 }
 
-/// Its parent is already the account's, whose other tasks could swap it for a link.
-fn create_temporary(path: &Path, account: Option<&Account>) -> io::Result<()> {
+/// Makes a private folder, unless it is there. Its parent may be the account's, whose tasks could swap it for a link.
+pub fn create_for(account: Option<&Account>, path: &Path) -> io::Result<()> {
     match (DirBuilder::new().mode(0o700).create(path), account) {
-        // The package has one.
         (Err(error), _) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         (Ok(()), Some(account)) => {
             fchown(rustix::fs::open(path, PLAIN_FOLDER, Mode::empty())?, Some(account.uid), Some(account.gid))

@@ -22,7 +22,7 @@ use tokio::{
 };
 use tonic::{Code, Status};
 
-use crate::{core::Event, driver::Handle, join_file::JoinFile};
+use crate::{core::Event, driver::Handle, join_file::JoinFile, yarn::Yarn};
 
 pub const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// Turns that the resource manager may leave unread before we connect again and send a snapshot.
@@ -60,7 +60,7 @@ pub async fn join(manager: &Leader, file: &JoinFile, request: JoinRequest) -> an
 }
 
 /// Keeps the stream open for as long as the resource manager will have us.
-pub async fn stay_attached(membership: Membership, driver: Handle) -> anyhow::Error {
+pub async fn stay_attached(membership: Membership, driver: Handle, yarn: &Yarn) -> anyhow::Error {
     let Membership { channel, file, request } = membership;
     let mut outage = Outage::new(&channel, LONGEST_WAIT);
     loop {
@@ -93,6 +93,8 @@ pub async fn stay_attached(membership: Membership, driver: Handle) -> anyhow::Er
                 }
                 if let Some(welcome) = &orders.welcome {
                     check_welcome(welcome, &channel, &driver).await?;
+                    let served = yarn.on_welcome(welcome.yarn.clone()).await;
+                    driver.announce_yarn(served).await;
                     let address = channel.addresses().into_iter().next().unwrap_or_default();
                     tracing::info!(address, epoch = welcome.epoch, "connected to the resource manager");
                     // Later waits are no longer than a heartbeat, so a restarted resource manager hears from us in time.

@@ -16,11 +16,9 @@ use heddle_protocol::{
 
 use crate::{devices::count_gpus, hooks::HookScripts, logs::LogLimits, probe::HealthChecks};
 
-/// Heddle's node manager: runs containers on this machine.
-///
-/// Stopping it stops no task: they stay with the node's keeper, and are taken back at the next start.
+/// A node manager's own options.
 #[derive(Debug, clap::Parser)]
-#[command(name = "heddle-nm", version)]
+#[group(skip)]
 pub struct Options {
     /// The join.toml that the resource manager wrote
     #[arg(long, value_name = "FILE")]

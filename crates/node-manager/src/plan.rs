@@ -8,7 +8,7 @@ use std::{
 };
 
 use heddle_protocol::{
-    ContainerId, JobId, TaskId,
+    ContainerId, JobId, TaskId, contract,
     launch::{FIRST_TASK_HOST, Given, expand, port_variable},
     spec::MAIN_ROLE,
     wire::{Account, ContainerStatus, Launch, User, Variable, control_request::FirstTask, health},
@@ -133,6 +133,11 @@ impl Plan {
         self.context.as_ref().map(|context| &context.launch)
     }
 
+    /// Whether it is a master that is handed its credential. YARN's get only tokens that are derived from that.
+    pub fn takes_assignment(&self) -> bool {
+        self.token.is_some() && !self.launch().is_some_and(Launch::has_contract)
+    }
+
     pub fn given(&self) -> Given {
         let (peers, gang) = self.context.as_ref().map_or((false, false), |it| (it.peers, it.gang));
         Given { input: self.input.is_some(), state: self.state.is_some(), peers, gang }
@@ -150,12 +155,18 @@ impl Plan {
         let streams = match &attachment {
             Some(Attachment { terminal: Some(_), .. }) => Streams::Terminal,
             // A custom master's input is a pipe.
-            None if self.token.is_none() => Streams::Logs,
+            None if !self.takes_assignment() => Streams::Logs,
             _ => Streams::Passed,
         };
         let Attachment { terminal, argv } = attachment.unwrap_or_default();
         env.extend(terminal.filter(|name| !name.is_empty()).map(|name| (b"TERM".into(), name.into())));
-        let argv = if argv.is_empty() { command_line(&launch.argv, &launch.script, &env) } else { argv };
+        let argv = match &*argv {
+            [] if launch.has_contract() => {
+                vec![contract::SHELL.into(), bytes(site.home.join(contract::SCRIPT))]
+            }
+            [] => command_line(&launch.argv, &launch.script, &env),
+            _ => argv,
+        };
         assemble(launch, site, argv, env, streams)
     }
 

@@ -94,7 +94,16 @@ impl Launch {
     /// Checks that the process can be started as described.
     pub fn validate(&self, given: Given) -> Result<(), Invalid> {
         check_size(self)?;
-        self.check_command("command", &self.argv, &self.script, given)?;
+        if self.has_contract() {
+            let is_alone = self.argv.is_empty() && self.script.is_empty() && self.workdir.is_empty();
+            require(
+                is_alone && !self.interactive,
+                "contract",
+                "cannot have a command, a workdir or a terminal",
+            )?;
+        } else {
+            self.check_command("command", &self.argv, &self.script, given)?;
+        }
         for variable in &self.env {
             let key = format!("env.{}", String::from_utf8_lossy(&variable.name).escape_debug());
             check_variable(&key, &variable.name)?;
@@ -116,7 +125,14 @@ impl Launch {
         self.check_ports()?;
         self.check_secrets()?;
         self.check_health(given)?;
+        let all_match = self.resources.iter().all(|it| it.local.is_some() == self.has_contract());
+        require(all_match, "files", "must be local resources if there is a contract, and only then")?;
         shipping::validate(&self.resources)
+    }
+
+    /// Whether it is a YARN container's.
+    pub fn has_contract(&self) -> bool {
+        !self.contract.is_empty()
     }
 
     /// The ports that it asks for by number, in order.

@@ -4,20 +4,23 @@ use std::{
     collections::BTreeSet,
     fs::File,
     io::{self, Read, Seek},
-    path::{Component, Path},
+    path::{Component, Path, PathBuf},
 };
 
 use percent_encoding::percent_decode_str;
+use regex_lite::Regex;
 use url::Url;
 
 use crate::{
     packages::is_digest,
     spec::Invalid,
-    wire::{Resource, ResourceForm, Visibility},
+    wire::{LocalResource, Resource, ResourceForm, Visibility},
 };
 
 /// The longest name that Linux gives a file, in bytes.
 const FILE_NAME_LIMIT: usize = 255;
+/// The longest name of a local resource, which may have slashes, and the longest pattern.
+const LOCAL_LIMIT: usize = 1024;
 const TAR_BLOCK: usize = 512;
 
 /// How an archive is packed. A jar is a zip.
@@ -70,7 +73,30 @@ pub fn unescaped_path(url: &Url) -> Vec<u8> {
     percent_decode_str(url.path()).collect()
 }
 
+impl LocalResource {
+    /// What the whole name of an archive's entry must match, if not every entry is wanted.
+    pub fn filter(&self) -> Result<Option<Regex>, String> {
+        let compile = |pattern: &str| match pattern.len() {
+            ..=LOCAL_LIMIT => Regex::new(&format!("^(?:{pattern})$")).map_err(|error| error.to_string()),
+            _ => Err(format!("it is longer than the limit of {LOCAL_LIMIT} bytes")),
+        };
+        self.pattern.as_deref().map(compile).transpose()
+    }
+}
+
 impl Resource {
+    /// The path that its `file:` URL names. Only a local resource may have one.
+    pub fn file_path(&self) -> Option<PathBuf> {
+        let url = self.local.as_ref().and_then(|_| Url::parse(&self.url).ok())?;
+        url.to_file_path().ok().filter(|_| url.scheme() == "file")
+    }
+
+    /// The last part of its URL's path.
+    pub fn source_name(&self) -> String {
+        let path = Url::parse(&self.url).map(|url| unescaped_path(&url)).unwrap_or_default();
+        String::from_utf8_lossy(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()).into()
+    }
+
     /// Whether it becomes the folder's contents, rather than one thing in it.
     pub fn is_package(&self) -> bool {
         self.name.is_empty()
@@ -80,7 +106,8 @@ impl Resource {
     pub fn shown_url(&self) -> Option<String> {
         let url = Url::parse(&self.url).ok()?;
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
-        Some(format!("{}://{}{port}{}", url.scheme(), url.host_str()?, url.path()))
+        let host = url.host_str().or((url.scheme() == "file").then_some(""))?;
+        Some(format!("{}://{host}{port}{}", url.scheme(), url.path()))
     }
 
     /// What to call it in a message.
@@ -93,20 +120,32 @@ impl Resource {
     }
 
     fn key(&self) -> &'static str {
-        if self.is_package() { "package" } else { "files" }
+        match self.local {
+            Some(_) => "localResources",
+            None if self.is_package() => "package",
+            None => "files",
+        }
     }
 
     fn validate(&self) -> Result<(), Invalid> {
-        let invalid = |problem| Err(Invalid::new(self.key(), format!("names {}, {problem}", self.label())));
-        if !self.url.is_empty() {
+        let invalid =
+            |problem: &str| Err(Invalid::new(self.key(), format!("names {}, {problem}", self.label())));
+        if !self.url.is_empty() && self.file_path().is_none() {
             parse_url(&self.url).map_err(|problem| Invalid::new(self.key(), problem))?;
         }
         let unchecked_url = !self.url.is_empty() && self.digest.is_empty();
-        if matches!(&*self.name, b"." | b"..")
-            || self.name.len() > FILE_NAME_LIMIT
-            || self.name.iter().any(|byte| b"/\0".contains(byte))
-        {
+        let is_inside = || {
+            let mut steps = self.name.split(|&byte| byte == b'/');
+            self.name.len() <= LOCAL_LIMIT && steps.all(|step| !step.is_empty() && is_file_name(step))
+        };
+        if self.local.is_none() && !is_file_name(&self.name) {
             invalid("whose name cannot be a file's")
+        } else if self.local.is_some() && !is_inside() {
+            invalid("whose name is too long, or is not a path inside the container's folder")
+        } else if self.local.is_some() && !unchecked_url {
+            invalid("which must have a URL and no checksum")
+        } else if let Some(Err(cause)) = self.local.as_ref().map(LocalResource::filter) {
+            invalid(&format!("whose pattern cannot be used: {cause}"))
         } else if !unchecked_url && !is_digest(&self.digest) {
             invalid("whose checksum is not 64 hex digits\nhint: use what sha256sum prints")
         } else if self.is_package() && self.form() != ResourceForm::Archive {
@@ -119,16 +158,34 @@ impl Resource {
     }
 }
 
+fn is_file_name(name: &[u8]) -> bool {
+    !matches!(name, b"." | b"..")
+        && name.len() <= FILE_NAME_LIMIT
+        && !name.iter().any(|byte| b"/\0".contains(byte))
+}
+
 /// Checks the resources of one container.
 pub(crate) fn validate(resources: &[Resource]) -> Result<(), Invalid> {
     let mut names = BTreeSet::new();
     for resource in resources {
         resource.validate()?;
-        if !names.insert(&resource.name) {
+        if !names.insert(&*resource.name) {
             let name = String::from_utf8_lossy(&resource.name);
             return Err(Invalid::new(
                 resource.key(),
                 format!("has two files named `{}`", name.escape_debug()),
+            ));
+        }
+    }
+    for resource in resources {
+        let name = &*resource.name;
+        let mut folders = (0..name.len()).filter(|&at| name[at] == b'/').map(|at| &name[..at]);
+        if let Some(outer) = folders.find(|folder| names.contains(folder)) {
+            let [inner, outer] =
+                [name, outer].map(|name| String::from_utf8_lossy(name).escape_debug().to_string());
+            return Err(Invalid::new(
+                resource.key(),
+                format!("puts `{inner}` inside the resource `{outer}`"),
             ));
         }
     }
@@ -152,6 +209,31 @@ mod tests {
         ] {
             assert_eq!(link_stays_inside(Path::new(path), Path::new(target)), inside, "{path} -> {target}");
         }
+    }
+
+    #[test]
+    fn local_resources_may_nest_in_folders_but_not_in_each_other() {
+        let local = |name: &str| Resource {
+            name: name.into(),
+            url: "file:///a".into(),
+            local: Some(LocalResource::default()),
+            ..Resource::default()
+        };
+        for (names, expected) in [
+            (&["lib/a.jar", "lib/b.jar", "li"][..], None),
+            (&["lib/a/b", "lib"], Some("inside the resource `lib`")),
+            (&["a/b", "a/b"], Some("two files")),
+            (&["a/../../b"], Some("not a path inside")),
+            (&["/a"], Some("not a path inside")),
+            (&["a//b"], Some("not a path inside")),
+            (&[""], Some("not a path inside")),
+        ] {
+            let found = validate(&Vec::from_iter(names.iter().map(|name| local(name)))).err();
+            assert_eq!(found.is_some(), expected.is_some(), "{names:?}");
+            assert!(found.zip(expected).is_none_or(|(found, it)| found.problem.contains(it)), "{names:?}");
+        }
+        let native = Resource { local: None, ..local("a") };
+        assert!(validate(&[native]).unwrap_err().problem.contains("of the kind `file`"));
     }
 
     #[test]

@@ -17,7 +17,7 @@ fn main() -> anyhow::Result<()> {
     for (section, command) in [
         ("1", heddle_client::cli::grammar()),
         ("8", heddle::command::<heddle::ManagerOptions>(heddle::RM_CONFIG)),
-        ("8", heddle::command::<heddle_node_manager::Options>(heddle::NM_CONFIG)),
+        ("8", heddle::command::<heddle::NodeOptions>(heddle::NM_CONFIG)),
     ] {
         write_completions(&share, &command)?;
         let mut command = command.disable_help_subcommand(true);

@@ -5,8 +5,8 @@ use std::{
     process::{self, ExitCode},
 };
 
-use heddle::{Logging, exit_code, serve, stop_signal};
-use heddle_node_manager::{KEEPER_FLAG, LAUNCHER_FLAG, Options, run, run_init, run_keeper, run_launcher};
+use heddle::{Logging, NodeOptions, exit_code, serve, stop_signal};
+use heddle_node_manager::{KEEPER_FLAG, LAUNCHER_FLAG, MakeFront, run, run_init, run_keeper, run_launcher};
 use tokio::runtime::Builder;
 
 fn main() -> ExitCode {
@@ -22,12 +22,13 @@ fn main() -> ExitCode {
             serve(Builder::new_current_thread(), async { run_launcher(stop_signal()?).await })
         }
         _ => {
-            let mut options: Options = heddle::options(heddle::NM_CONFIG);
+            let NodeOptions { node: mut options, yarn } = heddle::options(heddle::NM_CONFIG);
             options.log_flags = Logging::current().flags();
+            let make_front: MakeFront = Box::new(|node| Box::new(heddle_yarn::node::Front::new(yarn, node)));
             serve(Builder::new_current_thread(), async {
                 match process::id() {
                     1 => run_init(&options.data_dir, stop_signal()?).await,
-                    _ => run(options, stop_signal()?).await.map(|()| ExitCode::SUCCESS),
+                    _ => run(options, make_front, stop_signal()?).await.map(|()| ExitCode::SUCCESS),
                 }
             })
         }

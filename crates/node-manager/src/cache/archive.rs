@@ -30,7 +30,7 @@ pub fn unpack(archive: File, tree: &mut Tree<'_>) -> Result<(), Failure> {
     match ArchiveFormat::of(&archive)? {
         Some(ArchiveFormat::Tar) => unpack_tar(BufReader::new(archive), tree),
         Some(ArchiveFormat::TarGz) => unpack_tar(MultiGzDecoder::new(archive), tree),
-        Some(ArchiveFormat::Zip) => unpack_zip(archive, tree),
+        Some(ArchiveFormat::Zip) => unpack_zip(archive, tree, |_| true),
         None => Err(Failure::Resource(
             "it is not a tar, tar.gz, zip or jar archive\nhint: ship a single file with `files`".into(),
         )),
@@ -67,7 +67,8 @@ fn unpack_tar(source: impl Read, tree: &mut Tree<'_>) -> Result<(), Failure> {
     io::copy(&mut archive.into_inner().source.take(HEADER_LIMIT), &mut io::sink()).map(drop).map_err(corrupt)
 }
 
-fn unpack_zip(source: File, tree: &mut Tree<'_>) -> Result<(), Failure> {
+/// Takes only the entries whose names are `wanted`.
+pub fn unpack_zip(source: File, tree: &mut Tree<'_>, wanted: impl Fn(&[u8]) -> bool) -> Result<(), Failure> {
     let allowance = Cell::new(Some(DIRECTORY_LIMIT));
     let source = BufReader::new(Guarded { file: source, allowance: &allowance });
     let mut archive = ZipArchive::new(source).map_err(|cause| corrupt(cause.into()))?;
@@ -75,6 +76,9 @@ fn unpack_zip(source: File, tree: &mut Tree<'_>) -> Result<(), Failure> {
     for index in 0..archive.len() {
         let mut entry = archive.by_index(index).map_err(|cause| corrupt(cause.into()))?;
         let (name, mode) = (entry.name_raw().to_vec(), entry.unix_mode().filter(|&mode| mode != 0));
+        if !wanted(&name) {
+            continue;
+        }
         let name = path(&name);
         match FileType::from_raw_mode(mode.unwrap_or_default()) {
             _ if entry.is_dir() => tree.add_folder(name, mode.unwrap_or(0o755))?,

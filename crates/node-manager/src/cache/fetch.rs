@@ -19,12 +19,13 @@ use heddle_protocol::{
     packages::{Hasher, SIZE_LIMIT},
     wire::{Account, Exit, Resource, ResourceForm, Variable, Visibility},
 };
+use prost::Message;
 use tokio::task::spawn_blocking;
 
 use super::{
     Cache, Pinned, archive,
     failure::Failure,
-    lock, manager,
+    local, lock, manager,
     shelf::{Draft, Entry},
     tree::Tree,
     web,
@@ -63,7 +64,8 @@ impl Cache {
         };
         let entry =
             self.once(&key, job, resource, build).await.map_err(|failure| failure.into_exit(resource))?;
-        Ok(Pinned { entry, name: OsStr::from_bytes(&resource.name).to_owned() })
+        let name = OsStr::from_bytes(&resource.name).to_owned();
+        Ok(Pinned { entry, name, is_shared: resource.local.is_some() })
     }
 
     /// Finds an entry, or waits for whoever is making it, or else makes it.
@@ -97,6 +99,16 @@ impl Cache {
     }
 
     async fn build(self: Arc<Self>, key: String, request: Request) -> Result<Arc<Entry>, Failure> {
+        if let Some(source) = request.resource.file_path() {
+            let (resource, account) = (request.resource, request.account);
+            let read = move || {
+                let account = account.as_ref();
+                self.grow_tree(&key, account, &resource, |tree| {
+                    local::read(&source, &resource, account, tree)
+                })
+            };
+            return blocking(read).await;
+        }
         if request.resource.visibility() != Visibility::Public {
             let download = self.download(&request).await?;
             return blocking(move || self.lay_out(&key, &download.content(), &request)).await;
@@ -133,17 +145,27 @@ impl Cache {
 
     /// Makes the entry that holds a resource just as a container's folder is to.
     fn lay_out(&self, key: &str, download: &Path, request: &Request) -> Result<Arc<Entry>, Failure> {
-        let (draft, download) = (self.shelf.draft()?, File::open(download)?);
-        let name = Path::new(OsStr::from_bytes(&request.resource.name));
-        let mut tree = Tree::create(draft.content(), request.account.as_ref(), self.shelf.limit)?;
-        match request.resource.form() {
-            ResourceForm::File => tree.add_file(name, 0o644, None, download).map(drop)?,
-            ResourceForm::Executable => tree.add_file(name, 0o755, None, download).map(drop)?,
-            ResourceForm::Archive => {
-                tree.descend(name)?;
-                archive::unpack(download, &mut tree)?;
-            }
-        }
+        let (Request { account, resource, .. }, download) = (request, File::open(download)?);
+        let name = Path::new(OsStr::from_bytes(&resource.name));
+        self.grow_tree(key, account.as_ref(), resource, |tree| match resource.form() {
+            _ if resource.local.is_some() => local::lay_out(download, resource, tree),
+            ResourceForm::File => tree.add_file(name, 0o644, None, download).map(drop),
+            ResourceForm::Executable => tree.add_file(name, 0o755, None, download).map(drop),
+            ResourceForm::Archive => tree.descend(name).and_then(|()| archive::unpack(download, tree)),
+        })
+    }
+
+    fn grow_tree(
+        &self,
+        key: &str,
+        account: Option<&Account>,
+        resource: &Resource,
+        fill: impl FnOnce(&mut Tree<'_>) -> Result<(), Failure>,
+    ) -> Result<Arc<Entry>, Failure> {
+        let draft = self.shelf.draft()?;
+        let tree = Tree::create(draft.content(), account, self.shelf.limit)?;
+        let mut tree = if resource.local.is_some() { tree.shared() } else { tree };
+        fill(&mut tree)?;
         Ok(self.shelf.admit(key, draft, tree.finish()?)?)
     }
 }
@@ -153,7 +175,7 @@ fn tree_key(job: JobId, user: &str, account: Option<&Account>, resource: &Resour
     let unchecked = resource.digest.is_empty();
     let audience = match resource.visibility() {
         Visibility::Public if !unchecked => String::new(),
-        Visibility::User if !unchecked => user.to_owned(),
+        Visibility::User if !unchecked || resource.local.is_some() => user.to_owned(),
         Visibility::Public | Visibility::User | Visibility::Job => format!("{user}/{job}"),
     };
     let owner = account.map(|account| format!("{}:{}", account.uid, account.gid)).unwrap_or_default();
@@ -161,6 +183,7 @@ fn tree_key(job: JobId, user: &str, account: Option<&Account>, resource: &Resour
     let mut hasher = Hasher::default();
     hasher.update(format!("{audience}\0{owner}\0{source}\0{}\0", resource.form).as_bytes());
     hasher.update(&resource.name);
+    resource.local.iter().for_each(|local| hasher.update(&[&[0], &*local.encode_to_vec()].concat()));
     format!("tree-{}", hasher.finish())
 }
 

@@ -1,16 +1,20 @@
 //! Makes a container's folder from cached resources, and clears it away.
 
 use std::{
-    fs::{self, DirBuilder},
-    io,
-    os::unix::fs::DirBuilderExt,
+    fs::{self, DirBuilder, File},
+    io::{self, ErrorKind, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::Path,
 };
 
-use heddle_protocol::wire::Account;
+use heddle_protocol::{contract::Furnishing, wire::Account};
 use nix::unistd::Uid;
 
-use super::{Cache, Furnished, Pinned, copy::copy_contents, hand_over, lock};
+use super::{
+    Cache, Furnished, Pinned,
+    copy::{copy_contents, link_contents},
+    hand_over, lock,
+};
 use crate::removal::remove_tree;
 
 /// Up to this size, copying a tree is no slower than mounting it.
@@ -22,12 +26,14 @@ impl Cache {
         &self,
         folder: &Path,
         resources: Vec<Pinned>,
+        extras: &[Furnishing],
         account: Option<&Account>,
     ) -> io::Result<()> {
         create(folder)?;
         if !resources.is_empty() {
             self.fill(folder, resources, account)?;
         }
+        extras.iter().try_for_each(|extra| add(folder, extra, account))?;
         // Last, so that no task can plant a link for us to follow.
         hand_over(folder, account)
     }
@@ -49,6 +55,15 @@ impl Cache {
         // The package comes first, since a named resource replaces what the package has by that name.
         resources.sort_by(|a, b| a.name.cmp(&b.name));
         resources.iter().try_for_each(|resource| resource.entry.note_use())?;
+        let entries = Vec::from_iter(resources.iter().map(|resource| resource.entry.clone()));
+        if resources.iter().all(|resource| resource.is_shared) {
+            if entries.iter().all(|entry| link_contents(&entry.content(), folder, account).is_ok()) {
+                lock(&self.furnished).insert(folder.to_owned(), Furnished { entries, mounted: false });
+                return Ok(());
+            }
+            // Most likely the cache is on another file system.
+            remove_tree(folder).and_then(|()| create(folder))?;
+        }
         let package = resources.first().filter(|first| first.name.is_empty()).map(|it| it.entry.content());
         let replaces = |resource: &Pinned| {
             let in_package = |package: &Path| package.join(&resource.name).symlink_metadata().is_ok();
@@ -58,7 +73,6 @@ impl Cache {
         let is_layer = |resource: &Pinned| root && resource.entry.size > SMALL && !replaces(resource);
         let layers: Vec<_> = resources.iter().filter(|it| is_layer(it)).map(|it| &*it.entry).collect();
 
-        let entries = resources.iter().map(|resource| resource.entry.clone()).collect();
         let mut mounted = !layers.is_empty();
         lock(&self.furnished).insert(folder.to_owned(), Furnished { entries, mounted });
         // Root in a container may not be allowed to.
@@ -79,6 +93,21 @@ impl Cache {
 
 fn create(folder: &Path) -> io::Result<()> {
     DirBuilder::new().mode(0o700).create(folder)
+}
+
+/// Neither kind follows or replaces what a resource has put there.
+fn add(folder: &Path, extra: &Furnishing, account: Option<&Account>) -> io::Result<()> {
+    match extra {
+        Furnishing::File(name, content) => {
+            let path = folder.join(name);
+            File::options().write(true).create_new(true).mode(0o600).open(&path)?.write_all(content)?;
+            hand_over(&path, account)
+        }
+        Furnishing::Folder(name) => match create(&folder.join(name)) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+            made => made.and_then(|()| hand_over(&folder.join(name), account)),
+        },
+    }
 }
 
 fn remove(path: &Path) -> io::Result<()> {

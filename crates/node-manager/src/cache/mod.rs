@@ -1,6 +1,6 @@
 //! The node's copies of what jobs ship, and the folders that are made from them.
 //!
-//! `fetch` brings a resource in: from `manager` or `web` (and `s3`), through `archive` and `tree`, onto the
+//! `fetch` brings a resource in: from `manager`, `web` (and `s3`) or `local`, through `archive` and `tree`, onto the
 //! `shelf`. `furnish` gives a container its own view of it, by `copy` or by `overlay`.
 
 mod archive;
@@ -9,6 +9,7 @@ mod failure;
 mod fetch;
 mod furnish;
 mod ledger;
+mod local;
 mod manager;
 mod overlay;
 mod s3;
@@ -49,6 +50,8 @@ pub struct Pinned {
     entry: Arc<Entry>,
     /// Its name in a container's folder. Empty for the package.
     name: OsString,
+    /// Containers may have the very same files.
+    is_shared: bool,
 }
 
 struct Furnished {

@@ -23,6 +23,9 @@ const NAME_LIMIT: usize = 255;
 pub const ENTRY_LIMIT: u64 = 1_000_000;
 /// What an entry is counted as taking, besides its content.
 const ENTRY_SIZE: u64 = 4096;
+/// The modes in a shared tree, which are Hadoop's.
+const SHARED_FILE: u32 = 0o500;
+const SHARED_FOLDER: u32 = 0o700;
 const BUFFER: usize = 256 * 1024;
 
 pub struct Tree<'a> {
@@ -37,13 +40,20 @@ pub struct Tree<'a> {
     /// Folders that cannot have their modes until they are filled.
     read_only: BTreeMap<PathBuf, u32>,
     buffer: Vec<u8>,
+    is_shared: bool,
 }
 
 impl<'a> Tree<'a> {
     pub fn create(top: PathBuf, owner: Option<&'a Account>, limit: Size) -> io::Result<Self> {
         fs::create_dir(&top)?;
         let (last_parent, read_only, buffer) = (PathBuf::new(), BTreeMap::new(), vec![0; BUFFER]);
-        Ok(Self { top, owner, limit, size: 0, entries: 0, last_parent, read_only, buffer })
+        Ok(Self { top, owner, limit, size: 0, entries: 0, last_parent, read_only, buffer, is_shared: false })
+    }
+
+    /// Makes it one for YARN's containers. Entries' own modes do not count, and links may lead anywhere, as those of
+    /// a packed Python environment do.
+    pub fn shared(self) -> Self {
+        Self { is_shared: true, ..self }
     }
 
     /// Puts all later entries in a new folder, which they cannot leave.
@@ -54,7 +64,8 @@ impl<'a> Tree<'a> {
     }
 
     pub fn add_folder(&mut self, name: &Path, mode: u32) -> Result<(), Failure> {
-        let (inside, mode) = (plain(name)?, mode & 0o777 | 0o500);
+        let (inside, mode) =
+            (plain(name)?, if self.is_shared { SHARED_FOLDER } else { mode & 0o777 | 0o500 });
         if inside.as_os_str().is_empty() {
             return Ok(());
         }
@@ -94,7 +105,8 @@ impl<'a> Tree<'a> {
             file.write_all(&self.buffer[..length])?;
         }
         // Its owner can always read it, or a node manager that is not root could not copy it.
-        file.set_permissions(Permissions::from_mode(mode & 0o777 | 0o400))?;
+        let mode = if self.is_shared { SHARED_FILE } else { mode & 0o777 | 0o400 };
+        file.set_permissions(Permissions::from_mode(mode))?;
         modified.map_or(Ok(()), |at| file.set_modified(at))?;
         hand_over(&path, self.owner)?;
         Ok(self.size - before)
@@ -104,7 +116,7 @@ impl<'a> Tree<'a> {
         let bytes = target.as_os_str().as_bytes();
         if bytes.is_empty() || bytes.len() > PATH_LIMIT || bytes.contains(&0) {
             return Err(refuse(name, "is a link with no valid target"));
-        } else if !link_stays_inside(&plain(name)?, target) {
+        } else if !self.is_shared && !link_stays_inside(&plain(name)?, target) {
             return Err(refuse(name, &format!("links to `{}`, outside the archive", shown(target))));
         }
         let path = self.make_room(name)?;
@@ -113,9 +125,12 @@ impl<'a> Tree<'a> {
 
     pub fn add_hard_link(&mut self, name: &Path, target: &Path) -> Result<(), Failure> {
         let path = self.make_room(name)?;
-        // Every link so far stays inside, so this look-up does too.
+        // A link on the way to it may lead out of a shared tree.
+        let top = self.top.canonicalize()?;
+        let is_inside = |it: &PathBuf| it.canonicalize().is_ok_and(|real| real.starts_with(&top));
         let original = plain(target).ok().map(|target| self.top.join(target));
         let original = original.filter(|it| it.symlink_metadata().is_ok_and(|found| found.is_file()));
+        let original = original.filter(is_inside);
         let problem = || format!("links to `{}`, which is not an earlier file of the archive", shown(target));
         fs::hard_link(original.ok_or_else(|| refuse(name, &problem()))?, path).map_err(|error| {
             match error.kind() {
@@ -224,6 +239,17 @@ fn shown(name: &Path) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_link_may_lead_out_of_a_shared_tree_and_is_never_followed() {
+        let scratch = tempfile::tempdir().unwrap();
+        fs::write(scratch.path().join("private"), "").unwrap();
+        let mut tree = Tree::create(scratch.path().join("tree"), None, Size::mib(1)).unwrap().shared();
+        tree.add_symlink(Path::new("out"), scratch.path()).unwrap();
+        assert!(tree.add_hard_link(Path::new("taken"), Path::new("out/private")).is_err());
+        assert!(tree.add_file(Path::new("out/planted"), 0o644, None, io::empty()).is_err());
+        assert!(tree.add_folder(Path::new("out"), 0o777).is_err());
+    }
 
     #[test]
     fn entries_are_capped_and_implied_folders_count() {

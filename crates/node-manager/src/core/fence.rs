@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use heddle_protocol::{ContainerId, Time, wire::Grant};
+use heddle_protocol::{ContainerId, Time, applications, wire::Grant};
 
 /// A grant that is genuine, and no longer good.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -47,8 +47,8 @@ impl Fence {
 
     /// Refuses a grant that has not been seen.
     pub fn revoke(&mut self, container: ContainerId, now: Time) {
-        // Twice over, since the resource manager only estimates our clock.
-        self.spend(container, now + 2 * heddle_protocol::GRANT_LIFETIME, now);
+        // An application's last longest. Twice over, since the resource manager only estimates our clock.
+        self.spend(container, now + 2 * applications::GRANT_LIFETIME, now);
     }
 
     fn spend(&mut self, container: ContainerId, expiry: Time, now: Time) -> bool {

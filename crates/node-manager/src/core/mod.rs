@@ -231,6 +231,8 @@ pub struct Core {
     last_check: u64,
     health: Health,
     session: Option<Session>,
+    /// What the next snapshot is to say of the node's YARN port.
+    yarn_address: Option<String>,
     unsaved: BTreeSet<ContainerId>,
     batch: Batch,
     timers: Timers<Timer>,

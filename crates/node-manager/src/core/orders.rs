@@ -87,6 +87,11 @@ impl Core {
         }
     }
 
+    /// For the welcome that is about to be handled. The address is empty if the node does not serve YARN.
+    pub fn announce_yarn(&mut self, address: String) {
+        self.yarn_address = Some(address);
+    }
+
     /// The highest that we have been welcomed in.
     pub fn epoch(&self) -> u32 {
         self.epoch
@@ -127,7 +132,7 @@ impl Core {
                 problem: problem.clone(),
                 leaving: session.leaving,
                 past: None,
-                yarn_address: None,
+                yarn_address: self.yarn_address.take_if(|_| !session.snapshot_sent),
             });
         }
         if !reports.is_empty() {

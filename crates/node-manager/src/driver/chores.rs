@@ -201,7 +201,7 @@ fn furnish(
 ) {
     let mut streams = None;
     let prepared = fetched.and_then(|fetched| localizer.furnish(plan, fetched)).and_then(|prepared| {
-        if let (Prepared::Task(site), Some(_)) = (&prepared, &plan.token) {
+        if let (Prepared::Task(site), true) = (&prepared, plan.takes_assignment()) {
             streams = Some(localizer.master_streams(plan, site)?);
         }
         Ok(Box::new(prepared))

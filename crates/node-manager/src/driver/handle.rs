@@ -60,6 +60,10 @@ impl Handle {
         let _ = self.call(|driver| driver.reports = Some(reports)).await;
     }
 
+    pub async fn announce_yarn(&self, address: String) {
+        let _ = self.0.send(Box::new(|driver| driver.parts.core.announce_yarn(address))).await;
+    }
+
     pub async fn ask<T: Send + 'static>(
         &self,
         request: impl FnOnce(&mut Core, Time) -> Result<T, Denial> + Send + 'static,
