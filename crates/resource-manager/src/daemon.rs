@@ -1,11 +1,12 @@
 //! What a resource manager has for as long as it runs, and the terms for which it leads.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use heddle_protocol::{
     Clock,
     auth::Authenticate,
     credentials::Credentials,
+    hosting::{Handovers, Hosted, YarnHandover},
     transport::{Listener, split_address, wildcard},
     web::{Handover, Verifier},
     wire::claims::{Holder, Manager},
@@ -34,9 +35,9 @@ const DEFAULT_PORT: u16 = 7410;
 const LAST_COMMIT: Duration = Duration::from_secs(5);
 const LAST_MESSAGES: Duration = Duration::from_millis(200);
 
-/// Starts the web server, if there is to be one, and gives its URL.
-pub trait StartWeb: AsyncFnOnce(Handover) -> anyhow::Result<Option<String>> {}
-impl<F: AsyncFnOnce(Handover) -> anyhow::Result<Option<String>>> StartWeb for F {}
+/// Starts whichever of the web server and the YARN front there are to be.
+pub trait StartServers: AsyncFnOnce(Handovers) -> anyhow::Result<Hosted> {}
+impl<F: AsyncFnOnce(Handovers) -> anyhow::Result<Hosted>> StartServers for F {}
 
 pub struct Daemon<'a> {
     pub options: &'a Options,
@@ -60,17 +61,18 @@ pub enum Ending {
 
 impl<'a> Daemon<'a> {
     /// Also gives the future that serves its port.
-    pub async fn new<W: StartWeb>(
+    pub async fn new<W: StartServers>(
         options: &'a Options,
         cluster: &ClusterRecord,
         listener: Listener,
-        start_web: W,
+        start_servers: W,
     ) -> anyhow::Result<(Self, impl Future<Output = anyhow::Result<()>> + use<W>)> {
         let (authority, address) =
             (Authority::new(cluster, options.certificate_life)?, advertised_address(options, &listener));
         let identity = authority.manager_identity(&split_address(&address)?.0)?;
-        let web_url = start_web(for_the_web(options, &authority, &listener, &address)).await?;
         let front = Front::new(address.clone(), options.etcd.is_used(), listener.health.clone()).await;
+        let Hosted { web_url, yarn } = start_servers(handovers(options, &authority, &listener, &front)).await?;
+        front.set_yarn(yarn);
         let revocations = KnownRevocations::open(options, &authority.certificate)?;
         let credentials = CredentialFiles::new(options, authority.clone(), revocations.clone());
         let witness = Arc::new(Witness::default());
@@ -116,6 +118,7 @@ impl<'a> Daemon<'a> {
         // Only now, since the wall clock may have been set while we stood by.
         let clock = Clock::start();
         let mut core = Core::recover(stored, key, epoch, settings, clock.now());
+        core.set_yarn_front(self.front.standing().yarn);
         core.recall_revocations(self.revocations.now().to_record());
         let (core, driver) = Driver::start(core, &store, packages.clone(), self.revocations.clone(), clock);
         self.witness.report_to(core.clone());
@@ -134,6 +137,7 @@ impl<'a> Daemon<'a> {
         crate::systemd::announce_readiness();
         let ending = tokio::select! {
                 never = driver => match never {},
+                never = self.pass_on_yarn_fronts(&core) => match never {},
                 why = store.lost() => Ending::Deposed(why),
                 extended_leases = hand_over(stop, &core) => Ending::Stopped { extended_leases },
         };
@@ -143,6 +147,16 @@ impl<'a> Daemon<'a> {
         }
         store.close().await;
         Ok(ending)
+    }
+
+    /// Nodes are told of every front when they connect, so the core must hear of those that join.
+    async fn pass_on_yarn_fronts(&self, core: &Handle) -> Infallible {
+        let mut known = None;
+        loop {
+            known = self.front.yarn_change(&known).await;
+            let front = known.clone();
+            let _ = core.at_once(move |core, _| Ok(core.set_yarn_front(front))).await;
+        }
     }
 
     /// Writes the files for clients and nodes. They name every one of `addresses`.
@@ -160,11 +174,11 @@ impl Ending {
     }
 }
 
-fn for_the_web(options: &Options, authority: &Authority, listener: &Listener, address: &str) -> Handover {
-    let (key, issuer) = (&authority.key, authority.clone());
-    Handover {
+fn handovers(options: &Options, authority: &Authority, listener: &Listener, front: &Front) -> Handovers {
+    let (key, issuer, front) = (&authority.key, authority.clone(), front.clone());
+    let web = Handover {
         credentials: Credentials {
-            address: address.to_owned(),
+            address: front.standing().address,
             // No node takes it, since each has a key of its own.
             token: key.issue_token(Holder::Manager(Manager {})),
             authority: authority.certificate.clone(),
@@ -175,7 +189,15 @@ fn for_the_web(options: &Options, authority: &Authority, listener: &Listener, ad
         sealing_secret: key.sealing_secret(),
         verifier: Verifier::new(key.clone()),
         certify: Box::new(move |hosts| Ok(issuer.identity(&hosts)?)),
-    }
+    };
+    let yarn = YarnHandover {
+        credentials: web.credentials.clone(),
+        own_address: web.own_address,
+        folder: web.folder.clone(),
+        key: key.clone(),
+        term: Box::new(move || front.term()),
+    };
+    Handovers { web, yarn }
 }
 
 /// Waits for `stop`, and then makes it safe for us to be away for the restart grace. True if that took longer leases.

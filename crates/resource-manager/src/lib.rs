@@ -42,12 +42,12 @@ pub mod pure {
 use heddle_protocol::files::{DAEMON_LOCK, PidLock};
 
 use crate::backup::Backup;
-pub use crate::{daemon::StartWeb, options::Options};
+pub use crate::{daemon::StartServers, options::Options};
 
-/// Runs the resource manager until `stop` completes. `start_web` is called once, before any call is served.
+/// Runs the resource manager until `stop` completes. `start_servers` is called once, before any call is served.
 pub async fn run(
     options: Options,
-    start_web: impl StartWeb,
+    start_servers: impl StartServers,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     options.check()?;
@@ -58,9 +58,9 @@ pub async fn run(
     match (options.etcd.is_used(), backup, options.salvage) {
         (false, Some(backup), _) => backup::restore(&options, backup).await,
         (false, None, true) => backup::salvage(&options.data_dir).await,
-        (false, None, false) => single::run(&options, start_web, stop).await,
+        (false, None, false) => single::run(&options, start_servers, stop).await,
         (true, Some(backup), _) => replicated::restore(&options, backup).await,
         (true, None, true) => replicated::salvage(&options).await,
-        (true, None, false) => replicated::run(&options, start_web, stop).await,
+        (true, None, false) => replicated::run(&options, start_servers, stop).await,
     }
 }

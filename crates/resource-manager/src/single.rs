@@ -6,7 +6,7 @@ use anyhow::bail;
 use heddle_protocol::Clock;
 
 use crate::{
-    Options, StartWeb,
+    Options, StartServers,
     authority::Authority,
     backup,
     daemon::{self, Daemon, JOIN_FILE},
@@ -16,7 +16,7 @@ use crate::{
 
 pub async fn run(
     options: &Options,
-    start_web: impl StartWeb,
+    start_servers: impl StartServers,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let (folder, mut stop) = (&options.data_dir, pin!(stop));
@@ -37,7 +37,7 @@ pub async fn run(
         cluster.port = listener.address.port().into();
         daemon::begin_epoch(&store, &mut cluster).await?;
         let files = Files::open(options, None, &cluster.authority).await?.for_term().await?;
-        let (daemon, serving) = Daemon::new(options, &cluster, listener, start_web).await?;
+        let (daemon, serving) = Daemon::new(options, &cluster, listener, start_servers).await?;
         Ok((daemon, serving, store, stored, cluster.epoch, files))
     };
     let (daemon, serving, store, stored, epoch, files) = tokio::select! {

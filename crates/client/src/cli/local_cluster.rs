@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    ffi::OsStr,
     fs::{self, File},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
@@ -32,9 +33,12 @@ use crate::{Client, JobState, config::user_folder};
 const MANAGER: &str = "rm";
 const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(2);
+/// What nodes pass on to YARN's containers.
+const YARN_VARIABLES: [&str; 5] = ["JAVA_HOME", "HADOOP_CLASSPATH", "PATH", "LANG", "TZ"];
 
 pub struct LocalCluster {
     folder: PathBuf,
+    serves_yarn: bool,
     /// The daemons that this command has started.
     started: Vec<(String, Child)>,
 }
@@ -50,7 +54,11 @@ impl LocalCluster {
                 folder.display()
             );
         }
-        Ok(Self { folder, started: Vec::new() })
+        Ok(Self { folder, serves_yarn: false, started: Vec::new() })
+    }
+
+    pub fn serving_yarn(self, serves_yarn: bool) -> Self {
+        Self { serves_yarn, ..self }
     }
 
     /// Starts whichever daemons are not running, and returns when every node takes work.
@@ -74,6 +82,9 @@ impl LocalCluster {
             credentials.address,
             self.folder.display()
         ))?;
+        if self.serves_yarn {
+            print("`heddle yarn-config DIR` sets up Hadoop's clients for it")?;
+        }
         self.become_default(&credentials, &admin);
         Ok(())
     }
@@ -159,15 +170,18 @@ impl LocalCluster {
             .with_context(|| format!("cannot make the folder {}", self.folder.display()))?;
         // A node manager that is not root can only run tasks as itself. One that is must be told to.
         let as_root = |flag| if Uid::effective().is_root() { vec![flag, "root"] } else { vec![] };
-        self.spawn(
-            "heddle-rm",
-            MANAGER,
-            &[vec!["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"], as_root("--admin-account")].concat(),
-        )?;
+        let ports = vec!["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"];
+        let yarn = if self.serves_yarn { vec!["--yarn", "127.0.0.1:0"] } else { vec![] };
+        self.spawn("heddle-rm", MANAGER, &[ports, yarn, as_root("--admin-account")].concat())?;
         let admin = self.folder.join(MANAGER).join("admin.toml");
         let client = self
             .until("the resource manager to answer", async || Client::from_file(&admin).await.ok())
             .await?;
+        ensure!(
+            !self.serves_yarn || client.channel.standing().await?.yarn.is_some(),
+            "the cluster in {} is up without --yarn\nhint: run `heddle down` first",
+            self.folder.display()
+        );
 
         let machine = machine::capacity()?;
         let cpus = Cpus((machine.millicpus / 1000 / u64::from(nodes)).max(1) * 1000).to_string();
@@ -198,12 +212,14 @@ impl LocalCluster {
             return Ok(());
         }
         let program = env::current_exe()?.with_file_name(program);
+        let is_passed_on = |name: &OsStr| self.serves_yarn && YARN_VARIABLES.iter().any(|it| name == *it);
         let child = Command::new(&program)
             .arg("--data-dir")
             .arg(data_dir)
             .args(flags)
             .current_dir(&self.folder)
             .env_clear()
+            .envs(env::vars_os().filter(|(name, _)| is_passed_on(name)))
             .process_group(0)
             .stdin(Stdio::null())
             .stdout(Stdio::null())

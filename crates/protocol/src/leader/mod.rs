@@ -37,7 +37,7 @@ pub use self::{
 use crate::{
     Backoff,
     transport::{Authorized, BadEndpoint, Bearer},
-    wire::ManagerStanding,
+    wire::{ManagerStanding, YarnFront},
 };
 
 /// How many addresses are kept besides those that a search began with.
@@ -133,6 +133,20 @@ impl Leader {
     /// Waits until [`Self::addresses`] is no longer this.
     pub async fn addresses_change(&self, from: &[String]) {
         let _ = self.view.clone().wait_for(|view| view.addresses != from).await;
+    }
+
+    /// Waits until the leader of a replicated cluster has another YARN front than this, as when a standby joins.
+    pub async fn yarn_front_change(&self, from: &YarnFront) -> YarnFront {
+        let mut view = self.view.clone();
+        loop {
+            let standing = view.borrow_and_update().chosen.as_ref().and_then(|it| it.standing.clone());
+            let front = standing.filter(|it| it.replicated).and_then(|it| it.yarn.clone());
+            match front.filter(|front| front != from) {
+                Some(front) => return front,
+                None if view.changed().await.is_err() => std::future::pending().await,
+                None => {}
+            }
+        }
     }
 
     /// Whether the cluster was last heard to have its state in etcd, so that it may have standbys.

@@ -1,8 +1,9 @@
 //! The port that a daemon serves on.
 
 use std::{
-    io,
+    fs, io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::Path,
     time::Duration,
 };
 
@@ -23,7 +24,7 @@ use tonic_health::{
 };
 
 use super::{CONNECT_TIMEOUT, Identity, PING_INTERVAL, PING_TIMEOUT, split_address};
-use crate::{auth::Authenticate, wire};
+use crate::{auth::Authenticate, files::write_private, wire};
 
 /// A process that is out of descriptors would otherwise spin until one is freed.
 const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(5);
@@ -83,9 +84,25 @@ impl Listener {
         Self::bind(address).await
     }
 
+    /// As [`Self::bind_again`], with the last port kept in a file. Peers may know only the old address.
+    pub async fn bind_remembering(address: &str, port_file: &Path) -> Result<Self, ListenError> {
+        let last_port = fs::read_to_string(port_file).ok().and_then(|text| text.parse().ok()).unwrap_or(0);
+        let listener = Self::bind_again(address, last_port).await?;
+        if listener.address.port() != last_port {
+            // It is only a preference, so a full disk need not stop us.
+            let _ = write_private(port_file, &listener.address.port().to_string());
+        }
+        Ok(listener)
+    }
+
     /// Its connections, for a server that is not gRPC's.
     pub fn accept(self) -> impl Stream<Item = TcpStream> {
         accept(self.socket)
+    }
+
+    /// For a server that does its own accepting.
+    pub fn into_socket(self) -> TcpListener {
+        self.socket
     }
 
     /// An address that this machine can use.

@@ -9,10 +9,12 @@ use std::{cell::Cell, convert::Infallible, io, time::Duration};
 
 use anyhow::Context;
 use futures_util::FutureExt;
+use heddle_protocol::wire::YarnFront;
 use heddle_store::{
     Error, Store,
-    etcd::{Election, Etcd, Members, Replica, Term},
+    etcd::{Election, Etcd, Member, Members, Replica, Term},
 };
+use prost::Message;
 use tokio::time::sleep;
 
 use self::note::Note;
@@ -22,7 +24,7 @@ pub use self::{
     restore::{restore, salvage},
 };
 use crate::{
-    Options, StartWeb,
+    Options, StartServers,
     daemon::{self, Daemon, Ending},
     depot::FileError,
     files::{Files, TermFiles},
@@ -48,11 +50,11 @@ struct Replicated<'a> {
 
 pub async fn run(
     options: &Options,
-    start_web: impl StartWeb,
+    start_servers: impl StartServers,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let etcd = options.etcd.connect()?;
-    let served = serve(options, &etcd, start_web, stop).await;
+    let served = serve(options, &etcd, start_servers, stop).await;
     etcd.resign().await;
     served?.linger().await;
     Ok(())
@@ -61,7 +63,7 @@ pub async fn run(
 async fn serve(
     options: &Options,
     etcd: &Etcd,
-    start_web: impl StartWeb,
+    start_servers: impl StartServers,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<Ending> {
     let (folder, stop) = (&options.data_dir, stop.shared());
@@ -75,22 +77,24 @@ async fn serve(
         note.check(etcd, &replica, folder)?;
         note.write(folder)?;
         let files = Files::open(options, Some(etcd.files()), &cluster.authority).await?;
-        let (daemon, serving) = Daemon::new(options, &cluster, listener, start_web).await?;
+        let (daemon, serving) = Daemon::new(options, &cluster, listener, start_servers).await?;
         let this =
             Replicated { daemon, etcd: etcd.clone(), files, authority: cluster.authority, note: note.into() };
         this.learn_revocations(&replica)?;
-        let mut members = etcd.members(&address);
-        let addresses = members.list().await.unwrap_or_else(|_| vec![address]);
-        this.publish(&addresses).await?;
-        anyhow::Ok((this, serving, members, addresses))
+        let yarn = this.daemon.front.standing().yarn.unwrap_or_default();
+        let ours = Member { address, details: yarn.encode_to_vec() };
+        let mut members = etcd.members(ours.clone());
+        let listed = members.list().await.unwrap_or_else(|_| vec![ours]);
+        this.publish(&listed).await?;
+        anyhow::Ok((this, serving, members, listed))
     };
-    let (this, serving, members, addresses) = tokio::select! {
+    let (this, serving, members, listed) = tokio::select! {
         started = start => started?,
         () = stop.clone() => return Ok(STOPPED),
     };
     let ending = tokio::select! {
         ending = this.take_turns(replica, stop) => ending,
-        never = this.keep_folder_current(members, addresses) => match never {},
+        never = this.keep_folder_current(members, listed) => match never {},
         served = serving => served.map(|()| STOPPED),
     };
     etcd.resign().await;
@@ -197,12 +201,12 @@ impl Replicated<'_> {
     }
 
     /// Keeps the credentials files naming every resource manager, and the note saying how far etcd has got.
-    async fn keep_folder_current(&self, mut members: Members, mut published: Vec<String>) -> Infallible {
+    async fn keep_folder_current(&self, mut members: Members, mut published: Vec<Member>) -> Infallible {
         loop {
             members.changed(NOTE_INTERVAL).await;
-            if let Some(addresses) = members.list().await.ok().filter(|listed| *listed != published) {
-                match self.publish(&addresses).await {
-                    Ok(()) => published = addresses,
+            if let Some(listed) = members.list().await.ok().filter(|listed| *listed != published) {
+                match self.publish(&listed).await {
+                    Ok(()) => published = listed,
                     Err(error) => tracing::warn!("{error:#}"),
                 }
             }
@@ -220,9 +224,12 @@ impl Replicated<'_> {
         }
     }
 
-    async fn publish(&self, addresses: &[String]) -> anyhow::Result<()> {
-        self.daemon.front.set_addresses(addresses.to_vec());
-        self.daemon.write_credentials(addresses).await
+    /// We come first. A member's details are its YARN front, if it has one.
+    async fn publish(&self, members: &[Member]) -> anyhow::Result<()> {
+        let addresses = Vec::from_iter(members.iter().map(|member| member.address.clone()));
+        let fronts = members.iter().skip(1).filter_map(|member| YarnFront::decode(&*member.details).ok());
+        self.daemon.front.set_members(addresses.clone(), fronts.filter(|it| !it.address.is_empty()).collect());
+        self.daemon.write_credentials(&addresses).await
     }
 }
 

@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use heddle_protocol::{
     PROTOCOL, RELEASE,
     wire::{
-        FollowRequest, ManagerStanding,
+        FollowRequest, ManagerStanding, YarnFront,
         managers_server::{Managers, ManagersServer},
         vitals_server::VitalsServer,
     },
@@ -89,8 +89,29 @@ impl Front {
         !self.state.borrow().standing.leader.is_empty()
     }
 
-    pub fn set_addresses(&self, addresses: Vec<String>) {
-        self.amend(|standing| standing.addresses = addresses);
+    /// Its epoch, or why it does not lead.
+    pub fn term(&self) -> Result<u32, String> {
+        let standing = &self.state.borrow().standing;
+        if standing.leads { Ok(standing.epoch) } else { Err(why_not(standing)) }
+    }
+
+    pub fn set_members(&self, addresses: Vec<String>, other_yarn_fronts: Vec<YarnFront>) {
+        self.amend(|standing| {
+            standing.addresses = addresses;
+            if let Some(ours) = &mut standing.yarn {
+                ours.others = other_yarn_fronts;
+            }
+        });
+    }
+
+    pub fn set_yarn(&self, front: Option<YarnFront>) {
+        self.amend(|standing| standing.yarn = front);
+    }
+
+    /// Waits until its YARN front, with those of the others, is no longer this.
+    pub async fn yarn_change(&self, from: &Option<YarnFront>) -> Option<YarnFront> {
+        let _ = self.state.subscribe().wait_for(|state| state.standing.yarn != *from).await;
+        self.standing().yarn
     }
 
     fn amend(&self, change: impl FnOnce(&mut ManagerStanding)) -> bool {

@@ -28,7 +28,7 @@ pub use self::{
     connection::Settings,
     election::{Election, TERM, Term},
     files::Files,
-    members::Members,
+    members::{Member, Members},
     replica::Replica,
 };
 use crate::Error;
