@@ -18,7 +18,7 @@ use nix::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Etcd, Outcome, Run, eventually, is_alive, own_host, programs, scratch, signal, until};
+use crate::{Etcd, Outcome, Run, eventually, is_alive, own_address, own_host, programs, scratch, signal, until};
 
 const ORDINARY_UID: u32 = 54_321;
 
@@ -44,6 +44,11 @@ impl Cluster {
         let mut cluster = Self::without_nodes(programs("debug"), manager);
         (1..=nodes).for_each(|number| cluster.add_node(&format!("n{number}"), node));
         cluster
+    }
+
+    /// The same as [`Self::start`], with the YARN front on and more flags for the resource manager.
+    pub fn with_yarn(nodes: usize, manager: &[&str]) -> Self {
+        Self::with_flags(nodes, &[&["--yarn", &own_address()], manager].concat(), &[])
     }
 
     /// A cluster in which nothing runs as root, even if we do.
@@ -194,6 +199,12 @@ impl Cluster {
     #[track_caller]
     pub fn until_node_is(&self, name: &str, state: &str) {
         until(&format!("{name} to be {state}"), || self.node(name)["state"] == state);
+    }
+
+    /// What `rm` was given as `--yarn`.
+    pub fn yarn_address(&self) -> String {
+        let mut from_flag = self.daemons["rm"].0.get_args().skip_while(|argument| *argument != "--yarn");
+        from_flag.nth(1).unwrap().display().to_string()
     }
 
     /// How a daemon will next be started.

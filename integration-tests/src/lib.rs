@@ -62,15 +62,26 @@ pub fn own_host() -> String {
     format!("127.{}.{low}.{}", 1 + high % 250, 1 + HOSTS.fetch_add(1, Ordering::Relaxed) % 250)
 }
 
+/// A free port on an [`own_host`].
+pub fn own_address() -> String {
+    std::net::TcpListener::bind((own_host(), 0)).and_then(|port| port.local_addr()).unwrap().to_string()
+}
+
 /// Waits until `check` gives a value.
 #[track_caller]
-pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+pub fn eventually<T>(what: &str, check: impl FnMut() -> Option<T>) -> T {
+    within(PATIENCE, what, check)
+}
+
+/// The same, for what may take longer than [`PATIENCE`].
+#[track_caller]
+pub fn within<T>(patience: Duration, what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     let (began, mut pause) = (Instant::now(), Duration::from_millis(1));
     loop {
         if let Some(value) = check() {
             return value;
         }
-        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(began.elapsed() < patience, "gave up waiting for {what}");
         thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(25));
     }

@@ -11,6 +11,7 @@ mod scheduler;
 mod silence;
 mod web;
 mod workloads;
+mod yarn;
 
 use std::{fmt, path::PathBuf};
 

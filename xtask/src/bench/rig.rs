@@ -44,6 +44,10 @@ impl Tools {
         Ok(Self { programs, folder })
     }
 
+    pub fn probe(&self) -> String {
+        self.folder.path().join("probe").display().to_string()
+    }
+
     /// `slots` is the number of one-CPU tasks that each node takes.
     pub fn rig(&self, slots: u32) -> anyhow::Result<Rig> {
         self.rig_with(slots, &[])
@@ -72,7 +76,7 @@ impl Tools {
                 &[&["--cpus", &slots.to_string(), "--memory", &format!("{slots}GiB")], flags].concat(),
             );
         }
-        let rig = Rig { cluster, probe: self.folder.path().join("probe").display().to_string() };
+        let rig = Rig { cluster, probe: self.probe() };
         rig.run_batch(1)?;
         settle();
         Ok(rig)

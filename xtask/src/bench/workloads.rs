@@ -36,6 +36,7 @@ pub const ALL: &[(&str, Workload)] = &[
     ("etcd", super::failover::churn),
     ("web", super::web::web),
     ("rounds", super::history::rounds),
+    ("yarn", super::yarn::yarn),
 ];
 
 pub fn figure(
