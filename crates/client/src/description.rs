@@ -6,7 +6,7 @@ use heddle_protocol::{
     Clock, Time,
     spec::MAIN_ROLE,
     units::{Size, format_duration},
-    wire::{Health, JobKind, JobSpec, Launch, MasterSpec, Resource, Role, Visibility, health::Check},
+    wire::{Application, Health, JobKind, JobSpec, Launch, MasterSpec, Resource, Role, Visibility, health::Check},
 };
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -29,7 +29,10 @@ pub struct Change {
 }
 
 pub fn describe(spec: &JobSpec) -> Value {
-    describe_as(spec, sole_role(spec))
+    match &spec.application {
+        Some(application) => describe_application(spec, application),
+        None => describe_as(spec, sole_role(spec)),
+    }
 }
 
 /// With the next times of its schedule, if it has one.
@@ -110,6 +113,28 @@ fn describe_as(spec: &JobSpec, sole: Option<&Role>) -> Value {
         roles,
         json!({ "master": spec.master.as_ref().map(describe_master) }),
     ])
+}
+
+/// Its master decides what its tasks are, and its launch context is never shown.
+fn describe_application(spec: &JobSpec, application: &Application) -> Value {
+    let master = spec.master.as_ref().filter(|_| !application.unmanaged).map(|master| {
+        let window = (master.window_ms < u64::MAX).then(|| duration(master.window_ms));
+        merge([describe_master(master), json!({ "command": null, "window": window })])
+    });
+    json!({
+        "name": spec.name,
+        "queue": spec.queue_name(),
+        "priority": spec.priority,
+        "application": {
+            "id": application.id.map(|id| id.to_string()),
+            "name": application.name,
+            "type": application.r#type,
+            "tags": application.tags,
+            "unmanaged": application.unmanaged,
+            "keep_containers": application.keep_containers,
+        },
+        "master": master,
+    })
 }
 
 fn describe_role(role: &Role) -> Value {

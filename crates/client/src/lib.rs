@@ -27,6 +27,7 @@
 #![warn(missing_docs)]
 
 mod actions;
+mod application_status;
 mod audit;
 mod backups;
 #[doc(hidden)]
@@ -79,6 +80,7 @@ pub use heddle_protocol::{
 
 pub use crate::{
     actions::{Action, ActionState, ActionStatus, Destination, Operation},
+    application_status::ApplicationStatus,
     audit::{AuditEntry, AuditOptions, AuditOutcome, AuditPage},
     backups::Backup,
     client::{Client, Rerun},

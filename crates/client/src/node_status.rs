@@ -21,6 +21,8 @@ pub struct NodeStatus {
     pub connected: bool,
     /// Its `HOST:PORT`.
     pub address: String,
+    /// Where it serves YARN's container protocol, which is also its id there. Absent if it does not.
+    pub yarn_address: Option<String>,
     /// Standbys are kept off the racks of their tasks.
     pub rack: Option<String>,
     /// What jobs can ask for with `labels`.
@@ -141,6 +143,7 @@ impl From<wire::NodeStatus> for NodeStatus {
             name: status.name,
             connected: status.connected,
             address: status.address,
+            yarn_address: unless_unset(status.yarn_address),
             rack: unless_unset(status.rack),
             labels: status.labels,
             containers: status.containers,

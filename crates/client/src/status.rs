@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use crate::{
-    ActionState, ActionStatus, DrainStatus, Enforcement, ExitReason, Kind, Metrics, NodeState, RoleStatus,
-    Rollout, TaskState,
+    ActionState, ActionStatus, ApplicationStatus, DrainStatus, Enforcement, ExitReason, Kind, Metrics,
+    NodeState, RoleStatus, Rollout, TaskState,
 };
 
 /// A job at one moment.
@@ -35,6 +35,8 @@ pub struct JobStatus {
     #[serde(serialize_with = "as_text_or_null")]
     #[schema(value_type = Option<String>)]
     pub scheduled_by: Option<JobId>,
+    /// Only for a YARN application.
+    pub application: Option<ApplicationStatus>,
     /// Whether you may see inside it: its configuration, logs, events and diagnostics.
     pub may_view: bool,
     /// Whether you may kill, pause, scale, restart, move, promote and roll it back.
@@ -45,7 +47,7 @@ pub struct JobStatus {
     pub paused: bool,
     /// Why it waits, or why it ended. Empty unless you may see inside it.
     pub diagnostics: String,
-    /// Absent until its first master has a node.
+    /// Absent until its first master has a node. An unmanaged one never has.
     pub master: Option<MasterStatus>,
     /// Its tasks, by state.
     pub counts: Counts,
@@ -136,6 +138,11 @@ impl JobState {
 }
 
 impl JobStatus {
+    /// Whether it is an application whose user runs its master.
+    pub fn is_unmanaged(&self) -> bool {
+        self.application.as_ref().is_some_and(|application| application.unmanaged)
+    }
+
     /// Whether it is running. A schedule is, from the moment that it is stored.
     pub fn is_under_way(&self) -> bool {
         self.state == JobState::Running || (self.schedule.is_some() && !self.state.is_final())
@@ -199,8 +206,9 @@ impl From<wire::JobStatus> for JobStatus {
             priority: status.priority,
             schedule: status.timetable.map(Into::into),
             scheduled_by: unless_unset(status.scheduled_by).map(JobId),
+            application: status.application.map(|application| (*application).into()),
             diagnostics: status.diagnostics,
-            master: status.master.map(|master| MasterStatus {
+            master: status.master.filter(|master| !master.node.is_empty()).map(|master| MasterStatus {
                 attempt: master.attempt,
                 node: master.node,
                 pid: unless_unset(master.pid),

@@ -76,11 +76,18 @@ pub fn job_state(job: &JobStatus) -> String {
     if job.paused && !job.state.is_final() { "paused".to_owned() } else { job.state.to_string() }
 }
 
-/// "3/8 done", or "2/2 up".
+/// "batch job", or "YARN application".
+pub fn job_kind(job: &JobStatus) -> String {
+    if job.application.is_some() { "YARN application".to_owned() } else { format!("{} job", job.kind) }
+}
+
+/// "3/8 done", "2/2 up" or, for an application, which has no set number of tasks, "2 running".
 pub fn progress(job: &JobStatus) -> String {
     let Counts { running, succeeded, .. } = job.counts;
     match job.kind {
         _ if job.schedule.is_some() => String::new(),
+        _ if job.application.is_some() && job.state.is_final() => format!("{} ran", job.counts.total()),
+        _ if job.application.is_some() => format!("{running} running"),
         // The tasks of its service roles had nothing to finish.
         Kind::Batch if job.state == JobState::Succeeded => format!("{succeeded}/{succeeded} done"),
         Kind::Batch => format!("{succeeded}/{} done", job.counts.total()),
@@ -91,6 +98,9 @@ pub fn progress(job: &JobStatus) -> String {
 /// "3 running, 1 failed".
 pub fn counts(job: &JobStatus) -> String {
     let Counts { pending, running, succeeded, failed, killed } = job.counts;
+    if job.application.is_some() && job.counts.total() == 0 {
+        return if job.state.is_final() { "no tasks" } else { "no tasks yet" }.to_owned();
+    }
     let states = [
         (running, "running"),
         (pending, "pending"),

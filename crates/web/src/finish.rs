@@ -9,7 +9,7 @@ use axum::{
 };
 use url::form_urlencoded::byte_serialize;
 
-use crate::{Problem, api};
+use crate::{Problem, api, yarn};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -35,6 +35,9 @@ pub async fn finish(request: Request, next: Next) -> Response {
     } else if status.as_u16() >= 400 && is_plain(response.headers()) {
         response = as_problem(response).await;
     }
+    if yarn::is_rest(uri.path()) {
+        response = yarn::as_remote_exception(response);
+    }
     let advice = match response.status() {
         StatusCode::UNAUTHORIZED => Some(("www-authenticate", "Bearer")),
         StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some(("retry-after", "1")),
@@ -53,6 +56,7 @@ pub fn is_for_a_page(request: &Request) -> bool {
     let accepted = request.headers().get(header::ACCEPT).and_then(|value| value.to_str().ok());
     request.method() == Method::GET
         && !request.uri().path().starts_with(api::PREFIX)
+        && !yarn::is_rest(request.uri().path())
         && accepted.is_some_and(|kinds| kinds.contains("text/html"))
 }
 

@@ -6,17 +6,18 @@ use axum::{
     Extension,
     body::{Body, HttpBody},
     extract::{Request, State},
-    http::{Method, StatusCode, header},
+    http::{HeaderValue, Method, StatusCode, header},
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use heddle_client::relay::Visitor;
 use heddle_protocol::{units::Size, wire::claims::Holder};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tokio::time::timeout;
 
 use crate::{
     Caller, Problem, Web, api, caller::await_leader, finish::is_for_a_page, limits::too_many,
-    server::Connection, session, ui,
+    server::Connection, session, ui, yarn,
 };
 
 /// For a whole body, or for each piece of an upload.
@@ -50,6 +51,7 @@ pub async fn admit(
         admission.in_turn(client.whoami()).await?;
         admission.keep(&connection);
     }
+    request.extensions_mut().insert(Visitor::new(&client, connection.peer(), web.site.clone()));
     request.extensions_mut().insert(Caller(client));
     if request.uri().path() != api::UPLOADS {
         request = read_whole(request, LARGEST_BODY).await?;
@@ -111,7 +113,7 @@ pub fn cut_short() -> Problem {
 fn is_public(request: &Request) -> bool {
     match (request.method(), request.uri().path()) {
         (&Method::GET | &Method::HEAD, path) => {
-            matches!(path, "/healthz" | "/sign-in") || path.starts_with("/assets/")
+            matches!(path, "/healthz" | "/sign-in") || path.starts_with("/assets/") || yarn::only_redirects(path)
         }
         (&Method::POST, path) => path == session::PATH,
         _ => false,
@@ -119,9 +121,14 @@ fn is_public(request: &Request) -> bool {
 }
 
 fn token_of(web: &Web, request: &Request) -> Result<String, Problem> {
-    let Some(header) = request.headers().get(header::AUTHORIZATION) else {
-        return web.sessions.token_of(request);
-    };
+    match request.headers().get(header::AUTHORIZATION) {
+        Some(header) => bearer(web, header),
+        None => web.sessions.token_of(request),
+    }
+}
+
+/// The user's token in an `Authorization` header.
+pub fn bearer(web: &Web, header: &HeaderValue) -> Result<String, Problem> {
     let parts = header.to_str().ok().and_then(|value| value.split_once(' '));
     let (_, token) =
         parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(no_credentials)?;

@@ -19,6 +19,15 @@ pub struct Options {
     #[arg(long, value_name = "URL", value_parser = public_url)]
     pub(crate) http_url: Option<Url>,
 
+    /// With --yarn, serve applications' own web UIs here, apart from Heddle's [default: a free port on the host of
+    /// --http, and the same one next time]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
+    pub(crate) http_proxy: Option<String>,
+
+    /// Where browsers reach --http-proxy, if that is through another proxy or a published port
+    #[arg(long, value_name = "URL", value_parser = public_url)]
+    pub(crate) http_proxy_url: Option<Url>,
+
     /// A certificate chain for HTTPS, in PEM, which is read again when it changes [default: one from the cluster's authority]
     #[arg(long, value_name = "FILE")]
     pub(crate) http_certificate: Option<PathBuf>,
@@ -43,6 +52,11 @@ impl Options {
         ensure!(
             self.http.is_some() || (self.http_url.is_none() && self.http_key.is_none()),
             "--http-url and --http-certificate have nothing to apply to\nhint: give --http HOST:PORT too"
+        );
+        ensure!(
+            self.http.is_some() || (self.http_proxy.is_none() && self.http_proxy_url.is_none()),
+            "--http-proxy and --http-proxy-url need the web UI, where browsers sign in\n\
+             hint: give --http HOST:PORT too"
         );
         Ok(())
     }

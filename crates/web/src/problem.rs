@@ -1,17 +1,18 @@
 //! How a request is refused.
 
 use axum::{
-    Json,
+    Extension, Json,
     http::StatusCode,
     response::{IntoResponse, Response},
 };
 use heddle_client::Error;
+use ring::error::Unspecified;
 use serde::Serialize;
 use tonic::Code;
 use utoipa::ToSchema;
 
 /// Why a request failed.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Problem {
     pub status: StatusCode,
     /// The cause and, after `\nhint: `, the next step.
@@ -59,8 +60,16 @@ impl From<Error> for Problem {
     }
 }
 
+/// Sealing can fail in no other way.
+impl From<Unspecified> for Problem {
+    fn from(_: Unspecified) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "there is no randomness")
+    }
+}
+
+/// It goes along with its response, for `finish` to put in another form.
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        (self.status, Json(self.explained())).into_response()
+        (self.status, Extension(self.clone()), Json(self.explained())).into_response()
     }
 }

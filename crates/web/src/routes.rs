@@ -8,7 +8,7 @@ use axum::{
     middleware::{from_fn, from_fn_with_state},
     routing::get,
 };
-use heddle_client::relay::Relay;
+use heddle_client::relay::{Relay, Site};
 use heddle_protocol::web::Verifier;
 
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
     metrics::{self, Metrics},
     session::{self, Sessions},
     ui,
+    yarn::{self, Passes},
 };
 
 /// The routes' state.
@@ -29,6 +30,15 @@ pub struct Shared {
     pub sessions: Sessions,
     pub limits: Limits,
     pub metrics: Metrics,
+    pub site: Arc<Site>,
+    /// Absent while the YARN front is off.
+    pub passes: Option<Passes>,
+}
+
+impl From<Shared> for Web {
+    fn from(shared: Shared) -> Self {
+        Self(Arc::new(shared))
+    }
 }
 
 impl Deref for Web {
@@ -39,13 +49,13 @@ impl Deref for Web {
     }
 }
 
-pub fn router(shared: Shared) -> Router {
-    let web = Web(Arc::new(shared));
+pub fn router(web: Web, yarn_rest: Option<Router>) -> Router {
     Router::new()
         .route("/healthz", get("ok\n"))
         .merge(session::routes())
         .merge(api::routes())
         .merge(metrics::routes())
+        .merge(yarn::routes(&web, yarn_rest))
         .merge(ui::routes(&web))
         // The gate has a limit of its own.
         .layer(DefaultBodyLimit::disable())

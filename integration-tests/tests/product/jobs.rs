@@ -209,7 +209,7 @@ fn json_has_the_documented_shape() {
         "counts": {"pending": 0, "running": 1, "succeeded": 0, "failed": 0, "killed": 0},
         "exit_code": null, "submitted_at": status["submitted_at"].as_str().unwrap(), "finished_at": null,
         "queue": "default", "priority": 0, "schedule": null, "scheduled_by": null,
-        "may_view": true, "may_modify": true,
+        "may_view": true, "may_modify": true, "application": null,
         "version": 1, "rollout": {"state": "complete", "failure": null}, "actions": [],
         "roles": [{"name": "main", "kind": "service", "tasks": 1, "ready": 1, "outdated": 0, "standbys": 0}],
         "metrics": status["metrics"].as_object().unwrap(),

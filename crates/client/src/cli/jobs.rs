@@ -199,7 +199,7 @@ pub fn verdict(job: &JobStatus) -> ExitCode {
         JobState::Pending | JobState::Running | JobState::Succeeded => return ExitCode::SUCCESS,
     };
     tell("error", &format!("job {} ({}) {}", job.name, job.id, problem.trim_end_matches([':', ' '])));
-    if job.counts.failed > 0 && job.counts.total() > 1 {
+    if job.counts.failed > 0 && job.counts.total() > 1 && job.application.is_none() {
         tell(
             "hint",
             &format!(

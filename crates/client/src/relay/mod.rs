@@ -3,7 +3,11 @@
 mod posted;
 mod transfers;
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use heddle_protocol::{
     leader::{Leader, Search},
@@ -20,6 +24,35 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
 /// One connection to the leader, for the clients of any number of users.
 #[derive(Debug)]
 pub struct Relay(Client);
+
+/// What the web server attaches to a request that it has let in, for routes that are not its own.
+#[derive(Clone, Debug)]
+pub struct Visitor {
+    /// Its calls carry the visitor's token.
+    pub channel: Leader,
+    /// Where the request came from.
+    pub peer: IpAddr,
+    /// What it came to.
+    pub site: Arc<Site>,
+}
+
+/// Where a web server is.
+#[derive(Debug)]
+pub struct Site {
+    /// Where browsers find its pages. It has no `/` at the end.
+    pub url: String,
+    /// What it listens on.
+    pub address: SocketAddr,
+    /// Every port that it, or the resource manager beside it, serves Heddle's own protocols on.
+    pub ports: Vec<u16>,
+}
+
+impl Visitor {
+    /// Whoever `client` calls for.
+    pub fn new(client: &Client, peer: IpAddr, site: Arc<Site>) -> Self {
+        Self { channel: client.channel.clone(), peer, site }
+    }
+}
 
 impl Relay {
     /// It dials `first` at once, and other resource managers as it hears of them.

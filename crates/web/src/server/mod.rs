@@ -1,45 +1,41 @@
-//! The port, and the thread that serves it.
+//! The ports, and the thread that serves them.
 
 mod certificate;
 mod connections;
+mod port;
 mod protocols;
 
-use std::{fs, path::Path, thread};
+use std::{iter, thread};
 
-use anyhow::Context;
-use heddle_client::relay::Relay;
-use heddle_protocol::{
-    credentials::cluster_id,
-    files::write_private,
-    transport::{Listener, split_address},
-    web::Handover,
-};
+use anyhow::{Context, ensure};
+use futures_util::{FutureExt, future::join_all};
+use heddle_client::relay::{Relay, Site};
+use heddle_protocol::{credentials::cluster_id, transport::split_address, web::Handover};
 use rustix::{process, thread::gettid};
 use tokio::{runtime, sync::oneshot};
-use url::Url;
 
 pub use self::connections::Connection;
+use self::port::{Port, Security};
 use crate::{
-    Options,
+    Options, Web,
     limits::Limits,
     metrics::Metrics,
     routes::{Shared, router},
     session::Sessions,
+    yarn::{self, Passes, Yarn},
 };
 
-/// In the data folder.
-const PORT_FILE: &str = "http-port";
 /// Added to the thread's, so that scheduling comes first when CPU is short.
 const NICENESS: i32 = 5;
 
 /// Serves HTTP until the process exits, if the options ask for it, and gives the URL for browsers.
 ///
 /// It has one thread, so no flood can take more than one CPU, or a turn from the resource manager's tasks.
-pub async fn start(options: Options, handover: Handover) -> anyhow::Result<Option<String>> {
+pub async fn start(options: Options, handover: Handover, yarn: Option<Yarn>) -> anyhow::Result<Option<String>> {
     let Some(address) = options.http.clone() else { return Ok(None) };
     let (report, opened) = oneshot::channel();
     let serve = async move {
-        match open(&address, options, handover).await {
+        match open(&address, options, handover, yarn).await {
             Ok((url, serving)) => {
                 let _ = report.send(Ok(url));
                 serving.await;
@@ -60,43 +56,55 @@ async fn open(
     address: &str,
     options: Options,
     handover: Handover,
+    yarn: Option<Yarn>,
 ) -> anyhow::Result<(String, impl Future<Output = ()> + use<>)> {
     let Handover { credentials, own_address, folder, sealing_secret, verifier, certify } = handover;
-    let listener = listen(address, &folder.join(PORT_FILE)).await?;
-    let (ip, port) = (listener.address.ip().to_canonical(), listener.address.port());
     let advertised = split_address(&credentials.address)?.0;
-    let host = if ip.is_unspecified() { advertised.clone() } else { split_address(address)?.0 };
+    let main = Port::open("--http", address, options.http_url, &folder.join("http-port"), &advertised).await?;
+    ensure!(
+        yarn.is_some() || (options.http_proxy.is_none() && options.http_proxy_url.is_none()),
+        "--http-proxy and --http-proxy-url are only for YARN's applications\nhint: give --yarn HOST:PORT too"
+    );
+    let mut proxy = None;
+    if yarn.is_some() {
+        let address = options.http_proxy.unwrap_or(format!("{}:0", split_address(address)?.0));
+        let (url, memory) = (options.http_proxy_url, folder.join("http-proxy-port"));
+        proxy = Some(Port::open("--http-proxy", &address, url, &memory, &advertised).await?);
+    }
 
-    let identity = match options.http_certificate.zip(options.http_key) {
-        Some((chain, key)) => Some(certificate::from_files(chain, key)?),
-        None if ip.is_loopback() => None,
+    let ports = || iter::once(&main).chain(&proxy);
+    let security = match options.http_certificate.zip(options.http_key) {
+        Some((chain, key)) => Security::Everywhere(certificate::from_files(chain, key)?),
+        None if ports().all(Port::is_on_loopback) => Security::None,
         None => {
-            let public = options.http_url.as_ref().and_then(Url::host_str);
-            let hosts = [&*host, &advertised, "localhost", "127.0.0.1", "::1"].into_iter().chain(public);
+            let hosts = ports().flat_map(Port::hosts).chain([&*advertised, "localhost", "127.0.0.1", "::1"]);
             let certified = certify(hosts.map(str::to_owned).collect()).map_err(anyhow::Error::from_boxed);
-            Some(certified.context("cannot make a certificate for --http")?)
+            Security::OffLoopback(certified.context("cannot make a certificate for --http")?)
         }
     };
-    let own_url = format!("{}://{host}:{port}", if identity.is_some() { "https" } else { "http" });
-    let url = options.http_url.map_or_else(|| own_url.clone(), |url| url.origin().ascii_serialization());
-    let routes = router(Shared {
-        sessions: Sessions::new(&sealing_secret, &cluster_id(&credentials.authority), url.clone())?,
+    let (url, proxy_url) = (main.url(&security), proxy.as_ref().map(|proxy| proxy.url(&security)));
+    ensure!(
+        proxy_url.as_ref() != Some(&url),
+        "applications' pages must not be served at {url}, where they could read a user's sign-in\n\
+         hint: give --http-proxy-url another host, or another port"
+    );
+    let cluster = cluster_id(&credentials.authority);
+    let numbers = ports().map(|port| port.address().port()).chain([own_address.port()]).collect();
+    let web = Web::from(Shared {
+        sessions: Sessions::new(&sealing_secret, &cluster, url.clone())?,
+        passes: proxy_url.map(|url| Passes::new(&sealing_secret, url)).transpose()?,
+        site: Site { url: url.clone(), address: main.address(), ports: numbers }.into(),
         metrics: Metrics::new(&own_address.to_string(), &credentials.authority)?,
         relay: Relay::start(credentials, own_address.to_string())?,
         limits: Limits::new(options.http_rate),
         verifier,
     });
-    tracing::info!(url = %own_url, "serving HTTP");
-    Ok((url, connections::serve(listener, protocols::Protocols::new(routes, identity))))
-}
-
-/// Bookmarks and open pages know only the old address, so "any port" means the last one if it is free.
-async fn listen(address: &str, port_file: &Path) -> anyhow::Result<Listener> {
-    let last_port = fs::read_to_string(port_file).ok().and_then(|text| text.parse().ok()).unwrap_or(0);
-    let listener = Listener::bind_again(address, last_port).await.map_err(|error| error.of_flag("--http"))?;
-    if listener.address.port() != last_port {
-        // It is only a preference, so a full disk need not stop us.
-        let _ = write_private(port_file, &listener.address.port().to_string());
-    }
-    Ok(listener)
+    tracing::info!(url = %main.own_url(&security), "serving HTTP");
+    let (rest, pages) = yarn.map(|yarn| (yarn.rest, yarn.proxy)).unzip();
+    let proxying = proxy.zip(pages).map(|(port, pages)| {
+        tracing::info!(url = %port.own_url(&security), "serving applications' web UIs");
+        port.serve(yarn::proxy_router(web.clone(), pages, Limits::new(options.http_rate)), &security)
+    });
+    let serving = main.serve(router(web, rest), &security);
+    Ok((url, join_all(iter::once(serving).chain(proxying)).map(drop)))
 }

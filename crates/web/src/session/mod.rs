@@ -20,7 +20,8 @@ use heddle_protocol::Clock;
 use serde::Deserialize;
 use serde_json::json;
 
-use self::seal::{Seal, Sealed, Session};
+pub use self::seal::Seal;
+use self::seal::{Sealed, Session};
 use crate::{Caller, Problem, Web, caller::await_leader, gate, server::Connection};
 
 pub const PATH: &str = "/session";
@@ -75,13 +76,7 @@ impl Sessions {
     }
 
     fn in_cookie(&self, headers: &HeaderMap) -> Option<Session> {
-        let lines =
-            headers.get_all(header::COOKIE).into_iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
-        lines
-            .flat_map(Cookie::split_parse)
-            .flatten()
-            .filter(|cookie| cookie.name() == self.cookie_name)
-            .find_map(|cookie| self.seal.open(cookie.value(), Clock::wall()))
+        cookies(headers, &self.cookie_name).find_map(|cookie| self.seal.open(cookie.value(), Clock::wall()))
     }
 
     /// Fails if a browser says that another site made the request, or another port of this one.
@@ -110,6 +105,12 @@ impl Sessions {
     }
 }
 
+/// All that have this name, since any page on the host can add one.
+pub fn cookies<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = Cookie<'a>> {
+    let lines = headers.get_all(header::COOKIE).into_iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
+    lines.flat_map(Cookie::split_parse).flatten().filter(move |cookie| cookie.name() == name)
+}
+
 async fn sign_in(
     State(web): State<Web>,
     Extension(connection): Extension<Connection>,
@@ -130,8 +131,7 @@ async fn sign_in(
         Ok::<_, Problem>(token)
     });
     let sealed = web.sessions.seal.close(&token.await?, Clock::wall() + LIFE);
-    let Sealed { cookie, proof } =
-        sealed.map_err(|_| Problem::new(StatusCode::SERVICE_UNAVAILABLE, "there is no randomness"))?;
+    let Sealed { cookie, proof } = sealed?;
     Ok((web.sessions.set_cookie(&cookie, LIFE), Json(json!({ "proof": proof }))))
 }
 

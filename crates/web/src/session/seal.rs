@@ -10,6 +10,9 @@ use ring::{
     rand::{SystemRandom, generate},
 };
 
+/// The purpose of a session's cookie.
+const SESSION: &str = "";
+
 pub struct Seal(LessSafeKey);
 
 pub struct Session {
@@ -32,24 +35,33 @@ impl Seal {
     }
 
     pub fn close(&self, token: &str, expires_at: Time) -> Result<Sealed, Unspecified> {
-        let random = SystemRandom::new();
-        let nonce: [u8; NONCE_LEN] = generate(&random)?.expose();
-        let proof = BASE64_URL_SAFE_NO_PAD.encode(generate::<[u8; 32]>(&random)?.expose());
+        let proof = BASE64_URL_SAFE_NO_PAD.encode(generate::<[u8; 32]>(&SystemRandom::new())?.expose());
         let proof_hash = digest(&SHA256, proof.as_bytes());
-        let mut content = [&expires_at.0.to_be_bytes(), proof_hash.as_ref(), token.as_bytes()].concat();
-        self.0.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut content)?;
-        Ok(Sealed { cookie: BASE64_URL_SAFE_NO_PAD.encode([&nonce, &*content].concat()), proof })
+        let cookie = self.wrap(SESSION, &[proof_hash.as_ref(), token.as_bytes()].concat(), expires_at)?;
+        Ok(Sealed { cookie, proof })
     }
 
     pub fn open(&self, cookie: &str, now: Time) -> Option<Session> {
-        let mut sealed = BASE64_URL_SAFE_NO_PAD.decode(cookie).ok()?;
+        let content = self.content_of(SESSION, cookie, now)?;
+        let (&proof_hash, token) = content.split_first_chunk()?;
+        Some(Session { token: String::from_utf8(token.to_vec()).ok()?, proof_hash })
+    }
+
+    /// Text that gives back `content` until it expires, and only for the same `purpose`.
+    pub fn wrap(&self, purpose: &str, content: &[u8], expires_at: Time) -> Result<String, Unspecified> {
+        let nonce: [u8; NONCE_LEN] = generate(&SystemRandom::new())?.expose();
+        let mut content = [&expires_at.0.to_be_bytes(), content].concat();
+        self.0.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(purpose), &mut content)?;
+        Ok(BASE64_URL_SAFE_NO_PAD.encode([&nonce, &*content].concat()))
+    }
+
+    pub fn content_of(&self, purpose: &str, wrapped: &str, now: Time) -> Option<Vec<u8>> {
+        let mut sealed = BASE64_URL_SAFE_NO_PAD.decode(wrapped).ok()?;
         let (&mut nonce, content) = sealed.split_first_chunk_mut()?;
         let content =
-            self.0.open_in_place(Nonce::assume_unique_for_key(nonce), Aad::empty(), content).ok()?;
-        let (&expires_at, rest) = content.split_first_chunk()?;
-        let (&proof_hash, token) = rest.split_first_chunk()?;
-        let token = String::from_utf8(token.to_vec()).ok()?;
-        (now.0 < u64::from_be_bytes(expires_at)).then_some(Session { token, proof_hash })
+            self.0.open_in_place(Nonce::assume_unique_for_key(nonce), Aad::from(purpose), content).ok()?;
+        let (&expires_at, content) = content.split_first_chunk()?;
+        (now.0 < u64::from_be_bytes(expires_at)).then(|| content.to_vec())
     }
 }
 

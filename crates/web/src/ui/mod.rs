@@ -19,12 +19,14 @@ mod visit;
 use axum::{Router, middleware::from_fn_with_state, routing::get};
 
 pub use self::frame::loader;
-use self::pages::{cluster, events, job, jobs, log, node, nodes, queues, tasks, timeline, users};
+use self::pages::{application, cluster, events, job, jobs, log, node, nodes, queues, tasks, timeline, users};
 use crate::Web;
 
 pub fn routes(web: &Web) -> Router<Web> {
     Router::new()
         .route("/", get(cluster::show))
+        // YARN's clients look for a resource manager here.
+        .route("/cluster", get(cluster::show))
         .route("/jobs", get(jobs::show))
         .route("/jobs/{job}", get(tasks::show))
         .route("/jobs/{job}/logs", get(log::show))
@@ -32,6 +34,7 @@ pub fn routes(web: &Web) -> Router<Web> {
         .route("/jobs/{job}/events", get(job::events))
         .route("/jobs/{job}/configuration", get(job::configuration))
         .route("/jobs/{job}/master", get(job::master))
+        .route("/jobs/{job}/ui", get(application::web_ui))
         .route("/nodes", get(nodes::show))
         .route("/nodes/{node}", get(node::show))
         .route("/queues", get(queues::show))

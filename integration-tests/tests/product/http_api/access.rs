@@ -7,7 +7,7 @@ use heddle_protocol::{
     transport::Bearer,
     wire::{Assignment, Bootstrap, JoinRequest, NodeInfo, nodes_client::NodesClient},
 };
-use integration_tests::{Cluster, Http, eventually, repository, until};
+use integration_tests::{Cluster, HTTP, Http, eventually, repository, until};
 use prost::Message;
 use serde_json::json;
 
@@ -20,6 +20,7 @@ const ADMIN: &str = "admin";
 const PUBLIC: &str = "none forged expired revoked node master reader other owner admin";
 /// In the owner's command, environment and logs.
 const PRIVATE: &str = "swordfish";
+const APPLICATION: &str = "application_1_0001";
 const JOB: &str = r#"{"name": "posted", "command": "true"}"#;
 
 /// Each route, with any query; its body; and who is let in. Those that end the job come last.
@@ -45,6 +46,32 @@ const ROUTES: &[(&str, &str, &str)] = &[
     ("GET /events", "", USERS),
     ("GET /tokens", "", USERS),
     ("GET /audit", "", ADMIN),
+    ("GET /jobs/{job}/ui", "", USERS),
+    ("GET /cluster", "", USERS),
+    ("GET /cluster/app/{application}", "", PUBLIC),
+    ("GET /proxy/{*page}", "", PUBLIC),
+    ("GET /ws/v1/cluster", "", USERS),
+    ("GET /ws/v1/cluster/info", "", USERS),
+    ("GET /ws/v1/cluster/metrics", "", USERS),
+    ("GET /ws/v1/cluster/scheduler", "", USERS),
+    ("GET /ws/v1/cluster/nodes", "", USERS),
+    ("GET /ws/v1/cluster/nodes/{node}", "", USERS),
+    ("GET /ws/v1/cluster/appstatistics", "", USERS),
+    ("GET /ws/v1/cluster/apps", "", USERS),
+    ("POST /ws/v1/cluster/apps", r#"{"application-id": "application_1_0002", "unmanaged-AM": true}"#, WRITERS),
+    ("POST /ws/v1/cluster/apps/new-application", "", USERS),
+    ("GET /ws/v1/cluster/apps/{application}", "", USERS),
+    ("GET /ws/v1/cluster/apps/{application}/state", "", USERS),
+    ("GET /ws/v1/cluster/apps/{application}/queue", "", USERS),
+    ("GET /ws/v1/cluster/apps/{application}/priority", "", USERS),
+    // These two can change nothing.
+    ("PUT /ws/v1/cluster/apps/{application}/queue", r#"{"queue": "default"}"#, USERS),
+    ("PUT /ws/v1/cluster/apps/{application}/priority", r#"{"priority": 0}"#, USERS),
+    ("GET /ws/v1/cluster/apps/{application}/appattempts", "", USERS),
+    ("GET /ws/v1/cluster/apps/{application}/appattempts/{attempt}", "", USERS),
+    ("GET /ws/v1/cluster/apps/{application}/appattempts/{attempt}/containers", "", USERS),
+    ("GET /ws/v1/cluster/apps/{application}/appattempts/{attempt}/containers/{container}", "", USERS),
+    ("PUT /ws/v1/cluster/apps/{application}/state", r#"{"state": "KILLED"}"#, INSIDERS),
     ("GET /session", "", USERS),
     ("GET /metrics", "", USERS),
     ("GET /metrics/nodes", "", USERS),
@@ -118,6 +145,7 @@ fn every_route_has_a_row() {
         routes.extend(methods.map(|method| format!("{} {path}", method.to_uppercase())));
     }
     add_undescribed(&repository().join("crates/web/src"), &mut routes);
+    add_yarns(&mut routes);
     let rows =
         BTreeSet::from_iter(ROUTES.iter().map(|(route, ..)| route.split('?').next().unwrap().to_owned()));
     assert_eq!(Vec::from_iter(routes.symmetric_difference(&rows)), [""; 0]);
@@ -139,9 +167,19 @@ fn add_undescribed(path: &Path, routes: &mut BTreeSet<String>) {
     }
 }
 
+fn add_yarns(routes: &mut BTreeSet<String>) {
+    let source = fs::read_to_string(repository().join("crates/yarn/src/rest/mod.rs")).unwrap();
+    for call in source.split(".route(").skip(1) {
+        let path = call.split('"').nth(1).unwrap().trim_end_matches('/');
+        let handlers = call.split(".fallback(").next().unwrap();
+        let methods = ["get", "post", "put", "delete"].into_iter().filter(|it| handlers.contains(&format!("{it}(")));
+        routes.extend(methods.map(|method| format!("{} /ws/v1/cluster{path}", method.to_uppercase())));
+    }
+}
+
 #[test]
 fn every_route_admits_only_those_that_it_should() {
-    let cluster = Cluster::with_http(1);
+    let cluster = Cluster::with_yarn(1, &HTTP);
     let admin = cluster.http();
     let user = |name, flags| admin.with_token(&token_for(&cluster, name, flags));
     let (owner, expired, revoked) = (user("ada", &[]), user("ada", &["--expires", "1s"]), user("eve", &[]));
@@ -149,6 +187,10 @@ fn every_route_admits_only_those_that_it_should() {
     let command = format!("echo {PRIVATE}; exec sleep 999");
     let job = json!({ "name": "mine", "kind": "service", "command": command, "env": { "WORD": PRIVATE } });
     owner.post("/api/v1/jobs", job).ok();
+    let launch = json!({ "commands": { "command": command } });
+    let size = json!({ "memory": 64, "vCores": 1 });
+    let application = json!({ "application-id": APPLICATION, "am-container-spec": launch, "resource": size });
+    owner.post("/ws/v1/cluster/apps", application).ok();
     assert_eq!(owner.lines("/api/v1/jobs/j1/logs?task=0&follow=true").next().unwrap(), PRIVATE);
     // With a secret, so that there is one to be refused the deletion of.
     let reader = user("bob", &["--role", "read-only"]);
@@ -182,6 +224,10 @@ fn is_admitted(kind: &str, http: &Http, route: &str, body: &str) -> bool {
     let values = [
         ("job", "j1"),
         ("node", "n1"),
+        ("application", APPLICATION),
+        ("attempt", "1"),
+        ("container", "absent"),
+        ("*page", APPLICATION),
         ("action", "1"),
         ("file", "session.js"),
         ("secret", "word"),
@@ -195,9 +241,9 @@ fn is_admitted(kind: &str, http: &Http, route: &str, body: &str) -> bool {
         "content-type",
         if body.starts_with('[') { "application/toml" } else { "application/json" },
     );
-    // So many refusals can be past the rate for one address.
+    // So many refusals can be past the rate for one address. One that leaves a body unread closes its connection.
     let mut response = eventually("an answer", || {
-        Some(http.open(method, path, body).unwrap()).filter(|it| it.status() != 429)
+        http.open(method, path, body).ok().filter(|it| it.status() != 429)
     });
     let (status, media) = (response.status().as_u16(), response.body().mime_type().unwrap_or_default());
     let never_ends = media.ends_with("ndjson") || media == "text/event-stream" || path.contains("follow");
@@ -211,6 +257,9 @@ fn is_admitted(kind: &str, http: &Http, route: &str, body: &str) -> bool {
         403 if !is_unknown => false,
         // These say that the caller was let in, and that the thing could not be done.
         200..300 | 404 | 409 | 422 => true,
+        303 | 307 if route.contains("/proxy/") || route.contains("/cluster/app/") => true,
+        // Hadoop's status for all of those.
+        400 if route.contains("/ws/") => true,
         _ => panic!("{request} answers {kind} with {status}"),
     }
 }

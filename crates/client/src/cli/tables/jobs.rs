@@ -6,8 +6,8 @@ use heddle_protocol::sharing::DEFAULT_QUEUE;
 
 use super::{age, inert, lines, maybe, table, text};
 use crate::{
-    ActionStatus, JobStatus, Kind, Metrics, RoleStatus, Timetable,
-    wording::{self, counts, job_state, next_run, role_readiness, span, version, version_and_failure},
+    ActionStatus, ApplicationStatus, JobStatus, Kind, Metrics, RoleStatus, Timetable,
+    wording::{self, counts, job_kind, job_state, next_run, role_readiness, span, version, version_and_failure},
 };
 
 /// The most actions that `status` shows. `--json` has more.
@@ -36,8 +36,9 @@ pub fn jobs(jobs: &[JobStatus]) -> String {
 /// What a job's state does not say, on one line.
 pub fn job_notes(job: &JobStatus) -> String {
     let runs = job.schedule.iter().flat_map(|timetable| runs(job, timetable));
-    let notes =
-        runs.chain(origin(job)).chain(wording::rollout_note(job)).map(text).chain([text(&job.diagnostics)]);
+    let application = job.application.as_ref().map(|application| application.id.clone());
+    let notes = runs.chain(origin(job)).chain(application).chain(wording::rollout_note(job));
+    let notes = notes.map(text).chain([text(&job.diagnostics)]);
     notes.filter(|note| !note.is_empty()).reduce(|all, note| format!("{all}; {note}")).unwrap_or_default()
 }
 
@@ -47,6 +48,8 @@ pub fn job(job: &JobStatus) -> String {
         let pid = master.pid.map(|pid| format!(", pid {pid}")).unwrap_or_default();
         format!("attempt {} on {}{pid}", master.attempt, master.node)
     });
+    let master = master.or_else(|| job.is_unmanaged().then(|| "unmanaged: its user runs it".to_owned()));
+    let live = job.application.as_ref().filter(|_| !job.state.is_final());
     // A plain batch job has no more to it than its tasks.
     let detailed = job.kind != Kind::Batch || job.roles.len() > 1;
     let roles = job
@@ -60,8 +63,11 @@ pub fn job(job: &JobStatus) -> String {
         lines(iter::once(format!("{} ({})", timetable.cron, timetable.time_zone)).chain(runs(job, timetable)))
     });
     let facts = [
-        ("job", Some(format!("{} ({}), a {} job of {}{origin}", job.name, job.id, job.kind, job.user))),
+        ("job", Some(format!("{} ({}), a {} of {}{origin}", job.name, job.id, job_kind(job), job.user))),
+        ("yarn", job.application.as_ref().map(application)),
         ("state", Some(job_state(job))),
+        ("progress", live.and_then(|it| it.progress).map(|percent| format!("{percent}%"))),
+        ("web ui", live.and_then(|it| it.tracking_url.as_ref()).map(text)),
         ("queue", (job.queue != DEFAULT_QUEUE).then(|| job.queue.clone())),
         ("priority", (job.priority != 0).then(|| job.priority.to_string())),
         ("schedule", schedule),
@@ -95,6 +101,12 @@ pub fn readiness(job: &JobStatus) -> String {
 
 fn runs(job: &JobStatus, timetable: &Timetable) -> impl Iterator<Item = String> {
     iter::once(next_run(job, timetable)).chain(timetable.latest_run.map(|run| format!("latest run {run}")))
+}
+
+/// "application_1700000000000_0042: Pi (SPARK), tagged a, b".
+fn application(ApplicationStatus { id, name, r#type: kind, tags, .. }: &ApplicationStatus) -> String {
+    let tags = if tags.is_empty() { String::new() } else { format!(", tagged {}", tags.join(", ")) };
+    text(format!("{id}: {name} ({kind}){tags}"))
 }
 
 fn origin(job: &JobStatus) -> Option<String> {

@@ -225,7 +225,8 @@ fn container_row(container: &ContainerStatus) -> Row {
 }
 
 fn about_job(job: &JobStatus, reasons: &[Reason]) -> Vec<Line<'static>> {
-    let facts = format!(", a {} job of {} in {}: {}", job.kind, job.user, job.queue, wording::counts(job));
+    let kind = wording::job_kind(job);
+    let facts = format!(", a {kind} of {} in {}: {}", job.user, job.queue, wording::counts(job));
     let heading = Line::from(vec![
         one_line(format!("{} ({}) ", job.name, job.id)).bold(),
         span(state(wording::job_state(job))),

@@ -12,6 +12,7 @@ const byId = (id) => document.getElementById(id);
 const main = byId("main");
 
 if (byId("log")) followLog(byId("log"));
+if (byId("onward")) location.replace(byId("onward").href);
 byId("sign-out").onclick = signOut;
 byId("show-keys").onclick = () => byId("keys").showModal();
 

@@ -4,7 +4,7 @@ use axum::extract::Path;
 use heddle_client::{Client, EventScope, JobState, JobStatus, Kind, Reason, RolloutState, wording};
 use maud::{Markup, html};
 
-use super::events;
+use super::{application, events};
 use crate::ui::{
     charts::counts_bar,
     confirm,
@@ -101,11 +101,13 @@ pub async fn master(Visit { client, .. }: Visit, Path(job): Path<String>) -> Sho
                     @if let Some(pid) = master.pid { (fact("Process", pid)) }
                     (fact("Log", html! { a href={ (job_path(job.id)) "/logs?task=master" } { "Read it" } }))
                 }
+            } @else if job.is_unmanaged() {
+                (empty("Its master is unmanaged", "Its user runs it, so it has no node and no log here."))
             } @else {
                 (empty("No master", "A job gets one when it has room and is free to start. A job with a schedule needs none."))
             }
         }
-        @if let Some(metrics) = job.metrics.as_ref().filter(|_| job.master.is_some()) {
+        @if let Some(metrics) = job.metrics.as_ref().filter(|_| job.master.is_some() && job.application.is_none()) {
             section #metrics.card {
                 header { h2 { "What it has counted" } }
                 dl.counters.padded { @for (name, value) in metrics.iter() { (fact(name, (value * 1000.0).round() / 1000.0)) } }
@@ -138,6 +140,7 @@ fn page(job: &JobStatus, notices: Markup, content: Markup) -> Page {
             h1 { (job.name) " " span.soft { (job.id) } }
             span #state { (state(wording::job_state(job))) }
             div #changes.row.end {
+                (application::link(job))
                 @if is_adjustable(job) {
                     @if let [role] = &*job.roles { @if role.kind == Kind::Service { (confirm::scale(job, role)) } }
                     (confirm::restart_job(job))
@@ -149,7 +152,10 @@ fn page(job: &JobStatus, notices: Markup, content: Markup) -> Page {
         dl #facts.card.facts {
             (fact("User", link("user", &job.user)))
             (fact("Queue", link("queue", &job.queue)))
-            (fact("Kind", job.kind.to_string()))
+            @match &job.application {
+                Some(status) => (application::facts(job, status)),
+                None => (fact("Kind", job.kind.to_string())),
+            }
             @if job.priority != 0 { (fact("Priority", job.priority)) }
             @if job.kind != Kind::Batch { (fact("Version", job.version)) }
             @if let Some(by) = job.scheduled_by { (fact("Scheduled by", html! { a href=(job_path(by)) { (by) } })) }

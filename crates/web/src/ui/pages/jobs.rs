@@ -56,7 +56,8 @@ pub async fn show(Visit { client, address, .. }: Visit) -> Shown {
 
 fn row(job: &JobStatus) -> Markup {
     let cause = job.diagnostics.lines().next().map(str::to_owned);
-    let notes = Vec::from_iter([wording::rollout_note(job), cause].into_iter().flatten());
+    let application = job.application.as_ref().map(|application| application.id.clone());
+    let notes = Vec::from_iter([application, wording::rollout_note(job), cause].into_iter().flatten());
     html! {
         tr id=(job.id) {
             td.name { a href=(job_path(job.id)) { (job.name) } " " span.soft { (job.id) } }

@@ -26,6 +26,10 @@ pub async fn show(Visit { client, mut address, .. }: Visit, Path(job): Path<Stri
         let none = empty("This job runs nothing itself", "Each of its runs has logs of its own.");
         return Ok(open.page("Logs", html! { section.card { (none) } }));
     }
+    // An application may have no task, and its master has the story.
+    if job.application.is_some() && !job.is_unmanaged() && address.text("task").is_empty() {
+        address.parameters.push(("task".into(), "master".into()));
+    }
     // Whoever opens a failed job's logs wants the errors of what failed.
     if job.state == JobState::Failed && address.text("task").is_empty() {
         let mut failed = TaskQuery::default();

@@ -1,5 +1,6 @@
 //! A module for each page. Rows and sections have ids, by which `patch.js` pairs the old with the new.
 
+pub mod application;
 pub mod cluster;
 pub mod events;
 pub mod job;

@@ -128,6 +128,7 @@ fn facts(node: &NodeStatus) -> Markup {
             @for (name, &all) in &node.resources { (fact(name, counted(node.resources_used.get(name).copied().unwrap_or(0), all))) }
             @if !opportunistic.is_empty() { (fact("Opportunistic", opportunistic)) }
             (fact("Address", &node.address))
+            @if let Some(address) = &node.yarn_address { (fact("YARN address", address)) }
             @if let Some(rack) = &node.rack { (fact("Rack", html! { a href=(Address::new("/nodes").with("rack", rack)) { (rack) } })) }
             @if let Some(enforcement) = node.enforcement { (fact("Limits by", enforcement.to_string())) }
             @if let Some(user) = &node.only_user { (fact("Only for", user)) }

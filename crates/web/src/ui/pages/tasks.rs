@@ -55,6 +55,8 @@ pub async fn show(Visit { client, address, .. }: Visit, Path(job): Path<String>)
             }
             @if job.schedule.is_some() {
                 (empty("This job runs nothing itself", "At each of its times it submits a run, which has the tasks."))
+            } @else if job.application.is_some() && job.counts.total() == 0 {
+                (empty("No tasks", "An application has one for each container that its master starts."))
             } @else if page.items.is_empty() {
                 (empty("No tasks here", "None is in this state now."))
             } @else {
