@@ -48,6 +48,8 @@ classes! {
     no_such_protocol: "ipc.RpcNoSuchProtocolException", ErrorNoSuchProtocol;
     protocol_version: "ipc.RPC$VersionMismatch", ErrorRpcVersionMismatch;
     ipc_version: "ipc.RPC$VersionMismatch", FatalVersionMismatch;
+    /// Not one of the classes in `ipc`, for which a client would send it again and again.
+    too_long: "yarn.exceptions.YarnException", FatalDeserializingRequest;
     /// Bytes that are not what they should be.
     malformed: "ipc.RpcServerException", FatalDeserializingRequest;
 }

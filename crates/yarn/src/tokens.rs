@@ -112,6 +112,15 @@ impl Login {
         Some((Self { holder, native, purpose, application, expires_at }, password))
     }
 
+    /// The holder, or the owner of the holder's application.
+    pub(crate) fn user(&self) -> &str {
+        match &self.holder {
+            Holder::Client(client) => client.name(),
+            Holder::Master(master) => &master.user,
+            _ => "",
+        }
+    }
+
     pub(crate) fn check_expiry(&self, now: Time) -> Result<(), Exception> {
         if self.expires_at.is_some_and(|expiry| expiry <= now) {
             let message = "this token has expired\nhint: `heddle yarn-config DIR` writes a new one";

@@ -8,23 +8,28 @@ use ring::rand::{self, SystemRandom};
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
     net::TcpStream,
-    sync::{Semaphore, mpsc},
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     task::JoinSet,
-    time::{error::Elapsed, timeout},
+    time::{error::Elapsed, sleep, timeout},
 };
 
 use super::{
     Call, Protocol, Service,
-    door::{Eviction, Port, Seat},
+    door::{Eviction, Port},
     frame::{self, Packet, Preamble},
     handshake::{Handshake, no_token},
+    seats::Seat,
 };
-use crate::{exception::Exception, hadoop::RequestHeader, tokens::Login};
+use crate::{
+    exception::Exception,
+    hadoop::RequestHeader,
+    tokens::{Login, Purpose},
+};
 
 /// The longest packet before a login, and after. Java allows a SASL response 4 KiB.
 const LOGIN_PACKET_LIMIT: usize = 8 << 10;
 const PACKET_LIMIT: usize = 16 << 20;
-/// A longer one draws on the port's budget.
+/// A longer one draws on its user's budget, and the port's.
 const SMALL_PACKET: usize = 64 << 10;
 /// A connection with this many calls under way is not read until one is answered.
 pub(super) const CALL_LIMIT: usize = 32;
@@ -42,13 +47,19 @@ pub(super) struct Patience {
     pub packet: Duration,
     /// Hadoop's client pings each minute while it waits, and hangs up when it is idle.
     pub idle: Duration,
+    /// How long a connection that makes no calls may outlive its token.
+    pub recheck: Duration,
 }
 
 pub(super) const PATIENCE: Patience = Patience {
     login: Duration::from_secs(10),
     packet: Duration::from_secs(30),
     idle: Duration::from_mins(10),
+    recheck: Duration::from_mins(1),
 };
+
+/// A packet, with what its call holds until that has been written.
+type Outgoing = (Vec<u8>, Option<OwnedSemaphorePermit>);
 
 /// Why a connection is over.
 enum End {
@@ -78,7 +89,7 @@ pub(super) async fn converse(
 ) {
     let mut reader = Reader(BufReader::new(reader));
     let entry = async {
-        match log_in(&mut reader, &mut writer, port).await {
+        match log_in(&mut reader, &mut writer, peer, port).await {
             Ok(seat) => return Some(seat),
             Err(End::Saying(words)) if writer.write_all(&words).await.is_ok() => {
                 reader.linger(&mut writer).await
@@ -96,13 +107,17 @@ pub(super) async fn converse(
     let (replies, mut outbox) = mpsc::channel(1);
     let reading = async {
         let replies = replies;
-        match take_calls(&mut reader, &seat.login, peer, port, &replies).await {
-            Err(End::Saying(words)) => replies.send(words).await.map_err(|_| End::Silently),
+        let end = tokio::select! {
+            end = take_calls(&mut reader, &seat, peer, port, &replies) => end,
+            end = outlive(&seat.login, peer, port) => end,
+        };
+        match end {
+            Err(End::Saying(words)) => replies.send((words, None)).await.map_err(|_| End::Silently),
             _ => Err(End::Silently),
         }
     };
     let writing = async {
-        while let Some(packet) = outbox.recv().await {
+        while let Some((packet, _turn)) = outbox.recv().await {
             timeout(port.patience.packet, writer.write_all(&packet)).await??;
         }
         Ok(())
@@ -115,6 +130,7 @@ pub(super) async fn converse(
 async fn log_in<'a>(
     reader: &mut Reader<impl AsyncRead + Unpin>,
     writer: &mut (impl AsyncWrite + Unpin),
+    peer: SocketAddr,
     port: &'a Port<impl Service>,
 ) -> Result<Seat<'a>, End> {
     let mut preamble = [0; 7];
@@ -135,6 +151,9 @@ async fn log_in<'a>(
     loop {
         let length = reader.length(LOGIN_PACKET_LIMIT).await?;
         let step = handshake.step(reader.packet(length).await?, &port.key, Clock::wall())?;
+        if let Some(login) = &step.login {
+            port.service.check(login, peer).await?;
+        }
         let seat = step.login.map(|login| port.seats.take(login)).transpose()?;
         writer.write_all(&step.reply).await?;
         if let Some(seat) = seat {
@@ -143,21 +162,31 @@ async fn log_in<'a>(
     }
 }
 
+/// Ends only when the token has.
+async fn outlive(login: &Login, peer: SocketAddr, port: &Port<impl Service>) -> Result<(), End> {
+    loop {
+        sleep(port.patience.recheck).await;
+        login.check_expiry(Clock::wall())?;
+        port.service.check(login, peer).await?;
+    }
+}
+
 /// The calls that are under way when it returns are cancelled.
 async fn take_calls(
     reader: &mut Reader<impl AsyncRead + Unpin>,
-    login: &Arc<Login>,
+    Seat { login, share, .. }: &Seat<'_>,
     peer: SocketAddr,
     port: &Port<impl Service>,
-    replies: &mpsc::Sender<Vec<u8>>,
+    replies: &mpsc::Sender<Outgoing>,
 ) -> Result<(), End> {
-    // One allowance bounds both the number of calls and their bytes.
-    let (allowance, mut calls) = (Arc::new(Semaphore::new(PACKET_LIMIT)), JoinSet::new());
+    let (allowance, mut calls) = (Arc::new(Semaphore::new(CALL_LIMIT)), JoinSet::new());
     while !timeout(port.patience.idle, reader.0.fill_buf()).await??.is_empty() {
         let length = timeout(port.patience.packet, reader.length(PACKET_LIMIT)).await??;
-        let own = allowance.clone().acquire_many_owned(length.max(PACKET_LIMIT / CALL_LIMIT) as u32).await;
-        let shared =
-            port.large_packets.clone().acquire_many_owned(length.saturating_sub(SMALL_PACKET) as u32).await;
+        let own = allowance.clone().acquire_owned().await;
+        let draw = |budget: &Arc<Semaphore>| {
+            budget.clone().acquire_many_owned(length.saturating_sub(SMALL_PACKET) as u32)
+        };
+        let bytes = (draw(&share.large_packets).await, draw(&port.large_packets).await);
         let (caller, header, body) = match timeout(port.patience.packet, reader.packet(length)).await?? {
             Packet::Call { caller, header, body } => (caller, header, body),
             Packet::Nothing => continue,
@@ -167,11 +196,16 @@ async fn take_calls(
         };
         login.check_expiry(Clock::wall())?;
         let (service, login, replies) = (port.service.clone(), login.clone(), replies.clone());
+        let turns = (login.purpose == Purpose::Client).then(|| share.client_calls.clone());
         while calls.try_join_next().is_some() {}
         calls.spawn(async move {
+            let turn = match turns {
+                Some(turns) => turns.acquire_owned().await.ok(),
+                None => None,
+            };
             let result = dispatch(&*service, login, peer, header, body).await;
-            drop(shared);
-            let _ = replies.send(caller.reply(result)).await;
+            drop(bytes);
+            let _ = replies.send((caller.reply(result), turn)).await;
             drop(own);
         });
     }
@@ -202,10 +236,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     async fn length(&mut self, limit: usize) -> Result<usize, End> {
         let length = self.0.read_u32().await? as usize;
         if length > limit {
-            return Err(Exception::malformed(format!(
-                "a packet has {length} bytes, and the limit is {limit}"
-            ))
-            .into());
+            return Err(Exception::too_long(format!("a packet has {length} bytes, and the limit is {limit}")).into());
         }
         Ok(length)
     }

@@ -1,10 +1,6 @@
 //! Who may have a connection. Those who have yet to log in are counted apart, so they cannot crowd out those who have.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use heddle_protocol::token::Key;
 use nix::sys::resource::{Resource, getrlimit};
@@ -18,16 +14,15 @@ use tokio::{
 use super::{
     Service,
     connection::{self, PATIENCE, Patience},
+    seats::Seats,
 };
-use crate::{exception::Exception, tokens::Login};
 
 /// Connections that have yet to log in. This and `CONNECTION_LIMIT` are lower if the process has few file descriptors.
 const LOBBY_LIMIT: usize = 512;
 /// How long one of those is safe from being pushed out by a newer one.
 const LOBBY_GRACE: Duration = Duration::from_secs(1);
-/// Connections that have logged in: in all, and with what was derived from any one native token.
+/// Connections that have logged in.
 const CONNECTION_LIMIT: usize = 16_384;
-pub(super) const TOKEN_CONNECTION_LIMIT: usize = 1024;
 /// The bytes of large packets that all connections together may hold.
 const LARGE_PACKET_BUDGET: usize = 256 << 20;
 /// Accepting fails while the process has no file descriptor to spare.
@@ -68,9 +63,8 @@ pub async fn serve(listener: TcpListener, key: Key, service: Arc<impl Service>) 
 
 impl<S> Port<S> {
     pub fn new(key: Key, service: Arc<S>, seats: usize) -> Self {
-        let seats = Seats { limit: seats, taken: Mutex::default() };
         let large_packets = Arc::new(Semaphore::new(LARGE_PACKET_BUDGET));
-        Self { key, service, seats, patience: PATIENCE, large_packets }
+        Self { key, service, seats: Seats::new(seats), patience: PATIENCE, large_packets }
     }
 }
 
@@ -94,58 +88,5 @@ impl Lobby {
         let (guest, eviction) = oneshot::channel();
         self.guests.push_back((Instant::now(), guest));
         eviction
-    }
-}
-
-pub(super) struct Seats {
-    limit: usize,
-    taken: Mutex<Taken>,
-}
-
-#[derive(Default)]
-struct Taken {
-    total: usize,
-    by_token: HashMap<String, usize>,
-}
-
-/// One connection's place among those that have logged in.
-pub(super) struct Seat<'a> {
-    seats: &'a Seats,
-    pub login: Arc<Login>,
-}
-
-impl Seats {
-    pub fn take(&self, login: Login) -> Result<Seat<'_>, Exception> {
-        let mut taken = self.lock();
-        let full = |whose, limit| {
-            let hint = "hint: close some, or wait for idle ones to close";
-            Err(Exception::retriable(format!(
-                "this {whose} has {limit} connections, which is the limit\n{hint}"
-            )))
-        };
-        if taken.total >= self.limit {
-            return full("port", self.limit);
-        }
-        let own = taken.by_token.entry(login.native.clone()).or_default();
-        if *own >= TOKEN_CONNECTION_LIMIT {
-            return full("token", TOKEN_CONNECTION_LIMIT);
-        }
-        *own += 1;
-        taken.total += 1;
-        Ok(Seat { seats: self, login: Arc::new(login) })
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Taken> {
-        self.taken.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Drop for Seat<'_> {
-    fn drop(&mut self) {
-        let mut taken = self.seats.lock();
-        taken.total -= 1;
-        if let Some((token, own @ 2..)) = taken.by_token.remove_entry(&self.login.native) {
-            taken.by_token.insert(token, own - 1);
-        }
     }
 }

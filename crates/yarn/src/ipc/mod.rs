@@ -1,13 +1,14 @@
 //! A server for Hadoop's IPC, version 9. Every connection logs in with a token.
 //!
-//! [`frame`], [`handshake`] and `digest` only turn bytes into values and back. `door` decides who may have a connection, and
-//! `connection` does the reading and writing.
+//! [`frame`], [`handshake`] and `digest` only turn bytes into values and back. `door` and `seats` decide who may have a
+//! connection, and `connection` does the reading and writing.
 
 mod connection;
 mod digest;
 mod door;
 pub mod frame;
 pub mod handshake;
+mod seats;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -25,6 +26,11 @@ use crate::{
 pub trait Service: Send + Sync + 'static {
     /// The encoded reply. It is cancelled if the caller hangs up.
     fn call(&self, call: Call) -> impl Future<Output = Result<Vec<u8>, Exception>> + Send;
+
+    /// Fails if a login's token has been revoked. It is asked before the login is taken, and again now and then.
+    fn check(&self, _: &Login, _peer: SocketAddr) -> impl Future<Output = Result<(), Exception>> + Send {
+        async { Ok(()) }
+    }
 }
 
 pub struct Call {

@@ -1,5 +1,5 @@
 use std::{
-    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     time::Duration,
 };
 
@@ -8,7 +8,7 @@ use fastrand::Rng;
 use heddle_protocol::{
     Time,
     token::Key,
-    wire::claims::{Client, Holder},
+    wire::claims::{self, Client, Holder},
 };
 use tokio::{
     io::{self, AsyncReadExt, AsyncWriteExt, DuplexStream},
@@ -20,9 +20,10 @@ use tokio::{
 use super::{
     connection::{CALL_LIMIT, PATIENCE, Patience, converse},
     digest::Response,
-    door::{Port, TOKEN_CONNECTION_LIMIT},
+    door::Port,
     frame::Packet,
     handshake::Handshake,
+    seats::{Seats, USER_CALL_LIMIT},
     *,
 };
 use crate::{hadoop::*, tokens};
@@ -145,22 +146,24 @@ fn a_packet_is_read_whole_or_refused() {
 }
 
 #[test]
-fn seats_are_limited_for_each_token_and_in_all() {
-    let port = Port::new(key(), Arc::new(()), TOKEN_CONNECTION_LIMIT + 1);
-    let [one, other] = [1, 2].map(|number| Login::claimed(&token(number).identifier, &key()).unwrap().0);
-    let mut seats =
-        Vec::from_iter((0..TOKEN_CONNECTION_LIMIT).map(|_| port.seats.take(one.clone()).unwrap()));
-    assert!(port.seats.take(one.clone()).is_err_and(|error| error.message.contains("this token")));
-    seats.push(port.seats.take(other.clone()).unwrap());
-    assert!(port.seats.take(other).is_err_and(|error| error.message.contains("this port")));
-    seats.remove(0);
-    assert!(port.seats.take(one).is_ok());
+fn a_user_leaves_seats_for_others_however_many_tokens_they_have() {
+    let (seats, login) = (Seats::new(8), Login::claimed(&token(1).identifier, &key()).unwrap().0);
+    let take = |user: &str, job| {
+        let holder = Holder::Master(claims::Master { user: user.into(), job, ..Default::default() });
+        seats.take(Login { holder, native: job.to_string(), purpose: Purpose::Master, ..login.clone() })
+    };
+    let mut held = ["ann", "bob", "cat", "dan", "eve"].map(|user| Vec::from_iter((0..).map_while(|job| take(user, job).ok())));
+    assert_eq!(held.each_ref().map(Vec::len), [4, 2, 1, 1, 0]);
+    assert!(take("eve", 0).is_err_and(|error| error.is(Exception::standby)));
+    held[0].pop();
+    assert!(take("ann", 0).is_err() && take("eve", 0).is_ok());
 }
 
 /// Echoes. A call of `wait` first needs a permit.
 struct Echo {
     gate: Semaphore,
     begun: AtomicUsize,
+    is_revoked: AtomicBool,
 }
 
 impl Service for Echo {
@@ -171,35 +174,45 @@ impl Service for Echo {
         }
         Ok(call.body.into())
     }
+
+    async fn check(&self, _: &Login, _: SocketAddr) -> Result<(), Exception> {
+        if self.is_revoked.load(SeqCst) { Err(Exception::invalid_token("revoked")) } else { Ok(()) }
+    }
 }
 
 /// A client at one end of a small pipe.
 struct Peer {
     pipe: DuplexStream,
-    echo: Arc<Echo>,
+    port: Arc<Port<Echo>>,
     server: JoinHandle<()>,
 }
 
 impl Peer {
     fn new(patience: Patience) -> Self {
-        let (pipe, far) = io::duplex(16 << 10);
-        let echo = Arc::new(Echo { gate: Semaphore::new(0), begun: AtomicUsize::new(0) });
-        let port = Port { patience, ..Port::new(key(), echo.clone(), 1) };
+        let echo = Echo { gate: Semaphore::new(0), begun: 0.into(), is_revoked: false.into() };
+        Self::at(Arc::new(Port { patience, ..Port::new(key(), echo.into(), 100) }))
+    }
+
+    fn at(port: Arc<Port<Echo>>) -> Self {
+        let ((pipe, far), served) = (io::duplex(16 << 10), port.clone());
         let server = tokio::spawn(async move {
             let ((reader, writer), (_lobby, eviction)) = (io::split(far), oneshot::channel());
-            converse(reader, writer, ([127, 0, 0, 1], 1).into(), &port, eviction).await;
+            converse(reader, writer, ([127, 0, 0, 1], 1).into(), &served, eviction).await;
         });
-        Self { pipe, echo, server }
+        Self { pipe, port, server }
     }
 
     async fn logged_in(patience: Patience) -> Self {
-        let mut this = Self::new(patience);
+        Self::new(patience).log_in().await
+    }
+
+    async fn log_in(mut self) -> Self {
         let step = |state, token: &[u8]| packet(-33, &[&sasl(state, "TOKEN", token).encode_to_vec()]);
-        this.send(&[PREAMBLE, &step(SaslState::Negotiate, b"")].concat()).await;
-        let (_, offer) = this.receive().await;
-        this.send(&step(SaslState::Initiate, &respond(&token(1), &offer))).await;
-        assert_eq!(this.receive().await.0, 4_294_967_263);
-        this
+        self.send(&[PREAMBLE, &step(SaslState::Negotiate, b"")].concat()).await;
+        let (_, offer) = self.receive().await;
+        self.send(&step(SaslState::Initiate, &respond(&token(1), &offer))).await;
+        assert_eq!(self.receive().await.0, 4_294_967_263);
+        self
     }
 
     async fn send(&mut self, bytes: &[u8]) {
@@ -220,6 +233,35 @@ impl Peer {
     }
 }
 
+/// There is one thread and no I/O, so this lets the server do all that it can.
+async fn settle() {
+    for _ in 0..1000 {
+        task::yield_now().await;
+    }
+}
+
+#[tokio::test]
+async fn a_users_connections_share_their_calls_and_their_large_packets() {
+    let (port, mut peers) = (Peer::new(PATIENCE).port, Vec::new());
+    let budget = port.large_packets.available_permits();
+    for _ in 0..20 {
+        let mut peer = Peer::at(port.clone()).log_in().await;
+        peer.send(&[call(0, "wait", b"").repeat(4), (16_u32 << 20).to_be_bytes().into()].concat()).await;
+        peers.push(peer);
+    }
+    settle().await;
+    assert_eq!(port.service.begun.load(SeqCst), USER_CALL_LIMIT);
+    assert!(port.large_packets.available_permits() > budget / 2);
+}
+
+#[tokio::test]
+async fn a_connection_that_makes_no_call_still_ends_with_its_token() {
+    let mut peer = Peer::logged_in(Patience { recheck: Duration::from_millis(10), ..PATIENCE }).await;
+    peer.port.service.is_revoked.store(true, SeqCst);
+    assert_eq!(peer.receive().await.0, u32::MAX);
+    assert!(peer.is_dropped().await);
+}
+
 #[tokio::test]
 async fn calls_overtake_one_another_up_to_a_limit_and_pings_get_no_reply() {
     let mut peer = Peer::logged_in(PATIENCE).await;
@@ -230,12 +272,9 @@ async fn calls_overtake_one_another_up_to_a_limit_and_pings_get_no_reply() {
     for call_id in 2..2 + CALL_LIMIT as i32 {
         peer.send(&call(call_id, "wait", b"")).await;
     }
-    // There is one thread and no I/O, so this lets the server do all that it can.
-    for _ in 0..1000 {
-        task::yield_now().await;
-    }
-    assert_eq!(peer.echo.begun.load(SeqCst), 1 + CALL_LIMIT);
-    peer.echo.gate.add_permits(1 + CALL_LIMIT);
+    settle().await;
+    assert_eq!(peer.port.service.begun.load(SeqCst), 1 + CALL_LIMIT);
+    peer.port.service.gate.add_permits(1 + CALL_LIMIT);
     for _ in 0..=CALL_LIMIT {
         peer.receive().await;
     }

@@ -10,6 +10,7 @@ mod options;
 use std::{
     net::SocketAddr,
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    time::Duration,
 };
 
 use heddle_client::relay::Relay;
@@ -19,8 +20,9 @@ use heddle_protocol::{
     leader::Leader,
     token::Key,
     transport::{Listener, split_address},
-    wire::YarnFront,
+    wire::{YarnFront, claims::Holder},
 };
+use tokio::time::timeout;
 
 use self::numbers::Numbers;
 pub use self::{caller::Caller, options::Options};
@@ -30,10 +32,13 @@ use crate::{
     ids,
     ipc::{self, Call, Protocol, Service},
     masters::Masters,
+    tokens::Login,
 };
 
 /// In the data folder.
 const PORT_FILE: &str = "yarn-port";
+/// A token that cannot be checked in this time is taken to be good. Each of its calls is checked anyway.
+const CHECK_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The front's port, open and not yet served.
 pub struct Port {
@@ -41,6 +46,7 @@ pub struct Port {
     key: Key,
     front: YarnFront,
     manager: Manager,
+    masters: Masters,
 }
 
 /// What the client protocol and the REST API share. It works on a standby too, by calling the leader.
@@ -75,10 +81,13 @@ impl Port {
             off_loopback: options.yarn_unencrypted,
             ..YarnFront::default()
         };
+        // Masters have a connection apart, so that clients' calls can neither delay their streams nor break them.
+        let for_masters = Relay::start(credentials.clone(), own_address.to_string())?.channel().clone();
         let relay = Relay::start(credentials, own_address.to_string())?;
-        let hosts = Hosts::watch(relay.channel().clone());
+        let hosts = Hosts::watch(for_masters.clone());
+        let masters = Masters::new(for_masters, hosts.clone());
         let shared = Shared { relay, term, hosts, numbers: Mutex::default(), proxy_url: OnceLock::new() };
-        Ok(Some(Self { listener, key, front, manager: Manager(shared.into()) }))
+        Ok(Some(Self { listener, key, front, manager: Manager(shared.into()), masters }))
     }
 
     /// What it listens on.
@@ -93,9 +102,8 @@ impl Port {
 
     /// Serves it until the process exits, and says where. Applications' own web UIs are behind `proxy_url`.
     pub fn serve(self, proxy_url: Option<String>) -> YarnFront {
-        let Self { listener, key, front, manager } = self;
+        let Self { listener, key, front, manager, masters } = self;
         let proxy_url = manager.0.proxy_url.get_or_init(|| proxy_url.unwrap_or_default()).clone();
-        let masters = Masters::new(manager.0.relay.channel().clone(), manager.0.hosts.clone());
         tokio::spawn(ipc::serve(listener.into_socket(), key, Arc::new(Protocols { manager, masters })));
         tracing::info!(address = front.address, "serving YARN");
         YarnFront { proxy_url, ..front }
@@ -134,18 +142,33 @@ impl Manager {
     }
 }
 
+impl Protocols {
+    fn caller(&self, login: &Login, peer: SocketAddr) -> Result<Caller, Exception> {
+        let relay = &self.manager.0.relay;
+        let token = relay.bearer(&login.native, peer.ip());
+        let token = token.map_err(|error| Exception::invalid_token(error.to_string()))?;
+        Ok(self.manager.caller(relay.channel().with_token(token)))
+    }
+}
+
 impl Service for Protocols {
     async fn call(&self, call: Call) -> Result<Vec<u8>, Exception> {
-        let Shared { relay, term, .. } = &*self.manager.0;
-        term().map_err(Exception::standby)?;
+        (self.manager.0.term)().map_err(Exception::standby)?;
         match call.protocol {
-            Protocol::Client => {
-                let token = relay.bearer(&call.login.native, call.peer.ip());
-                let token = token.map_err(|error| Exception::invalid_token(error.to_string()))?;
-                client_protocol::answer(&self.manager.caller(relay.channel().with_token(token)), call).await
-            }
+            Protocol::Client => client_protocol::answer(&self.caller(&call.login, call.peer)?, call).await,
             Protocol::Master => self.masters.call(call).await,
             Protocol::Containers => Err(call.unknown_protocol()),
+        }
+    }
+
+    async fn check(&self, login: &Login, peer: SocketAddr) -> Result<(), Exception> {
+        // Nothing revokes a master's token, and a standby answers no call.
+        if !matches!(login.holder, Holder::Client(_)) || !self.manager.leads() {
+            return Ok(());
+        }
+        match timeout(CHECK_PATIENCE, self.caller(login, peer)?.token()).await {
+            Ok(Err(error)) if error.is(Exception::invalid_token) => Err(error),
+            _ => Ok(()),
         }
     }
 }

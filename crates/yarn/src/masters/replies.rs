@@ -101,7 +101,6 @@ pub fn preemption(
     let container = Vec::from_iter(containers.map(name));
     (!container.is_empty()).then_some(hadoop::PreemptionMessage {
         strict_contract: Some(hadoop::StrictPreemptionContract { container }),
-        contract: None,
     })
 }
 

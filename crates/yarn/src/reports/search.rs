@@ -1,6 +1,7 @@
 //! Lists of applications.
 
 use heddle_protocol::wire::{JobState, JobStatus, SearchJobsRequest, views_client::ViewsClient};
+use prost::Message;
 
 use super::{applications::View, queue_path};
 use crate::{
@@ -10,6 +11,9 @@ use crate::{
     manager::Caller,
 };
 
+/// In bytes. Each of its choices is tried on every application.
+const FILTER_LIMIT: usize = 4096;
+
 impl Caller {
     /// Newest first.
     pub async fn applications(&self, filter: GetApplicationsRequest) -> Result<Vec<ApplicationReport>, Exception> {
@@ -17,6 +21,10 @@ impl Caller {
     }
 
     pub async fn jobs(&self, filter: GetApplicationsRequest) -> Result<Vec<JobStatus>, Exception> {
+        if filter.encoded_len() > FILTER_LIMIT {
+            let message = format!("the filter is longer than the limit of {FILTER_LIMIT} bytes\nhint: name fewer choices");
+            return Err(Exception::yarn(message));
+        }
         let only_own = filter.scope() == ApplicationsRequestScope::Own;
         let request = SearchJobsRequest {
             applications: true,
@@ -60,11 +68,17 @@ fn passes(view: View<'_>, filter: &GetApplicationsRequest) -> bool {
         && any(&filter.application_types, |it| it.eq_ignore_ascii_case(&application.r#type))
         && any(&filter.application_tags, |tag| application.tags.contains(&tag.to_lowercase()))
         && any(&filter.users, |user| *user == job.user)
-        && any(&filter.queues, |queue| format!(".{path}.").contains(&format!(".{queue}.")))
+        && any(&filter.queues, |queue| is_in(&path, queue))
         && filter.name.as_ref().is_none_or(|name| *name == application.name)
         && within(job.submitted_at, filter.start_begin, filter.start_end)
         && within(job.finished_at.unwrap_or(0), filter.finish_begin, filter.finish_end)
         && (filter.scope() != ApplicationsRequestScope::Viewable || view.may_see_inside())
+}
+
+/// Whether `queue` is the queue at `path` or one above it, by its path, its native name or its own name.
+fn is_in(path: &str, queue: &str) -> bool {
+    let is_within = |name: &str| path.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+    is_within(queue) || is_within(&queue_path(queue)) || path.split('.').any(|name| name == queue)
 }
 
 #[cfg(test)]
@@ -75,7 +89,7 @@ mod tests {
     fn each_filter_passes_what_matches_any_of_its_choices() {
         let mut job = JobStatus {
             user: "ann".into(),
-            queue: "team.etl".into(),
+            queue: "team.etl.daily".into(),
             submitted_at: 5_000,
             rights: None,
             ..job(JobState::Running, Some(None))
@@ -83,7 +97,7 @@ mod tests {
         let application = job.application.as_mut().unwrap().application.as_mut().unwrap();
         (application.r#type, application.tags) = ("SPARK".into(), vec!["daily".into()]);
 
-        let cases: [(fn(&mut GetApplicationsRequest), bool); 17] = [
+        let cases: [(fn(&mut GetApplicationsRequest), bool); 19] = [
             (|_| {}, true),
             (|it| it.push_application_states(YarnApplicationState::Running), true),
             (|it| it.push_application_states(YarnApplicationState::Accepted), false),
@@ -94,6 +108,8 @@ mod tests {
             (|it| it.users = vec!["bob".into()], false),
             (|it| it.queues = vec!["root.team".into()], true),
             (|it| it.queues = vec!["etl".into()], true),
+            (|it| it.queues = vec!["team.etl".into()], true),
+            (|it| it.queues = vec!["etl.daily".into()], false),
             (|it| it.queues = vec!["tea".into()], false),
             (|it| it.name = Some("other".into()), false),
             (|it| (it.start_begin, it.start_end) = (Some(5), Some(5)), true),

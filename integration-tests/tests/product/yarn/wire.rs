@@ -38,7 +38,7 @@ fn bad_bytes_close_their_own_connection_and_no_other() {
     ends_with(sent(&admin, b"hrpc\x08\x00\xdf"), "RPC$VersionMismatch", "not 8");
     ends_with(
         sent(&admin, &[PREAMBLE, &8193_u32.to_be_bytes()].concat()),
-        "RpcServerException",
+        "YarnException",
         "limit is 8192",
     );
     for (bytes, words) in [
@@ -50,7 +50,7 @@ fn bad_bytes_close_their_own_connection_and_no_other() {
     ] {
         let mut connection = admin.connect().unwrap();
         connection.send(bytes);
-        ends_with(connection, "RpcServerException", words);
+        ends_with(connection, if words.contains("limit") { "YarnException" } else { "RpcServerException" }, words);
     }
     admin.connect().unwrap().send(&call[..call.len() - 1]);
 
@@ -115,6 +115,15 @@ fn a_token_that_expires_or_is_revoked_is_refused_even_on_an_open_connection() {
     }
     ada.submit(ApplicationSubmissionContext { application_id: Some(id), ..submission("true") })
         .fails("InvalidToken", "revoked");
+    ada.connect().fails("InvalidToken", "revoked");
+}
+
+#[test]
+fn a_request_that_is_too_large_is_refused_for_good() {
+    let (_cluster, admin) = yarn_cluster(1, &[]);
+    admin.submit(submission(&"x".repeat(5 << 20))).fails("YarnException", "the limit is 1048576");
+    let filter = GetApplicationsRequest { queues: vec!["a".into(); 2000], ..Default::default() };
+    admin.call::<()>("getApplications", &filter).fails("YarnException", "the filter is longer");
 }
 
 #[test]
