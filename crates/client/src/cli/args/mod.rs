@@ -65,6 +65,9 @@ pub enum Command {
         /// How many nodes share the machine [default: 1, or as many as last time]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=64))]
         nodes: Option<u32>,
+        /// Also serve Hadoop's clients, such as Spark and Flink, on loopback. Nodes get your JAVA_HOME and HADOOP_CLASSPATH
+        #[arg(long)]
+        yarn: bool,
         /// Where the cluster keeps its state [default: ~/.local/share/heddle]
         #[arg(long, value_name = "DIR")]
         dir: Option<PathBuf>,
