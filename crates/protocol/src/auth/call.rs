@@ -59,9 +59,9 @@ impl Call {
         &self.holder
     }
 
-    /// The address that it comes from, or that it is made on behalf of.
+    /// If one of the resource manager's own servers makes it, the address that it is made on behalf of.
     pub fn origin(&self) -> Option<IpAddr> {
-        self.on_behalf_of.or(self.peer).map(|ip| ip.to_canonical())
+        self.on_behalf_of.map(|ip| ip.to_canonical())
     }
 
     /// As in [`Self::about`]. Only the first counts.

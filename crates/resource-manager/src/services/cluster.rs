@@ -38,7 +38,10 @@ impl Cluster for Services {
             Change::of(request, |it| (0, name_in(&it.spec)))?;
         let mut spec = spec.unwrap_or_default();
         if let Some(application) = &mut spec.application {
-            application.submitted_from = origin.map(|ip| ip.to_string()).unwrap_or_default();
+            // Only the front knows whom it gave the id to.
+            let problem = "can be submitted only through the YARN front".into();
+            let refusal = Refusal::BadRequest { what: "a YARN application", problem };
+            application.submitted_from = origin.ok_or(refusal)?.to_string();
         }
         self.admit(client, spec, key, entry).await
     }

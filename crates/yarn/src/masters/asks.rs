@@ -16,6 +16,10 @@ use crate::hosts::{View, places_of};
 
 /// The place whose count is the total.
 pub const ANYWHERE: &str = "*";
+/// The most rows and blacklisted places that a master may have at once.
+const ROW_LIMIT: usize = 50_000;
+/// The most nodes that all its asks together keep off, and the most that they choose among.
+const NAME_LIMIT: usize = 1_000_000;
 
 /// What the containers of some rows have in common.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,9 +78,16 @@ struct Want {
 }
 
 impl Asks {
-    /// How many rows and blacklisted places there are.
-    pub fn len(&self) -> usize {
-        self.rows + self.blacklist.len()
+    /// Refuses a heartbeat that has too many rows, or blacklists too much.
+    pub fn check_room(&self, rows: usize, blacklisted: &[String], view: &View) -> Result<(), String> {
+        if self.rows + self.blacklist.len() + rows + blacklisted.len() > ROW_LIMIT {
+            return Err(format!("a master may have and send at most {ROW_LIMIT} requests and blacklisted hosts"));
+        }
+        let avoided = || nodes_at(self.blacklist.iter().chain(blacklisted), usize::MAX, view).len();
+        if !blacklisted.is_empty() && avoided() > EXCLUSION_LIMIT {
+            return Err(format!("a master may blacklist at most {EXCLUSION_LIMIT} nodes"));
+        }
+        Ok(())
     }
 
     /// Whether any container is still wanted.
@@ -124,9 +135,10 @@ impl Asks {
         let want = self.wants.get_mut(kind)?;
         let sent = want.sent.values_mut().find(|sent| sent.id == ask)?;
         (sent.count, sent.received) = (sent.count.saturating_sub(1), sent.received + 1);
+        // By the ask and not by the blacklist, or a node that it had no room to name would be granted over and over.
+        let is_barred = sent.avoid.iter().any(|avoided| avoided == node);
 
         let [host, name, rack] = view.node(node).map(places_of).unwrap_or_default();
-        let is_barred = [&host, &name, &rack].into_iter().any(|place| self.blacklist.contains(place));
         let row = |place: &str| want.rows.get(place).copied().filter(|row| row.count > 0);
         let host = [host, name].into_iter().find(|place| row(place).is_some());
         let is_open = |place| row(place).is_some_and(|row| row.is_open);
@@ -166,11 +178,12 @@ impl Asks {
         if self.stale.is_empty() {
             return;
         }
-        let avoid = nodes_at(self.blacklist.iter(), view);
+        let most = EXCLUSION_LIMIT.min(NAME_LIMIT / self.rows.max(1));
+        let avoid = nodes_at(&self.blacklist, most, view);
         for kind in std::mem::take(&mut self.stale) {
             let Some(want) = self.wants.get_mut(&kind) else { continue };
             let mut former = std::mem::take(&mut want.sent);
-            for (place, placing) in want.plan(view) {
+            for (place, placing) in want.plan(most, view) {
                 let former = former.remove(&place);
                 let (id, received) = former.as_ref().map_or((self.last_id + 1, 0), |it| (it.id, it.received));
                 let ask = Ask {
@@ -210,7 +223,7 @@ impl Want {
     }
 
     /// The counts and nodes of its native asks, which add up to no more than the total.
-    fn plan(&self, view: &View) -> Vec<(String, Ask)> {
+    fn plan(&self, most_nodes: usize, view: &View) -> Vec<(String, Ask)> {
         let total = self.total();
         let known = self.rows.iter().filter(|(place, row)| row.count > 0 && view.nodes_at(place).next().is_some());
         let (racks, hosts): (Vec<_>, Vec<_>) = known.partition(|(place, _)| place.starts_with('/'));
@@ -229,18 +242,19 @@ impl Want {
             asks.push((ANYWHERE.into(), Ask { count: total - shares.iter().sum::<u32>(), ..Ask::default() }));
         } else if has_choice || open_racks.peek().is_some() {
             let places = hosts.iter().chain(open_racks).map(|&(place, _)| place);
-            asks.push((ANYWHERE.into(), insisting(total, nodes_at(places, view))));
+            asks.push((ANYWHERE.into(), insisting(total, nodes_at(places, most_nodes, view))));
         } else {
-            asks.extend(shared.map(|(host, count)| (host.clone(), insisting(count, nodes_at([host], view)))));
+            asks.extend(shared.map(|(host, count)| (host.clone(), insisting(count, nodes_at([host], most_nodes, view)))));
         }
         asks.retain(|(_, ask)| ask.count > 0);
         asks
     }
 }
 
-fn nodes_at<'a>(places: impl IntoIterator<Item = &'a String>, view: &View) -> Vec<String> {
-    let nodes = BTreeSet::from_iter(places.into_iter().flat_map(|place| view.nodes_at(place)));
-    nodes.into_iter().take(EXCLUSION_LIMIT).cloned().collect()
+fn nodes_at<'a>(places: impl IntoIterator<Item = &'a String>, most: usize, view: &View) -> Vec<String> {
+    let places = BTreeSet::from_iter(places);
+    let nodes = BTreeSet::from_iter(places.into_iter().flat_map(|place| view.nodes_at(place).take(most)));
+    nodes.into_iter().take(most).cloned().collect()
 }
 
 /// Each gets what it wants or, if that is more than the total, a part in proportion.

@@ -19,8 +19,8 @@ use rangemap::RangeSet;
 use super::{asks::Asks, containers::Containers, replies, requests};
 use crate::{exception::Exception, hadoop, hosts::View, placing::Stamp};
 
-/// The most rows of requests, and blacklisted places, that a master may have at once.
-const ROW_LIMIT: usize = 200_000;
+/// The most tasks with no container that one registration writes off. Any others are written off by the next.
+const WRITE_OFF_LIMIT: usize = 10_000;
 
 pub struct Attempt {
     application: ApplicationId,
@@ -91,7 +91,7 @@ impl Attempt {
         this.containers.tasks = this.containers.tasks.max(stored).min(TASK_LIMIT);
         this.out.tasks = this.containers.tasks;
         // Their grants died with the last stream, or their nodes while there was none.
-        for task in accounted.gaps(&(0..stored)).flatten() {
+        for task in accounted.gaps(&(0..stored)).flatten().take(WRITE_OFF_LIMIT) {
             this.out.checkpoint.push(TaskRecord { task, state: TaskState::Killed.into(), ..Default::default() });
         }
         snapshot.into_iter().for_each(|update| this.on_update(update, view));
@@ -99,7 +99,13 @@ impl Attempt {
     }
 
     pub fn on_update(&mut self, update: MasterUpdate, view: &View) {
-        self.nodes.extend(update.nodes.into_iter().map(|node| (node.name.clone(), node)));
+        for node in update.nodes {
+            // Another machine may have taken its name and its address.
+            if self.nodes.get(&node.name) != Some(&node) {
+                self.introduced.remove(&node.yarn_address);
+                self.nodes.insert(node.name.clone(), node);
+            }
+        }
         update.grants.into_iter().for_each(|grant| self.on_grant(grant, view));
         for placed in update.containers {
             let id = placed.status.as_ref().filter(|it| it.exit.is_some()).map(|it| ContainerId(it.container));
@@ -159,20 +165,16 @@ impl Attempt {
                 crate::ids::attempt(self.application, self.number)
             )));
         }
-        let rows = requests::read(&request, &self.label_expression, view)?;
         let blacklist = request.blacklist_request.clone().unwrap_or_default();
-        let added = rows.iter().filter(|request| request.row.count > 0).count();
-        if self.asks.len() + added + blacklist.blacklist_additions.len() > ROW_LIMIT {
-            return Err(Exception::invalid_resource_request(format!(
-                "a master may have at most {ROW_LIMIT} requests and blacklisted hosts"
-            )));
-        }
+        let checked = self.asks.check_room(request.ask.len(), &blacklist.blacklist_additions, view);
+        checked.map_err(Exception::invalid_resource_request)?;
+        let rows = requests::read(&request, &self.label_expression, view)?;
 
         self.containers.confirm(&mut self.out);
         for container in &request.release {
             self.containers.release(container.native(), self.number, &mut self.out);
         }
-        let has_asked = added > 0 || !blacklist.blacklist_removals.is_empty();
+        let has_asked = rows.iter().any(|it| it.row.count > 0) || !blacklist.blacklist_removals.is_empty();
         self.asks.change_blacklist(blacklist.blacklist_additions, &blacklist.blacklist_removals);
         self.asks.set(rows, self.containers.undelivered());
         let url = request.tracking_url.clone().unwrap_or_else(|| self.report.url.clone());
@@ -238,17 +240,17 @@ impl Attempt {
         self.asks.flush(view, &mut self.out);
         let mut rest = mem::take(&mut self.out);
         let (tasks, mut records) = (mem::take(&mut rest.tasks), mem::take(&mut rest.checkpoint).into_iter());
-        let (finish, mut asks) = (rest.finish.take(), mem::take(&mut rest.asks).into_iter());
+        let mut asks = mem::take(&mut rest.asks).into_iter();
         // Tasks come before their records, and records before the acknowledgements that they make safe.
         let mut requests = Vec::from([MasterRequest { tasks, ..MasterRequest::default() }]);
         while records.len() > 0 {
             requests.push(MasterRequest { checkpoint: next_page(&mut records), ..MasterRequest::default() });
         }
+        // The job's end must share a commit with the report that says how it ended.
         requests.push(rest);
         while asks.len() > 0 {
             requests.push(MasterRequest { asks: next_page(&mut asks), ..MasterRequest::default() });
         }
-        requests.push(MasterRequest { finish, ..MasterRequest::default() });
         requests.retain(|request| *request != MasterRequest::default());
         requests
     }

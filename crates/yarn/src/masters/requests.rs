@@ -6,7 +6,7 @@ use heddle_protocol::{
     wire::master_report::Ending,
 };
 
-use super::asks::{Kind, Request, Row};
+use super::asks::{ANYWHERE, Kind, Request, Row};
 use crate::{
     exception::Exception,
     hadoop::{self, FinalApplicationStatus},
@@ -57,6 +57,8 @@ fn row(ask: &hadoop::ResourceRequest, labels: &str, view: &View) -> Result<Reque
         )));
     }
     let execution_type = ask.execution_type_request.unwrap_or_default().execution_type();
+    let (is_total, expression) =
+        (ask.resource_name() == ANYWHERE, ask.node_label_expression.as_deref().unwrap_or(labels));
     Ok(Request {
         kind: Kind {
             priority: ask.priority.unwrap_or_default().priority(),
@@ -67,7 +69,7 @@ fn row(ask: &hadoop::ResourceRequest, labels: &str, view: &View) -> Result<Reque
         },
         place: ask.resource_name().to_owned(),
         row: Row { count, is_open: ask.relax_locality() },
-        labels: placing::labels(ask.node_label_expression.as_deref().unwrap_or(labels))?,
+        labels: is_total.then(|| placing::labels(expression)).transpose()?.unwrap_or_default(),
     })
 }
 

@@ -308,7 +308,29 @@ fn a_heartbeat_that_is_refused_changes_nothing() {
     let mut request = asking("*=1 *=1");
     request.ask[1].capability.as_mut().unwrap().memory = Some(4097);
     assert!(stage.try_beat(request).unwrap_err().is(Exception::invalid_resource_request));
+    let too_many = stage.try_beat(asking(&"a=0 ".repeat(50_001))).unwrap_err();
+    assert!(too_many.message.contains("at most 50000"));
     assert_eq!((stage.beat("").response_id(), &*stage.native_asks()), (1, ""));
+}
+
+#[test]
+fn a_node_that_has_a_new_key_is_introduced_again() {
+    let mut stage = Stage::new();
+    stage.beat("*=3");
+    for (token, tokens_sent) in [("first", 1), ("first", 0), ("second", 1)] {
+        let node = NodeAccess { name: "n1".into(), yarn_address: "a:1".into(), token: token.into(), ..Default::default() };
+        stage.update(MasterUpdate { nodes: vec![node], ..MasterUpdate::default() });
+        stage.grant("n1");
+        assert_eq!(stage.beat("").nm_tokens.len(), tokens_sent);
+    }
+}
+
+#[test]
+fn an_ending_is_never_stored_without_the_jobs_end() {
+    let mut stage = Stage::new();
+    stage.attempt.finish(&Default::default());
+    let [request] = &stage.attempt.take_requests(&stage.view)[..] else { panic!("there is one request") };
+    assert!(request.finish.is_some() && request.report.as_ref().unwrap().ending.is_some());
 }
 
 /// The master behaves as Hadoop's client does: it lowers its count for each container, and sends it when it changes.
