@@ -13,6 +13,8 @@ pub const GPUS: &str = "yarn.io/gpu";
 pub const MIB: u64 = 1 << 20;
 pub const MILLICPUS_PER_VCORE: u64 = 1000;
 
+/// What a request for no memory gets: Hadoop's usual least.
+const DEFAULT_MEMORY: u64 = 1024 * MIB;
 /// The bits of a container's number that are below its epoch.
 const SERIAL_BITS: u32 = 40;
 
@@ -68,7 +70,7 @@ pub fn resource(size: Resources, named: &BTreeMap<String, u64>) -> hadoop::Resou
     }
 }
 
-/// What a request comes to, and its named resources. Zeros stay zeros, and names with none are left out.
+/// What a request comes to, and its named resources. Names with none are left out.
 pub fn size(resource: &hadoop::Resource) -> Result<(Resources, BTreeMap<String, u64>), Exception> {
     let amount = |name: &str, value: i64| {
         let negative =
@@ -82,7 +84,10 @@ pub fn size(resource: &hadoop::Resource) -> Result<(Resources, BTreeMap<String, 
     named.retain(|_, count| *count > 0);
     let size = Resources {
         millicpus: amount(VCORES, resource.virtual_cores().into())? * MILLICPUS_PER_VCORE,
-        memory_bytes: amount(MEMORY, resource.memory())?.saturating_mul(MIB),
+        memory_bytes: match amount(MEMORY, resource.memory())? {
+            0 => DEFAULT_MEMORY,
+            mebibytes => mebibytes.saturating_mul(MIB),
+        },
         gpus: named.remove(GPUS).unwrap_or(0),
     };
     Ok((size, named))

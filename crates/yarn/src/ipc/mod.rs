@@ -22,6 +22,9 @@ use crate::{
     tokens::{Login, Purpose},
 };
 
+/// A request can take a hundred times as much memory once it is decoded.
+const REQUEST_LIMIT: usize = 1 << 20;
+
 /// What answers the calls on one port.
 pub trait Service: Send + Sync + 'static {
     /// The encoded reply. It is cancelled if the caller hangs up.
@@ -60,6 +63,10 @@ impl Call {
         Reply: Message,
         Answer: Future<Output = Result<Reply, Exception>>,
     {
+        if self.body.len() > REQUEST_LIMIT {
+            let size = self.body.len();
+            return Err(Exception::yarn(format!("the request has {size} bytes, and the limit is {REQUEST_LIMIT}")));
+        }
         let unreadable =
             |error| Exception::malformed(format!("the request of {} is bad: {error}", self.method));
         let request = Request::decode(self.body.clone()).map_err(unreadable)?;

@@ -5,9 +5,6 @@ use heddle_protocol::wire::claims::Holder;
 use super::Caller;
 use crate::{exception::Exception, hadoop::*, ids, ipc::Call};
 
-/// Well above the largest job, and well below what a native call can carry.
-const REQUEST_LIMIT: usize = 1 << 20;
-
 pub async fn answer(caller: &Caller, call: Call) -> Result<Vec<u8>, Exception> {
     // The resource manager sees to it that the report is that of the master's own application.
     if matches!(call.login.holder, Holder::Master(_)) && call.method != "getApplicationReport" {
@@ -15,12 +12,6 @@ pub async fn answer(caller: &Caller, call: Call) -> Result<Vec<u8>, Exception> {
             "an application's token can only get that application's report\n\
              hint: `heddle yarn-config DIR` makes a token that has a user's rights",
         ));
-    }
-    if call.body.len() > REQUEST_LIMIT {
-        return Err(Exception::yarn(format!(
-            "the request has {} bytes, and the limit is {REQUEST_LIMIT}\nhint: ship what is large as a file",
-            call.body.len()
-        )));
     }
     match &*call.method {
         "getNewApplication" => call.answer(async |(): ()| caller.new_application().await).await,

@@ -1,7 +1,6 @@
 //! Reads what a master asks for, and refuses what could never be granted.
 
 use heddle_protocol::{
-    Resources,
     spec::check_named,
     wire::master_report::Ending,
 };
@@ -14,8 +13,6 @@ use crate::{
     ids, placing,
 };
 
-/// What a request for no memory gets: Hadoop's usual least.
-const DEFAULT_MEMORY: u64 = 1024 * ids::MIB;
 /// As DNS has it.
 const PLACE_LIMIT: usize = 255;
 
@@ -37,11 +34,8 @@ pub fn read(request: &hadoop::AllocateRequest, labels: &str, view: &View) -> Res
 }
 
 fn row(ask: &hadoop::ResourceRequest, labels: &str, view: &View) -> Result<Request, Exception> {
-    let (mut size, named) = ids::size(&ask.capability.clone().unwrap_or_default())?;
+    let (size, named) = ids::size(&ask.capability.clone().unwrap_or_default())?;
     check_named("resources", &named).map_err(|bad| Exception::invalid_resource_request(bad.to_string()))?;
-    if size.memory_bytes == 0 {
-        size = Resources { memory_bytes: DEFAULT_MEMORY, ..size };
-    }
     let count = u32::try_from(ask.num_containers()).unwrap_or(0);
     // A request can always be cancelled, even if the node that could have met it has gone.
     if count > 0 && !size.fits_in(view.largest) {
