@@ -50,11 +50,12 @@ impl ManagerOptions {
         let Self { manager, web, yarn } = self;
         web.check()?;
         yarn.check().await?;
+        let etcd_ports = manager.etcd_ports();
         let start_servers = async |handovers: Handovers| {
             let port = Port::open(&yarn, handovers.yarn).await?;
             let routes = port.as_ref().map(|port| heddle_web::Yarn {
                 rest: heddle_yarn::rest::routes(port.manager()),
-                proxy: heddle_yarn::proxy::routes(port.manager(), port.address()),
+                proxy: heddle_yarn::proxy::routes(port.manager(), port.address(), etcd_ports),
             });
             let web_url = heddle_web::start(web, handovers.web, routes).await?;
             Ok(Hosted { yarn: port.map(|port| port.serve(web_url.clone())), web_url })

@@ -88,6 +88,11 @@ pub struct Options {
 }
 
 impl Options {
+    /// Those that `--etcd` names.
+    pub fn etcd_ports(&self) -> Vec<u16> {
+        self.etcd.ports()
+    }
+
     pub(crate) fn check(&self) -> anyhow::Result<()> {
         anyhow::ensure!(
             !self.etcd.is_used() || self.node_timeout >= LEAST_REPLICATED_TIMEOUT,

@@ -51,7 +51,7 @@ pub async fn admit(
         admission.in_turn(client.whoami()).await?;
         admission.keep(&connection);
     }
-    request.extensions_mut().insert(Visitor::new(&client, connection.peer(), web.site.clone()));
+    request.extensions_mut().insert(Visitor::new(&client, web.site.clone()));
     request.extensions_mut().insert(Caller(client));
     if request.uri().path() != api::UPLOADS {
         request = read_whole(request, LARGEST_BODY).await?;

@@ -30,9 +30,7 @@ pub struct Relay(Client);
 pub struct Visitor {
     /// Its calls carry the visitor's token.
     pub channel: Leader,
-    /// Where the request came from.
-    pub peer: IpAddr,
-    /// What it came to.
+    /// What the request came to.
     pub site: Arc<Site>,
 }
 
@@ -49,8 +47,8 @@ pub struct Site {
 
 impl Visitor {
     /// Whoever `client` calls for.
-    pub fn new(client: &Client, peer: IpAddr, site: Arc<Site>) -> Self {
-        Self { channel: client.channel.clone(), peer, site }
+    pub fn new(client: &Client, site: Arc<Site>) -> Self {
+        Self { channel: client.channel.clone(), site }
     }
 }
 

@@ -47,6 +47,10 @@ impl EtcdOptions {
         !self.etcd.is_empty()
     }
 
+    pub fn ports(&self) -> Vec<u16> {
+        self.etcd.iter().filter_map(|url| host_and_port(url)).map(|(_, port)| port).collect()
+    }
+
     pub(super) fn connect(&self) -> anyhow::Result<Etcd> {
         let is_secure = |url: &String| url.starts_with("https:");
         let has_certificates = self.etcd_ca.is_some() || self.etcd_cert.is_some();
@@ -104,8 +108,11 @@ fn prefix(text: &str) -> anyhow::Result<String> {
     Ok(prefix.to_owned())
 }
 
+fn host_and_port(url: &str) -> Option<(String, u16)> {
+    split_address(url.split_once("://")?.1).ok()
+}
+
 fn is_loopback(url: &str) -> bool {
-    let host =
-        url.split_once("://").and_then(|(_, address)| split_address(address).ok()).unwrap_or_default().0;
+    let (host, _) = host_and_port(url).unwrap_or_default();
     host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }

@@ -4,6 +4,7 @@ mod certificate;
 mod connections;
 mod port;
 mod protocols;
+mod unread;
 
 use std::{iter, thread};
 

@@ -19,7 +19,7 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tower::ServiceExt;
 
-use super::Connection;
+use super::{Connection, unread::Unread};
 use crate::gate::holding;
 
 /// With the request's line. It is also about what is buffered for a response that is not being read.
@@ -73,7 +73,8 @@ impl Protocols {
         let answer = service_fn(|mut request: Request<Incoming>| {
             let busy = connection.begin_request();
             request.extensions_mut().insert(connection.clone());
-            self.routes.clone().oneshot(request).map_ok(|response| holding(response, busy))
+            let (request, unread) = Unread::watch(request);
+            self.routes.clone().oneshot(request).map_ok(move |response| holding(unread.announce(response), busy))
         });
         let mut conversation = pin!(self.http.serve_connection(TokioIo::new(io), answer));
         tokio::select! {

@@ -75,7 +75,11 @@ impl Guard {
             (header::REFRESH, refresh),
             (header::CACHE_CONTROL, "no-store".into()),
         ];
-        Ok((headers, maud::html! { (maud::DOCTYPE) title { (application) } }).into_response())
+        // The application's page can read the address that the tab had before, so the voucher is taken out of that.
+        let page = maud::html! {
+            (maud::DOCTYPE) title { (application) } script { "history.replaceState(null, '', location.pathname)" }
+        };
+        Ok((headers, page).into_response())
     }
 
     async fn admit(
@@ -99,7 +103,7 @@ impl Guard {
         let admission = limits.admit(&token)?;
         let client = web.relay.client(&token, connection.peer())?;
         await_leader(web).await?;
-        request.extensions_mut().insert(Visitor::new(&client, connection.peer(), web.site.clone()));
+        request.extensions_mut().insert(Visitor::new(&client, web.site.clone()));
         request.extensions_mut().insert(application);
         let response = admission.in_turn(next.run(request)).await;
         if response.status() != StatusCode::UNAUTHORIZED {

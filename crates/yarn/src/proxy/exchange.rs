@@ -42,6 +42,7 @@ pub async fn relay(request: Request, target: &Target, source: IpAddr) -> Result<
         return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, format!("the proxy does not pass {} on", asked.method)));
     }
     let page = target.inward(asked.uri.path_and_query().map_or("/", |page| page.as_str()));
+    let page = page.ok_or_else(|| Refusal::bad_request("the path of an application's page may not have `..`"))?;
     let request = Request::builder().method(asked.method).uri(&page).header(header::HOST, target.authority());
     let mut request = request.body(body).map_err(|error| Refusal::bad_request(error.to_string()))?;
     request.headers_mut().extend(headers::inward(&asked.headers));
@@ -83,6 +84,8 @@ async fn connect(addresses: &[SocketAddr], source: IpAddr) -> io::Result<TcpStre
     let mut failure = io::ErrorKind::AddrNotAvailable.into();
     for &address in addresses {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        // Or each request would hold one of this machine's ports for a minute after its end, and a flood all of them.
+        socket.set_zero_linger()?;
         if source.is_ipv4() == address.is_ipv4() && (!source.is_loopback() || is_own(address.ip())) {
             socket.bind((source, 0).into())?;
         }

@@ -5,9 +5,10 @@
 
 mod exchange;
 mod headers;
+mod names;
 mod target;
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
     Extension, Router,
@@ -18,21 +19,29 @@ use axum::{
 use heddle_client::relay::Visitor;
 use heddle_protocol::wire::ApplicationId;
 
-use self::target::Target;
+use self::{names::Names, target::Target};
 use crate::{manager::Manager, refusal::Refusal};
 
+struct Proxy {
+    manager: Manager,
+    front: SocketAddr,
+    etcd_ports: Vec<u16>,
+    names: Names,
+}
+
 /// For every path beneath `/proxy/<application id>/`. `front` is where Hadoop's RPC is served.
-pub fn routes(manager: Manager, front: SocketAddr) -> Router {
-    Router::new().fallback(serve).with_state((manager, front))
+pub fn routes(manager: Manager, front: SocketAddr, etcd_ports: Vec<u16>) -> Router {
+    let proxy = Proxy { manager, front, etcd_ports, names: Names::default() };
+    Router::new().fallback(serve).with_state(Arc::new(proxy))
 }
 
 async fn serve(
-    State((manager, front)): State<(Manager, SocketAddr)>,
-    Extension(Visitor { channel, site, .. }): Extension<Visitor>,
+    State(proxy): State<Arc<Proxy>>,
+    Extension(Visitor { channel, site }): Extension<Visitor>,
     Extension(id): Extension<ApplicationId>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let job = manager.caller(channel).job(id).await?;
+    let job = proxy.manager.caller(channel).job(id).await?;
     let (rights, user) = (job.rights.unwrap_or_default(), &job.user);
     let only_reads = matches!(*request.method(), Method::GET | Method::HEAD);
     if !rights.view || !(only_reads || rights.modify) {
@@ -42,6 +51,6 @@ async fn serve(
     } else if job.state().is_final() {
         return Ok(Redirect::to(&format!("{}/jobs/{id}", site.url)).into_response());
     }
-    let target = Target::find(id, &job.application.unwrap_or_default(), &site, front).await?;
+    let target = Target::find(&proxy, &site, id, user, &job.application.unwrap_or_default()).await?;
     exchange::relay(request, &target, site.address.ip()).await
 }

@@ -2,19 +2,15 @@
 //!
 //! The application names the place, and must not get to read through the proxy what it could not reach itself.
 
-use std::{
-    net::{IpAddr, SocketAddr, UdpSocket},
-    time::Duration,
-};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use heddle_client::relay::Site;
 use heddle_protocol::wire::{ApplicationId, ApplicationStatus};
-use tokio::{net::lookup_host, time::timeout};
+use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
+use super::Proxy;
 use crate::refusal::Refusal;
-
-const LOOKUP_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Target {
     /// What the master reported.
@@ -36,27 +32,27 @@ struct Bounds {
 }
 
 impl Target {
-    pub async fn find(
-        id: ApplicationId,
-        status: &ApplicationStatus,
+    pub(super) async fn find(
+        Proxy { front, etcd_ports, names, .. }: &Proxy,
         site: &Site,
-        front: SocketAddr,
+        id: ApplicationId,
+        owner: &str,
+        status: &ApplicationStatus,
     ) -> Result<Self, Refusal> {
         let reported = status.report.as_ref().map(|report| report.url.trim()).filter(|url| !url.is_empty());
         let none = || Refusal::not_found(format!("{id} has no web UI now\nhint: its master may have yet to start one"));
         let url = parse(reported.ok_or_else(none)?)?;
 
-        let mut hosts = Vec::from_iter(resolve(&status.master_yarn_address).await.iter().map(SocketAddr::ip));
+        let node = names.resolve(owner, &status.master_yarn_address).await;
         let submitter = status.application.as_ref().and_then(|it| it.submitted_from.parse::<IpAddr>().ok());
-        hosts.extend(submitter.map(|ip| ip.to_canonical()));
         let bounds = Bounds {
-            hosts,
-            own_ports: [&site.ports[..], &[front.port()]].concat(),
+            hosts: node.iter().map(SocketAddr::ip).chain(submitter.map(|ip| ip.to_canonical())).collect(),
+            own_ports: [&site.ports[..], &[front.port()], etcd_ports].concat(),
             front_is_on_loopback: front.ip().to_canonical().is_loopback(),
             is_own,
         };
         let place = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80));
-        let (mut addresses, mut objection) = (resolve(&place).await, "its name has no address here");
+        let (mut addresses, mut objection) = (names.resolve(owner, &place).await, "its name has no address here");
         addresses.retain(|&address| bounds.check(address).map_err(|cause| objection = cause).is_ok());
         if addresses.is_empty() {
             return Err(Refusal::bad_gateway(format!(
@@ -71,17 +67,25 @@ impl Target {
         &self.url[Position::BeforeHost..Position::AfterPort]
     }
 
-    /// The application's own path and query for one of the proxy's.
-    pub fn inward(&self, asked: &str) -> String {
-        match asked.strip_prefix(&self.base).unwrap_or(asked) {
-            "/" => self.url[Position::BeforePath..Position::AfterQuery].to_owned(),
-            page => format!("{}{page}", self.root()),
+    /// The application's own path and query for one of the proxy's, unless that could climb out of its root.
+    pub fn inward(&self, asked: &str) -> Option<String> {
+        let path = percent_decode_str(asked.split('?').next()?).decode_utf8_lossy();
+        match asked.strip_prefix(&self.base)? {
+            _ if path.split(['/', '\\', ';']).any(|segment| segment == "..") => None,
+            "/" => Some(self.url[Position::BeforePath..Position::AfterQuery].to_owned()),
+            page => Some(format!("{}{page}", self.root())),
         }
     }
 
     /// The proxy's path for where a redirect from `from` leads, if that is a page of this application.
+    ///
+    /// A browser's policy checks no path after a redirect, so only this keeps a script from another application's.
     pub fn outward(&self, from: &str, location: &str) -> Option<String> {
         let to = Url::parse(&format!("http://{}{from}", self.authority())).ok()?.join(location).ok()?;
+        // Any other scheme keeps a `\` in its path, which a browser would take for a `/`.
+        if !matches!(to.scheme(), "http" | "https") {
+            return None;
+        }
         let (page, base) = (&to[Position::BeforePath..], &self.base);
         if beneath(base, page).is_some() {
             return Some(page.to_owned());
@@ -108,19 +112,20 @@ impl Bounds {
         }
         // An application that is on this machine may use any of its addresses.
         let is_here = (self.is_own)(ip);
-        if !self.hosts.iter().any(|&host| host == ip || (is_here && (self.is_own)(host))) {
+        let mut hosts = self.hosts.iter().filter(|host| self.front_is_on_loopback || !host.is_loopback());
+        if !hosts.any(|&host| host == ip || (is_here && (self.is_own)(host))) {
             Err("that is neither its master's node nor the machine that submitted it")
         } else if is_here && self.own_ports.contains(&address.port()) {
-            Err("that is a port of the resource manager's own")
+            Err("that is a port of the resource manager's own, or of its etcd")
         } else {
             Ok(())
         }
     }
 }
 
-/// Whether this machine has the address.
+/// Whether this machine has the address. With `ip_nonlocal_bind` any can be bound, but nothing is routed from it.
 pub fn is_own(ip: IpAddr) -> bool {
-    UdpSocket::bind((ip, 0)).is_ok()
+    UdpSocket::bind((ip, 0)).and_then(|socket| socket.connect(socket.local_addr()?)).is_ok()
 }
 
 fn parse(reported: &str) -> Result<Url, Refusal> {
@@ -131,11 +136,6 @@ fn parse(reported: &str) -> Result<Url, Refusal> {
              hint: open that address itself"
         ))
     })
-}
-
-async fn resolve(place: &str) -> Vec<SocketAddr> {
-    let found = timeout(LOOKUP_WAIT, lookup_host(place)).await.into_iter().flatten().flatten();
-    found.map(|address| SocketAddr::new(address.ip().to_canonical(), address.port())).collect()
 }
 
 /// What follows `root` in a page's address, from the slash.
@@ -162,6 +162,8 @@ mod tests {
             ("127.0.0.1", true, "192.0.2.1:4040", "ok"),
             ("127.0.0.1", true, "127.0.0.2:8032", "own"),
             ("127.0.0.1", false, "127.0.0.1:4040", "loopback"),
+            ("127.0.0.1", false, "192.0.2.1:4040", "neither"),
+            (OWN, false, "192.0.2.1:4040", "ok"),
             (OWN, false, "192.0.2.1:8032", "own"),
         ] {
             let bounds = Bounds {
@@ -179,8 +181,17 @@ mod tests {
     fn paths_go_in_and_redirects_come_out_only_within_the_application() {
         let at = |url| Target { url: parse(url).unwrap(), base: "/proxy/a".into(), addresses: Vec::new() };
         let (plain, nested) = (at("n1:4040"), at("http://n1:4040/ui?x"));
-        assert_eq!([plain.inward("/proxy/a/"), plain.inward("/proxy/a/b?c")], ["/", "/b?c"]);
-        assert_eq!([nested.inward("/proxy/a/"), nested.inward("/proxy/a/b")], ["/ui?x", "/ui/b"]);
+        for (target, asked, expected) in [
+            (&plain, "/proxy/a/", Some("/")),
+            (&plain, "/proxy/a/b..c?d=/../", Some("/b..c?d=/../")),
+            (&nested, "/proxy/a/", Some("/ui?x")),
+            (&nested, "/proxy/a/b", Some("/ui/b")),
+            (&nested, "/proxy/a/../b", None),
+            (&nested, "/proxy/a/.%2E%2fb", None),
+            (&nested, "/proxy/a/..;/b", None),
+        ] {
+            assert_eq!(target.inward(asked).as_deref(), expected, "{asked}");
+        }
         for (target, location, expected) in [
             (&plain, "http://n1:4040/jobs/?id=1", Some("/proxy/a/jobs/?id=1")),
             (&plain, "next", Some("/proxy/a/ui/next")),
@@ -188,6 +199,7 @@ mod tests {
             (&plain, "https://rm/proxy/a/jobs/", Some("/proxy/a/jobs/")),
             (&plain, "/proxy/a/../b/", Some("/proxy/a/proxy/b/")),
             (&plain, "https://rm/proxy/ab/", None),
+            (&plain, "x:/proxy/a/..\\b/", None),
             (&plain, "//n2:4040/", None),
             (&nested, "/ui/b", Some("/proxy/a/b")),
             (&nested, "/other", None),

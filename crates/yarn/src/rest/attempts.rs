@@ -12,11 +12,13 @@ use crate::{
 };
 
 pub async fn list(caller: Caller, Named(id): Named) -> Answer {
-    let mut attempts = Vec::new();
-    for attempt in caller.attempts(id).await? {
+    let (reports, mut attempts) = (caller.attempts(id).await?, Vec::new());
+    // Only the latest has any.
+    let latest = reports.last().and_then(|attempt| attempt.application_attempt_id).unwrap_or_default();
+    let (containers, absent) = (caller.containers(id, latest.number()).await?, ContainerReport::default());
+    for attempt in reports {
         let attempt_id = attempt.application_attempt_id.unwrap_or_default();
-        let containers = caller.containers(id, attempt_id.number()).await?;
-        let master = containers.into_iter().find(|it| it.container_id == attempt.am_container_id).unwrap_or_default();
+        let master = containers.iter().find(|it| it.container_id == attempt.am_container_id).unwrap_or(&absent);
         attempts.push(json!({
             "id": attempt_id.number(),
             "appAttemptId": attempt_id.to_string(),
@@ -33,10 +35,10 @@ pub async fn list(caller: Caller, Named(id): Named) -> Answer {
     Ok(Json(json!({ "appAttempts": { "appAttempt": attempts } })))
 }
 
-/// Hadoop gives one attempt in another shape than it lists them in.
+/// Hadoop gives one attempt in another shape than it lists them in. Neither that nor containers have a wrapper.
 pub async fn show(caller: Caller, Named(id): Named, Path((_, attempt)): Path<(String, String)>) -> Answer {
     let attempt = find(&caller, id, &attempt).await?;
-    Ok(Json(json!({ "appAttempt": {
+    Ok(Json(json!({
         "appAttemptId": text(attempt.application_attempt_id),
         "host": attempt.host(),
         "rpcPort": attempt.rpc_port(),
@@ -47,12 +49,12 @@ pub async fn show(caller: Caller, Named(id): Named, Path((_, attempt)): Path<(St
         "amContainerId": text(attempt.am_container_id),
         "startedTime": attempt.start_time(),
         "finishedTime": attempt.finish_time(),
-    } })))
+    })))
 }
 
 pub async fn containers(caller: Caller, Named(id): Named, Path((_, attempt)): Path<(String, String)>) -> Answer {
     let containers = containers_of(&caller, id, &attempt).await?;
-    Ok(Json(json!({ "containers": { "container": Value::from_iter(containers.iter().map(describe)) } })))
+    Ok(Json(json!({ "container": Value::from_iter(containers.iter().map(describe)) })))
 }
 
 pub async fn container(
@@ -63,7 +65,7 @@ pub async fn container(
     let containers = containers_of(&caller, id, &attempt).await?;
     let found = containers.iter().find(|container| text(container.container_id) == name);
     let found = found.ok_or_else(|| Refusal::not_found(format!("that attempt has no container `{name:.100}`")))?;
-    Ok(Json(json!({ "container": describe(found) })))
+    Ok(Json(describe(found)))
 }
 
 /// By its id, or by its number alone.

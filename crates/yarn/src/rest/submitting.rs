@@ -45,6 +45,8 @@ struct Submission {
     keep_containers_across_application_attempts: Option<Flag>,
     resource: Option<Size>,
     app_node_label_expression: Option<String>,
+    am_container_node_label_expression: Option<String>,
+    reservation_id: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -141,6 +143,12 @@ impl Submission {
             virtual_cores: Some(cores.narrow()),
             resource_value_map: Vec::new(),
         };
+        let master_request = |expression| hadoop::ResourceRequest {
+            resource_name: Some("*".into()),
+            node_label_expression: Some(expression),
+            ..Default::default()
+        };
+        let master_labels = self.am_container_node_label_expression.filter(|it| !it.is_empty());
         Ok(hadoop::ApplicationSubmissionContext {
             application_id: Some(ids::application(id)),
             application_name: self.application_name,
@@ -155,6 +163,8 @@ impl Submission {
             keep_containers_across_application_attempts: self.keep_containers_across_application_attempts.map(|it| it.0),
             resource: self.resource.map(size),
             node_label_expression: self.app_node_label_expression,
+            am_container_resource_request: Vec::from_iter(master_labels.map(master_request)),
+            reservation_id: self.reservation_id.filter(|it| !it.is_empty()).map(Into::into),
             ..Default::default()
         })
     }

@@ -241,9 +241,9 @@ fn is_admitted(kind: &str, http: &Http, route: &str, body: &str) -> bool {
         "content-type",
         if body.starts_with('[') { "application/toml" } else { "application/json" },
     );
-    // So many refusals can be past the rate for one address. One that leaves a body unread closes its connection.
+    // So many refusals can be past the rate for one address.
     let mut response = eventually("an answer", || {
-        http.open(method, path, body).ok().filter(|it| it.status() != 429)
+        Some(http.open(method, path, body).unwrap()).filter(|it| it.status() != 429)
     });
     let (status, media) = (response.status().as_u16(), response.body().mime_type().unwrap_or_default());
     let never_ends = media.ends_with("ndjson") || media == "text/event-stream" || path.contains("follow");

@@ -118,3 +118,14 @@ fn strangers_connections_make_way_and_leave_the_manager_its_descriptors() {
     cluster.submit("a", "command = 'true'");
     assert!(events.any(|event| event.contains("\"j1\"")));
 }
+
+#[test]
+fn an_answer_that_leaves_a_body_unread_says_that_its_connection_ends() {
+    let cluster = Cluster::with_http(0);
+    let (http, token) = (cluster.http(), token_for(&cluster, "ada", &[]));
+    for (token, body, is_closed) in [("AAAA", "", true), (&*token, "{}", false)] {
+        let socket = dial(&http, &(head("POST /api/v1/jobs", token, "content-length: 2\r\n") + body));
+        let mut headers = BufReader::new(&socket).lines().map(Result::unwrap).take_while(|it| !it.is_empty());
+        assert_eq!(headers.any(|header| header == "connection: close"), is_closed, "with `{body}`");
+    }
+}

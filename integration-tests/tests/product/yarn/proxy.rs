@@ -6,7 +6,9 @@ use std::{
     thread,
 };
 
-use integration_tests::{Browser, Cluster, HTTP, Http, Outcome, eventually, token_in, until};
+use integration_tests::{
+    Browser, Cluster, Etcd, HTTP, Http, Outcome, eventually, own_address, programs, token_in, until, with_etcd,
+};
 use nix::sys::signal::Signal;
 use serde_json::json;
 use yarn_player::{Master, User, hadoop::*, submission, yarn_cluster};
@@ -32,6 +34,7 @@ fn answer(mut socket: TcpStream) {
     let response = match head[0].split(' ').nth(1).unwrap() {
         "/" => format!("302 Found\r\nlocation: http://{own}/jobs/\r\n\r\n"),
         "/away" => "302 Found\r\nlocation: http://elsewhere.invalid/\r\n\r\n".into(),
+        page if page.starts_with("/to?") => format!("302 Found\r\nlocation: {}\r\n\r\n", page[4..].replace("%5C", "\\")),
         "/endless" => "200 OK\r\n\r\nfirst\n".into(),
         "/worker.js" => "200 OK\r\ncontent-type: text/javascript\r\n\r\n".into(),
         _ => format!("200 OK\r\ncontent-type: text/html\r\n{HOSTILE}\r\n<pre id=got>{request}</pre>"),
@@ -57,7 +60,10 @@ fn application(user: &User, url: &str) -> Master {
 
 /// The admin, at the proxy's port.
 fn proxy_of(cluster: &Cluster) -> Http {
-    let mut http = cluster.http();
+    proxy_beside(cluster.http())
+}
+
+fn proxy_beside(mut http: Http) -> Http {
     http.url = http.anonymous().get("/proxy/x").header("location").strip_suffix("/proxy/x").unwrap().to_owned();
     http
 }
@@ -96,6 +102,9 @@ fn pages_pass_both_ways_and_credentials_do_not() {
     }
     let away = proxy.get(&path("away"));
     assert_eq!((away.status, away.header("location")), (502, ""));
+    let sideways = proxy.get(&path(&format!("to?x:{}", path("..%5Cother/"))));
+    assert_eq!((sideways.status, sideways.header("location")), (502, ""));
+    assert_eq!(proxy.get(&path("..%2Fother/")).status, 400);
     assert_eq!(proxy.get("/api/v1/whoami").status, 404);
 
     cluster.heddle(["kill", &id]).ok();
@@ -135,7 +144,7 @@ fn a_pass_opens_one_application_for_as_long_as_its_token_would() {
 #[test]
 fn an_application_cannot_aim_the_proxy_at_the_resource_manager() {
     let (cluster, admin) = yarn_cluster(1, &HTTP);
-    let (proxy, closed) = (proxy_of(&cluster), integration_tests::own_address());
+    let (proxy, closed) = (proxy_of(&cluster), own_address());
     for (url, status, words) in [
         (cluster.http().url, 502, "resource manager's own"),
         (proxy.url.clone(), 502, "resource manager's own"),
@@ -147,6 +156,41 @@ fn an_application_cannot_aim_the_proxy_at_the_resource_manager() {
         let reply = proxy.get(&format!("/proxy/{}/healthz", application(&admin, &url).job()));
         assert!(reply.status == status && reply.text().contains(words), "{url}: {} {}", reply.status, reply.text());
     }
+}
+
+#[test]
+fn a_standby_serves_rest_and_the_proxy_before_and_after_it_takes_over() {
+    if !with_etcd() {
+        return;
+    }
+    let etcd = Etcd::start(1, &[]);
+    let (urls, fronts) = (etcd.urls(), [own_address(), own_address()]);
+    let flags = fronts.each_ref().map(|front| [&HTTP[..], &["--yarn", front]].concat());
+    let mut cluster = Cluster::on_etcd(programs("debug"), etcd, 1, &flags[0]);
+    cluster.add_node("n1", &[]);
+    cluster.add_manager("rm2", &[&flags[1][..], &["--etcd", &urls]].concat());
+    let (admin, standby) = (User::admin(&cluster), cluster.http_of("rm2"));
+    admin.until_nodes_serve(1);
+    let [id, prying] = [mock_ui(), urls].map(|url| application(&admin, &url).job());
+    let (rest, page) = (|path: &str| format!("/ws/v1/cluster{path}"), format!("/proxy/{id}/jobs/"));
+    let standing = || standby.get(&rest("/info")).json()["clusterInfo"]["haState"].clone();
+
+    assert_eq!(standing(), "STANDBY");
+    assert_eq!(standby.get(&rest(&format!("/apps/{id}/state"))).json()["state"], "RUNNING");
+    let new = standby.send("POST", &rest("/apps/new-application"), "").json()["application-id"].clone();
+    standby.post(&rest("/apps"), json!({ "application-id": new, "unmanaged-AM": true })).ok();
+    assert_eq!(cluster.status(new.as_str().unwrap())["user"], "admin");
+
+    let (_, cookie) = obtain_pass(&cluster.http(), &proxy_of(&cluster), &id);
+    let proxy = proxy_beside(standby.clone());
+    let holder = proxy.anonymous().with_header("cookie", &cookie);
+    assert!(holder.get(&page).ok().contains("GET /jobs/"));
+    let refused = proxy.get(&format!("/proxy/{prying}/version"));
+    assert!(refused.status == 502 && refused.text().contains("etcd"), "{}", refused.text());
+
+    cluster.stop_daemon("rm", Signal::SIGTERM);
+    until("the standby to lead", || cluster.leader() == "rm2" && holder.get(&page).status == 200);
+    assert_eq!(standing(), "ACTIVE");
 }
 
 #[test]
@@ -185,6 +229,7 @@ fn a_browser_is_handed_over_and_the_page_reaches_nothing_but_its_own_application
     );
     for (attempt, expected) in [
         ("(await fetch('data')).status", "200"),
+        ("/voucher/.test([document.referrer, navigation.activation.from?.url])", "false"),
         ("localStorage.length + document.cookie", "0"),
         (&format!("(await fetch('/proxy/{other}/jobs/')).status"), "refused"),
         (&format!("(await fetch('{heddle}/api/v1/whoami', {{ mode: 'no-cors' }})).status"), "refused"),

@@ -75,6 +75,14 @@ fn an_application_is_submitted_with_its_files_and_killed() {
     assert_eq!([killed.json(), rest.get(&state).json()], [json!({ "state": "KILLED" }), json!({ "state": "KILLED" })]);
 
     submission["application-id"] = new_id(&rest).into();
+    for (key, value, words) in [
+        ("reservation-id", "reservation_1_0001", "no reservations"),
+        ("am-container-node-label-expression", "a && b || !c", "label"),
+    ] {
+        let mut submission = submission.clone();
+        submission[key] = value.into();
+        throws(rest.post("/apps", submission), 400, "BadRequestException", words);
+    }
     submission["am-container-spec"]["local-resources"]["entry"]["value"]["resource"] = "hdfs://nn/word".into();
     throws(rest.post("/apps", submission), 400, "BadRequestException", "hdfs");
 }
@@ -107,12 +115,12 @@ fn the_cluster_and_a_running_application_have_hadoops_shapes() {
     let attempts = format!("/apps/{id}/appattempts");
     let attempt = &rest.get(&attempts).json()["appAttempts"]["appAttempt"][0];
     let path = format!("{attempts}/{}", attempt["appAttemptId"].as_str().unwrap());
-    assert_eq!(rest.get(&path).json()["appAttempt"]["rpcPort"], 7077);
-    let containers = &rest.get(&format!("{path}/containers")).json()["containers"]["container"];
+    assert_eq!(rest.get(&path).json()["rpcPort"], 7077);
+    let containers = &rest.get(&format!("{path}/containers")).json()["container"];
     assert_eq!([&containers[0]["containerId"], &containers[0]["nodeId"]], [&attempt["containerId"], &attempt["nodeId"]]);
     let one = rest.get(&format!("{path}/containers/{}", container.id.unwrap())).json();
-    assert_eq!(one["container"]["containerId"], containers[1]["containerId"]);
-    assert_eq!(one["container"]["containerState"], "RUNNING");
+    assert_eq!(one["containerId"], containers[1]["containerId"]);
+    assert_eq!(one["containerState"], "RUNNING");
     throws(rest.get(&format!("{attempts}/2")), 404, "NotFoundException", "no attempt");
 
     let (queue, priority) = (format!("/apps/{id}/queue"), format!("/apps/{id}/priority"));
