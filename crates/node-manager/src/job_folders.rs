@@ -33,7 +33,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 pub struct JobFolders {
     work: PathBuf,
     jobs: Mutex<BTreeSet<JobId>>,
-    container_ended: Notify,
+    /// Some job may now have a folder here and no container.
+    may_be_idle: Notify,
 }
 
 impl JobFolders {
@@ -41,7 +42,7 @@ impl JobFolders {
     pub fn open(work: &Path) -> Self {
         let entries = fs::read_dir(work).into_iter().flatten().flatten();
         let jobs = entries.filter_map(|entry| entry.file_name().to_str()?.strip_suffix(ENDING)?.parse().ok());
-        Self { work: work.to_owned(), jobs: Mutex::new(jobs.collect()), container_ended: Notify::new() }
+        Self { work: work.to_owned(), jobs: Mutex::new(jobs.collect()), may_be_idle: Notify::new() }
     }
 
     pub fn path(&self, job: JobId) -> PathBuf {
@@ -52,13 +53,16 @@ impl JobFolders {
     pub fn make(&self, job: JobId, account: Option<&Account>) -> io::Result<()> {
         // Held meanwhile, so that no container starts with a folder that is not yet its account's.
         let mut jobs = self.jobs();
-        jobs.insert(job);
+        // Its container may have been killed, and its end told, while we were on the way here.
+        if jobs.insert(job) {
+            self.may_be_idle.notify_one();
+        }
         create_for(account, &self.path(job))
     }
 
     pub fn on_container_end(&self, job: JobId) {
         if self.jobs().contains(&job) {
-            self.container_ended.notify_one();
+            self.may_be_idle.notify_one();
         }
     }
 
@@ -82,7 +86,7 @@ pub async fn keep_sweeping(localizer: Arc<Localizer>, driver: Handle) {
         let _ = sweep(&localizer, &driver).await;
         let patience = if folders.jobs().is_empty() { Duration::MAX } else { pause };
         pause = (pause * 2).min(LONGEST_PAUSE);
-        if timeout(patience, folders.container_ended.notified()).await.is_ok() {
+        if timeout(patience, folders.may_be_idle.notified()).await.is_ok() {
             pause = SHORTEST_PAUSE;
             sleep(pause).await;
         }

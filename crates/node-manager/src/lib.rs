@@ -237,6 +237,7 @@ async fn serve(
 
     let ((handle, inbox), probe) = (Handle::new(), Arc::new(Notify::new()));
     tokio::spawn(options.health.keep_looking(folders, probe.clone(), handle.clone()));
+    tokio::spawn(yarn::keep_serving(localizer.clone(), handle.clone()));
     tokio::spawn(job_folders::keep_sweeping(localizer.clone(), handle.clone()));
     let service = Service { key: member.key.clone(), driver: handle.clone(), localizer: localizer.clone() };
     let state_service = StateService { driver: handle.clone(), localizer: localizer.clone() };

@@ -93,8 +93,7 @@ pub async fn stay_attached(membership: Membership, driver: Handle, yarn: &Yarn) 
                 }
                 if let Some(welcome) = &orders.welcome {
                     check_welcome(welcome, &channel, &driver).await?;
-                    let served = yarn.on_welcome(welcome.yarn.clone()).await;
-                    driver.announce_yarn(served).await;
+                    yarn.on_welcome(welcome.yarn.clone()).await;
                     let address = channel.addresses().into_iter().next().unwrap_or_default();
                     tracing::info!(address, epoch = welcome.epoch, "connected to the resource manager");
                     // Later waits are no longer than a heartbeat, so a restarted resource manager hears from us in time.

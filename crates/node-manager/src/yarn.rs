@@ -1,36 +1,50 @@
 //! The node's side of its YARN front: when that serves, and how a launch with a contract gets its folder.
 
-use std::path::Path;
+use std::{future::pending, path::Path, sync::Arc, time::Duration};
 
 use heddle_protocol::{
     contract::{Furnishing, NodeFront, Setting},
     wire::{Account, Exit, ExitReason, Launch, YarnFront},
 };
-use tokio::sync::watch;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 
-use crate::{job_folders::JobFolders, localizer::cannot_make, plan::Plan};
+use crate::{
+    driver::Handle,
+    job_folders::JobFolders,
+    localizer::{Localizer, cannot_make},
+    plan::Plan,
+};
+
+/// How long the front may hold up a welcome. It resolves names, and the lease of every task is waiting.
+const WELCOME_PATIENCE: Duration = Duration::from_secs(2);
+const BETWEEN_TRIES: Duration = Duration::from_secs(2);
 
 pub struct Yarn {
     front: Box<dyn NodeFront>,
-    /// Until the first welcome, the front does not know whether it is to serve.
-    welcomed: watch::Sender<bool>,
+    /// What the latest welcome said.
+    wanted: watch::Sender<Option<YarnFront>>,
+    /// Set each time that the front has acted on that. Until then it does not know whether it is to serve.
+    followed: watch::Sender<bool>,
     pub job_folders: JobFolders,
 }
 
 impl Yarn {
     pub fn new(front: Box<dyn NodeFront>, job_folders: JobFolders) -> Self {
-        Self { front, welcomed: watch::Sender::new(false), job_folders }
+        Self { front, wanted: watch::Sender::new(None), followed: watch::Sender::new(false), job_folders }
     }
 
-    /// Gives the address that the node now serves YARN at, or nothing.
-    pub async fn on_welcome(&self, front: Option<YarnFront>) -> String {
-        let address = self.front.follow(front).await;
-        self.welcomed.send_replace(true);
-        address
+    /// Waits a little for the front, so that the snapshot says where it serves.
+    pub async fn on_welcome(&self, front: Option<YarnFront>) {
+        let mut followed = self.followed.subscribe();
+        self.wanted.send_replace(front);
+        let _ = timeout(WELCOME_PATIENCE, followed.changed()).await;
     }
 
     pub async fn until_welcomed(&self) {
-        let _ = self.welcomed.subscribe().wait_for(|&welcomed| welcomed).await;
+        let _ = self.followed.subscribe().wait_for(|&followed| followed).await;
     }
 
     /// What a new container's folder, `home`, is to hold besides its resources. It blocks.
@@ -49,6 +63,28 @@ impl Yarn {
         let furnishings = furnishings.map_err(|problem| Exit::because(ExitReason::LaunchFailed, problem))?;
         self.job_folders.make(plan.job(), account).map_err(cannot_make(job_folder))?;
         Ok(furnishings)
+    }
+}
+
+/// Has the front follow each welcome, and try again for as long as it cannot. It must be called before the first.
+pub fn keep_serving(localizer: Arc<Localizer>, driver: Handle) -> impl Future<Output = ()> {
+    let (mut wanted, mut problem) = (localizer.yarn.wanted.subscribe(), None);
+    async move {
+        loop {
+            let retry = async { if problem.is_some() { sleep(BETWEEN_TRIES).await } else { pending().await } };
+            tokio::select! {
+                _ = wanted.changed() => {}
+                () = retry => {}
+            }
+            let front = wanted.borrow_and_update().clone();
+            let served = localizer.yarn.front.follow(front).await;
+            if let Some(cause) = served.as_ref().err().filter(|&cause| problem.as_ref() != Some(cause)) {
+                tracing::warn!("this node runs no YARN applications: {cause}");
+            }
+            problem = served.clone().err();
+            driver.announce_yarn(served.unwrap_or_default()).await;
+            localizer.yarn.followed.send_replace(true);
+        }
     }
 }
 

@@ -23,8 +23,9 @@ pub const SHELL: &str = "/bin/bash";
 /// The part of a node that speaks YARN.
 #[tonic::async_trait]
 pub trait NodeFront: Send + Sync {
-    /// Opens or closes its port, as a welcome says. Gives the address that it now serves, or nothing.
-    async fn follow(&self, front: Option<YarnFront>) -> String;
+    /// Opens or closes its port, as a welcome says. Gives the address that it now serves, which is empty if none is
+    /// wanted; or else why it cannot serve.
+    async fn follow(&self, front: Option<YarnFront>) -> Result<String, String>;
 
     /// What to add to a new container's folder, with its [`SCRIPT`]; or else why it cannot start. It does no I/O.
     fn furnishings(&self, contract: &[u8], setting: &Setting<'_>) -> Result<Vec<Furnishing>, String>;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use percent_encoding::percent_decode_str;
-use regex_lite::Regex;
+use regex_lite::{Regex, RegexBuilder};
 use url::Url;
 
 use crate::{
@@ -21,6 +21,8 @@ use crate::{
 const FILE_NAME_LIMIT: usize = 255;
 /// The longest name of a local resource, which may have slashes, and the longest pattern.
 const LOCAL_LIMIT: usize = 1024;
+/// What a pattern may compile to, in bytes. Counted repeats make a short one slow both to compile and to match.
+const COMPILED_LIMIT: usize = 16 * 1024;
 const TAR_BLOCK: usize = 512;
 
 /// How an archive is packed. A jar is a zip.
@@ -77,7 +79,10 @@ impl LocalResource {
     /// What the whole name of an archive's entry must match, if not every entry is wanted.
     pub fn filter(&self) -> Result<Option<Regex>, String> {
         let compile = |pattern: &str| match pattern.len() {
-            ..=LOCAL_LIMIT => Regex::new(&format!("^(?:{pattern})$")).map_err(|error| error.to_string()),
+            ..=LOCAL_LIMIT => RegexBuilder::new(&format!("^(?:{pattern})$"))
+                .size_limit(COMPILED_LIMIT)
+                .build()
+                .map_err(|error| error.to_string()),
             _ => Err(format!("it is longer than the limit of {LOCAL_LIMIT} bytes")),
         };
         self.pattern.as_deref().map(compile).transpose()
@@ -234,6 +239,13 @@ mod tests {
         }
         let native = Resource { local: None, ..local("a") };
         assert!(validate(&[native]).unwrap_err().problem.contains("of the kind `file`"));
+    }
+
+    #[test]
+    fn a_short_pattern_cannot_be_a_costly_one() {
+        let filter = |pattern: &str| LocalResource { pattern: Some(pattern.into()), modified_ms: 0 }.filter();
+        assert!(filter(r"(?:classes/|lib/|META-INF/services/).*|.*\.(so|xml|properties)").is_ok());
+        assert!(filter("(?:.{0,100}){100}").unwrap_err().contains("size limit"));
     }
 
     #[test]

@@ -5,6 +5,7 @@ mod certificates;
 mod joining;
 mod leaders;
 mod played;
+mod yarn;
 
 use std::{fs, process::Command, thread};
 

@@ -17,7 +17,10 @@ use rustix::{
     fs::{CWD, FsWord, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat2},
     io::Errno,
     process::{Gid, Uid},
-    thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
+    thread::{
+        CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_thread_groups, set_thread_res_gid,
+        set_thread_res_uid,
+    },
 };
 use walkdir::WalkDir;
 
@@ -80,6 +83,8 @@ fn name_of(resource: &Resource) -> &Path {
 }
 
 /// Gives the calling thread, for good, an account's rights and no others.
+///
+/// Linux then makes the whole daemon undumpable, which keeps the account out of the thread's files in `/proc`.
 fn assume(account: Option<&Account>) -> Result<(), Failure> {
     let Some(Account { uid, gid, groups }) = account else { return Ok(()) };
     let (groups, gid) =
@@ -88,7 +93,13 @@ fn assume(account: Option<&Account>) -> Result<(), Failure> {
     set_thread_groups(&groups)
         .and_then(|()| set_thread_res_gid(gid, gid, gid))
         .and_then(|()| set_thread_res_uid(Uid::ROOT, Uid::from_raw(*uid), Uid::ROOT))
+        .and_then(|()| if *uid == 0 { Ok(()) } else { lower_capabilities() })
         .map_err(|errno| Failure::Node(format!("the node cannot become uid {uid}: {errno}")))
+}
+
+/// A change of uid does this by itself, unless the daemon was started with the secure bit `no-setuid-fixup`.
+fn lower_capabilities() -> rustix::io::Result<()> {
+    set_capabilities(None, CapabilitySets { effective: CapabilitySet::empty(), ..capabilities(None)? })
 }
 
 /// Follows links, as Hadoop does. It stops once `send` says that no more is wanted.

@@ -60,6 +60,7 @@ impl<'a> Tree<'a> {
     pub fn descend(&mut self, name: &Path) -> Result<(), Failure> {
         self.add_folder(name, 0o755)?;
         self.top.push(name);
+        self.last_parent.clear();
         Ok(())
     }
 
@@ -125,12 +126,10 @@ impl<'a> Tree<'a> {
 
     pub fn add_hard_link(&mut self, name: &Path, target: &Path) -> Result<(), Failure> {
         let path = self.make_room(name)?;
-        // A link on the way to it may lead out of a shared tree.
-        let top = self.top.canonicalize()?;
-        let is_inside = |it: &PathBuf| it.canonicalize().is_ok_and(|real| real.starts_with(&top));
-        let original = plain(target).ok().map(|target| self.top.join(target));
+        // A link in a shared tree may lead through one outside, which its user could change after any check.
+        let original = plain(target).ok().filter(|it| !self.is_shared || self.is_beneath_folders(it));
+        let original = original.map(|target| self.top.join(target));
         let original = original.filter(|it| it.symlink_metadata().is_ok_and(|found| found.is_file()));
-        let original = original.filter(is_inside);
         let problem = || format!("links to `{}`, which is not an earlier file of the archive", shown(target));
         fs::hard_link(original.ok_or_else(|| refuse(name, &problem()))?, path).map_err(|error| {
             match error.kind() {
@@ -146,6 +145,15 @@ impl<'a> Tree<'a> {
             fs::set_permissions(folder, Permissions::from_mode(mode))?;
         }
         Ok(self.size)
+    }
+
+    /// Whether the way to an entry has no link in it. None is followed to find that out.
+    fn is_beneath_folders(&self, inside: &Path) -> bool {
+        let mut path = self.top.clone();
+        inside.parent().into_iter().flatten().all(|step| {
+            path.push(step);
+            path.symlink_metadata().is_ok_and(|found| found.is_dir())
+        })
     }
 
     /// Gives the path for an entry that is not a folder. As in tar, it replaces an earlier one.
@@ -247,6 +255,9 @@ mod tests {
         let mut tree = Tree::create(scratch.path().join("tree"), None, Size::mib(1)).unwrap().shared();
         tree.add_symlink(Path::new("out"), scratch.path()).unwrap();
         assert!(tree.add_hard_link(Path::new("taken"), Path::new("out/private")).is_err());
+        tree.add_file(Path::new("in/own"), 0o644, None, io::empty()).unwrap();
+        tree.add_hard_link(Path::new("again"), Path::new("in/own")).unwrap();
+        assert!(tree.add_hard_link(Path::new("and-back"), Path::new("out/tree/in/own")).is_err());
         assert!(tree.add_file(Path::new("out/planted"), 0o644, None, io::empty()).is_err());
         assert!(tree.add_folder(Path::new("out"), 0o777).is_err());
     }

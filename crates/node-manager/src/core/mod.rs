@@ -231,7 +231,7 @@ pub struct Core {
     last_check: u64,
     health: Health,
     session: Option<Session>,
-    /// What the next snapshot is to say of the node's YARN port.
+    /// Where the node serves YARN, or empty. Absent until that is known.
     yarn_address: Option<String>,
     unsaved: BTreeSet<ContainerId>,
     batch: Batch,

@@ -35,6 +35,8 @@ pub struct Session {
     absent: Vec<ContainerStatus>,
     /// What it was last told of the node's health.
     problem: String,
+    /// And of its YARN port.
+    yarn_address: Option<String>,
     /// A report is due even if it is empty.
     owed: bool,
     snapshot_sent: bool,
@@ -87,7 +89,7 @@ impl Core {
         }
     }
 
-    /// For the welcome that is about to be handled. The address is empty if the node does not serve YARN.
+    /// The address is empty if the node does not serve YARN.
     pub fn announce_yarn(&mut self, address: String) {
         self.yarn_address = Some(address);
     }
@@ -118,6 +120,11 @@ impl Core {
         let Some(session) = &mut self.session else { return };
         let problem = self.health.problem();
         session.owed |= mem::replace(&mut session.problem, problem.clone()) != problem;
+        let mut yarn_news = None;
+        if session.yarn_address != self.yarn_address {
+            session.yarn_address.clone_from(&self.yarn_address);
+            (yarn_news, session.owed) = (self.yarn_address.clone(), true);
+        }
         let changed = mem::take(&mut session.changed).into_iter().filter_map(|id| self.containers.get(&id));
         let absent = mem::take(&mut session.absent);
         let mut statuses = changed.map(|container| container.record.status.clone()).chain(absent).peekable();
@@ -132,7 +139,7 @@ impl Core {
                 problem: problem.clone(),
                 leaving: session.leaving,
                 past: None,
-                yarn_address: self.yarn_address.take_if(|_| !session.snapshot_sent),
+                yarn_address: yarn_news.take(),
             });
         }
         if !reports.is_empty() {
@@ -159,6 +166,7 @@ impl Core {
             changed: self.containers.keys().copied().collect(),
             absent: Vec::new(),
             problem: String::new(),
+            yarn_address: None,
             owed: true,
             snapshot_sent: false,
             leaving: false,

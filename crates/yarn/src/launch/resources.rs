@@ -38,12 +38,13 @@ fn resource(key: &str, given: &LocalResource) -> Result<Resource, String> {
     let has_pattern = kind == LocalResourceType::Pattern && file.ends_with(".jar");
     let pattern = has_pattern.then(|| given.pattern.clone().unwrap_or_else(|| ".*".into()));
     // A file's time is checked. A server's is not, so only a time that the user vouches for keeps a download fresh.
-    let is_vouched = given.timestamp() > 0 && given.visibility() != LocalResourceVisibility::Application;
+    let stays_fresh = url.scheme() == "file" || given.timestamp() > 0;
+    // Containers can change the files that they share, so an application's own are kept from the user's others.
+    let is_shared = stays_fresh && given.visibility() != LocalResourceVisibility::Application;
     Ok(Resource {
         name: steps.join("/").into(),
         form: if is_archive { ResourceForm::Archive } else { ResourceForm::Executable }.into(),
-        visibility: if url.scheme() == "file" || is_vouched { Visibility::User } else { Visibility::Job }
-            .into(),
+        visibility: if is_shared { Visibility::User } else { Visibility::Job }.into(),
         local: Some(wire::LocalResource { modified_ms: given.timestamp(), pattern }),
         url: url.into(),
         digest: String::new(),

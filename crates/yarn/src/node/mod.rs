@@ -75,17 +75,17 @@ impl Front {
 
 #[tonic::async_trait]
 impl NodeFront for Front {
-    async fn follow(&self, front: Option<YarnFront>) -> String {
+    async fn follow(&self, front: Option<YarnFront>) -> Result<String, String> {
         let mut open = self.open.lock().await;
         let port = open.take().map(|open| open.port);
-        if let Some(front) = front {
-            let not_served = |error| tracing::warn!("this node runs no YARN applications: {error:#}");
-            *open = self.serve(front, port).await.map_err(not_served).ok();
-        }
+        let address = match front {
+            Some(front) => self.serve(front, port).await.map(|it| open.insert(it).port.address.clone()),
+            None => Ok(String::new()),
+        };
         if open.is_none() {
             self.node.serving.send_replace(None);
         }
-        open.as_ref().map(|open| open.port.address.clone()).unwrap_or_default()
+        address.map_err(|error| format!("{error:#}"))
     }
 
     fn furnishings(&self, contract: &[u8], setting: &Setting<'_>) -> Result<Vec<Furnishing>, String> {

@@ -1,6 +1,10 @@
 //! What a node promises YARN's containers, and the port at which their masters start and stop them.
 
-use std::{fs, net::TcpStream, path::Path};
+use std::{
+    fs,
+    net::{TcpListener, TcpStream},
+    path::Path,
+};
 
 use integration_tests::{
     Cluster, Etcd, eventually, is_alive, own_address, own_host, programs, until, with_etcd,
@@ -68,7 +72,7 @@ fn a_container_gets_hadoops_variables_and_the_nodes_java_and_site() {
 }
 
 #[test]
-fn a_master_has_one_log_and_only_tokens_that_are_limited_to_it() {
+fn a_master_has_two_logs_and_only_tokens_that_are_limited_to_it() {
     let (cluster, admin) = yarn_cluster(1, &[]);
     let mut given = heddle_yarn::credentials::Credentials::default();
     given.add("mine", admin.token.clone());
@@ -85,9 +89,10 @@ fn a_master_has_one_log_and_only_tokens_that_are_limited_to_it() {
     assert!(limited.identifier != admin.token.identifier && limited.service == admin.address);
     admin.with_token(limited).report(master.application).unwrap();
     assert_eq!(fs::read_link(format!("/proc/{}/fd/0", master.pid.unwrap())).unwrap(), Path::new("/dev/null"));
-    let log = cluster.heddle(["logs", &master.job(), "--master"]).ok();
-    let (time, rest) = log.split_once(" to stderr\nmaster container_").unwrap();
-    assert!(time.parse::<u64>().unwrap() > 1 << 40 && rest.contains("_01_"), "{log}");
+    let errors = cluster.heddle(["logs", &master.job(), "--master", "--stderr"]).ok();
+    assert!(errors.strip_suffix(" to stderr").unwrap().parse::<u64>().unwrap() > 1 << 40, "{errors}");
+    let both = cluster.heddle(["logs", &master.job(), "--master"]).ok();
+    assert!(matches!(crate::sorted(&both)[..], [one, other] if one == errors && other.contains("_01_")), "{both}");
 }
 
 #[test]
@@ -188,12 +193,22 @@ fn a_nodes_port_is_open_only_while_the_front_is_on_and_allows_its_address() {
 
     let listen = format!("{}:0", own_host());
     cluster.add_node("n2", &["--listen", &listen, "--yarn-listen", "0.0.0.0:0"]);
-    let log = cluster.daemon("n2").stderr();
-    assert!(log.contains("runs no YARN applications") && log.contains("--yarn-unencrypted"), "{log}");
+    until("its refusal", || cluster.daemon("n2").stderr().contains("--yarn-listen is not on loopback"));
 
     cluster.daemon_command("rm").env_remove("HEDDLE_YARN");
     cluster.restart_daemon("rm", Signal::SIGTERM);
     until("the port to close", || TcpStream::connect(&port).is_err());
+}
+
+#[test]
+fn a_node_serves_as_soon_as_its_port_is_free() {
+    let ((mut cluster, admin), port) = (yarn_cluster(0, &[]), own_address());
+    let holder = TcpListener::bind(&port).unwrap();
+    cluster.add_node("n1", &["--yarn-listen", &port]);
+    until("its complaint", || cluster.daemon("n1").stderr().contains("stop what is using the port"));
+    drop(holder);
+    admin.until_nodes_serve(1);
+    assert_eq!(output(&cluster, &mut admin.play(), shell("echo $NM_HOST:$NM_PORT")), port);
 }
 
 #[test]

@@ -111,6 +111,25 @@ fn a_users_applications_share_one_copy_and_eviction_takes_nothing_from_a_contain
 }
 
 #[test]
+fn an_archive_may_start_with_the_folder_that_its_key_is_in() {
+    let (cluster, admin) = yarn_cluster(1, &[]);
+    let archive = local_file("lib/a", &cluster.write("a.zip", zip(&[("lib/b", TEXT)])), Archive);
+    assert_eq!(output(&cluster, &mut admin.play(), having([archive], "cat lib/a/lib/b")), "text");
+}
+
+#[test]
+fn what_an_application_does_to_its_own_resource_does_not_reach_the_next() {
+    let (cluster, admin) = yarn_cluster(1, &[]);
+    let own = changed(local_file("a", &cluster.write("plain", "text\n"), File), |it| {
+        it.set_visibility(LocalResourceVisibility::Application)
+    });
+    for mut master in [admin.play(), admin.play()] {
+        let context = having([own.clone()], "cat a; chmod u+w a; echo changed > a");
+        assert_eq!(output(&cluster, &mut master, context), "text");
+    }
+}
+
+#[test]
 fn a_download_is_kept_for_one_application_unless_it_has_a_time() {
     let (cluster, admin) = yarn_cluster(1, &[]);
     let server = Server::http(|_| reply("200 OK", &gzip(&tar(&[("run", TEXT)]))));

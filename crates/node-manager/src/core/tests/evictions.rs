@@ -85,6 +85,18 @@ fn an_eviction_revokes_an_unused_grant() {
 }
 
 #[test]
+fn a_revoked_grant_is_refused_for_as_long_as_an_applications_lasts() {
+    let (mut node, lifetime) = (Node::connected(), heddle_protocol::applications::GRANT_LIFETIME);
+    let mut revoked = task(1, 1);
+    revoked.grant.expires_at = (node.now + lifetime).0;
+    node.evict(None);
+    node.elapse(lifetime.as_millis() as u64 - 1);
+    // The fence forgets only when it has something new to remember.
+    node.stop(2);
+    assert_eq!(node.start(launch("a"), revoked), Some(Stale::Spent));
+}
+
+#[test]
 fn a_shutdown_gives_each_task_its_grace_and_lets_no_other_start() {
     let mut node = Node::stubborn();
     node.event(Event::ShuttingDown);
