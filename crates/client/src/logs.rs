@@ -9,7 +9,7 @@ use heddle_protocol::{
 use prost::bytes::{Buf, Bytes};
 use tonic::{Code, Status, Streaming};
 
-use crate::{Client, Error, client::Outage};
+use crate::{Client, Error, JobStatus, client::Outage};
 
 /// After a break, the longest logs resume where they were. Any others are sent again, and skipped.
 const RESUMED_LOGS: usize = 10_000;
@@ -38,7 +38,7 @@ pub enum LogSource {
     /// One task's latest run and, when following, later ones. In a job with roles or standbys, this is the
     /// number from [`JobStatus::task`](crate::JobStatus::task).
     Task(u32),
-    /// The latest master, which writes only to standard error.
+    /// The latest master, which writes only to standard error, unless it is a YARN application's.
     Master,
 }
 
@@ -79,6 +79,18 @@ impl LogOptions {
     /// What `source` has written to standard output so far.
     pub fn of(source: LogSource) -> Self {
         Self { source, outputs: vec![Output::Stdout], follow: false, previous: false, tail: None }
+    }
+
+    /// What `heddle logs` shows of a job, with or without `--stderr`.
+    #[doc(hidden)]
+    pub fn shown(job: &JobStatus, source: LogSource, stderr: bool) -> Self {
+        let outputs = match source {
+            _ if stderr => vec![Output::Stderr],
+            LogSource::Master if job.application.is_some() => vec![Output::Stdout, Output::Stderr],
+            LogSource::Master => vec![Output::Stderr],
+            LogSource::AllTasks | LogSource::Task(_) => vec![Output::Stdout],
+        };
+        Self { outputs, ..Self::of(source) }
     }
 
     /// What one task has written to standard output so far.

@@ -136,8 +136,9 @@ impl Localizer {
         };
         let site =
             self.busy.exclusively((plan.container(), plan.folder), || self.site(plan, launch, fetched))?;
-        // A master has one log.
-        let stdout = if plan.status.task.is_some() { logs.stdout } else { logs.stderr.clone() };
+        // A master has one log, unless it is an application's, whose standard output may be the job's result.
+        let has_both = plan.status.task.is_some() || launch.has_contract();
+        let stdout = if has_both { logs.stdout } else { logs.stderr.clone() };
         Ok(Prepared::Task(Site { stdout, stderr: logs.stderr, ..site }))
     }
 

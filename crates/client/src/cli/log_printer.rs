@@ -62,7 +62,7 @@ impl LogText {
         role: Option<u32>,
         options: LogOptions,
     ) -> Result<Self, Error> {
-        let printer = LogPrinter::to_stdout(job, role, Style::of(options.source));
+        let printer = LogPrinter::to_stdout(job, role, Style::of(&options));
         let mut logs = client.logs(job.id, options);
         logs.begin().await?;
         Ok(Self { printer, logs: Some(logs), pending: VecDeque::new(), taken: 0 })
@@ -101,8 +101,12 @@ impl LogText {
 }
 
 impl Style {
-    pub fn of(source: LogSource) -> Self {
-        if source == LogSource::AllTasks { Self::Labelled } else { Self::Exact }
+    pub fn of(options: &LogOptions) -> Self {
+        match options.source {
+            LogSource::AllTasks => Self::Labelled,
+            _ if options.outputs.len() > 1 => Self::Lines,
+            _ => Self::Exact,
+        }
     }
 }
 

@@ -24,13 +24,13 @@ pub async fn logs(client: &Client, arguments: args::Logs) -> anyhow::Result<Exit
         Chosen::Job if master => (LogSource::Master, None),
         Chosen::Job => (LogSource::AllTasks, None),
     };
-    let output = if stderr || master { Output::Stderr } else { Output::Stdout };
-    let options = LogOptions { source, outputs: vec![output], follow, previous, tail };
-    let (mut printer, interrupted) = (LogPrinter::to_stdout(&job, role, Style::of(source)), interruption()?);
+    let options = LogOptions { follow, previous, tail, ..LogOptions::shown(&job, source, stderr) };
+    let (mut printer, interrupted) =
+        (LogPrinter::to_stdout(&job, role, Style::of(&options)), interruption()?);
     let show = async {
         printer.print(client.logs(job.id, options.clone())).await?;
         let errors = LogOptions { outputs: vec![Output::Stderr], follow: false, ..options };
-        if output == Output::Stdout
+        if options.outputs == [Output::Stdout]
             && printer.saw_nothing()
             && has_any(client.logs(job.id, errors), role).await
         {

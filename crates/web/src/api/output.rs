@@ -8,7 +8,7 @@ use axum::{
 };
 use axum_extra::extract::Query;
 use futures_util::{StreamExt, stream};
-use heddle_client::{Error, Event, EventOptions, EventScope, LogOptions, LogSource, Output, cli::LogText};
+use heddle_client::{Error, Event, EventOptions, EventScope, LogOptions, LogSource, cli::LogText};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
@@ -62,8 +62,7 @@ async fn read_logs(Query(which): Query<WhichLogs>, Named(client, job): Named) ->
         (_, true) => return Err(invalid("`master` cannot be combined with `task` or `role`")),
     };
     let role = role.map(|name| job.role(Some(&name)).map(|role| role.number)).transpose()?;
-    let mut options = LogOptions::of(source);
-    options.outputs = vec![if stderr || master { Output::Stderr } else { Output::Stdout }];
+    let mut options = LogOptions::shown(&job, source, stderr);
     (options.follow, options.previous, options.tail) = (follow, previous, tail);
 
     let mut text = LogText::open(&client, &job, role, options).await?;

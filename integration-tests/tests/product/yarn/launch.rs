@@ -92,7 +92,10 @@ fn a_master_has_two_logs_and_only_tokens_that_are_limited_to_it() {
     let errors = cluster.heddle(["logs", &master.job(), "--master", "--stderr"]).ok();
     assert!(errors.strip_suffix(" to stderr").unwrap().parse::<u64>().unwrap() > 1 << 40, "{errors}");
     let both = cluster.heddle(["logs", &master.job(), "--master"]).ok();
-    assert!(matches!(crate::sorted(&both)[..], [one, other] if one == errors && other.contains("_01_")), "{both}");
+    assert!(
+        matches!(crate::sorted(&both)[..], [one, other] if one == errors && other.contains("_01_")),
+        "{both}"
+    );
 }
 
 #[test]

@@ -46,7 +46,8 @@ pub fn chosen(job: &JobStatus, address: &Address) -> Result<LogOptions, Problem>
         }
     });
     let output = address.chosen("output", &OUTPUTS)?;
-    options.outputs = vec![if options.source == LogSource::Master { Output::Stderr } else { output }];
+    let has_one = options.source == LogSource::Master && job.application.is_none();
+    options.outputs = vec![if has_one { Output::Stderr } else { output }];
     options.previous = address.chosen("run", &RUNS)?;
     Ok(options)
 }

@@ -29,6 +29,7 @@ pub async fn show(Visit { client, mut address, .. }: Visit, Path(job): Path<Stri
     // An application may have no task, and its master has the story.
     if job.application.is_some() && !job.is_unmanaged() && address.text("task").is_empty() {
         address.parameters.push(("task".into(), "master".into()));
+        address.parameters.push(("output".into(), "stderr".into()));
     }
     // Whoever opens a failed job's logs wants the errors of what failed.
     if job.state == JobState::Failed && address.text("task").is_empty() {
@@ -60,7 +61,7 @@ pub async fn show(Visit { client, mut address, .. }: Visit, Path(job): Path<Stri
                     @for name in ["output", "run"] { input type="hidden" name=(name) value=(address.text(name)); }
                     button { "Show" }
                 }
-                @if label != "master" { (choices(&address, "output", &OUTPUTS)) }
+                @if label != "master" || job.application.is_some() { (choices(&address, "output", &OUTPUTS)) }
                 (choices(&address, "run", &RUNS))
                 div.row.end { span #log-state role="status" data-keep {} a.button href=(beneath("download")) download { "Download" } }
             }
