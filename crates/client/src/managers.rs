@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use heddle_protocol::{
     credentials::Credentials,
     leader::{self, MOST_LEARNED, Search, memory},
-    wire::ManagerStanding,
+    wire::{ManagerStanding, YarnFront},
 };
 use serde::Serialize;
 use tokio::time::timeout;
@@ -31,6 +31,9 @@ pub struct ManagerStatus {
     pub protocol: Option<u32>,
     /// Why it could not take the lead, or cannot be reached.
     pub trouble: Option<String>,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub yarn: Option<YarnFront>,
 }
 
 /// How a resource manager stands.
@@ -107,6 +110,7 @@ pub(crate) async fn ask(search: &Search, address: String) -> (ManagerStatus, Vec
         release: text(standing.release),
         protocol: number(standing.protocol),
         trouble: text(standing.trouble),
+        yarn: standing.yarn,
     };
     (status, standing.addresses)
 }

@@ -60,8 +60,8 @@ mod views;
 mod volume;
 mod web_ui;
 mod why;
-mod yarn_config;
 mod yarn;
+mod yarn_config;
 
 use std::{fs, io::Write, process::Stdio, thread};
 

@@ -36,23 +36,29 @@ mod why;
 
 use std::{io, process::ExitCode};
 
-pub use self::log_printer::LogText;
+pub use self::{
+    args::YarnConfig,
+    log_printer::LogText,
+    signals::interruption,
+    terminal::{print, tell},
+};
 use self::{
     args::{Arguments, Command, Format, Hosts, Queues},
     local_cluster::LocalCluster,
-    terminal::{print, print_json, write_to},
+    terminal::{print_json, write_to},
 };
 use crate::{Client, Error, Output, Rerun};
 
 const BAD_USAGE: u8 = 2;
 
-/// Runs the command that this process was started with.
-pub fn main() -> ExitCode {
+/// Runs the command that this process was started with. This crate knows nothing of Hadoop, so it is given the work of
+/// `yarn-config`.
+pub fn main(yarn_config: impl AsyncFnOnce(Client, YarnConfig) -> anyhow::Result<ExitCode>) -> ExitCode {
     let arguments = Arguments::read();
     // Starting worker threads would take longer than most commands do.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(dispatch(arguments));
+        let result = runtime.block_on(dispatch(arguments, yarn_config));
         runtime.shutdown_background();
         result
     });
@@ -83,7 +89,10 @@ pub fn completions(shell: clap_complete::Shell, mut program: clap::Command) -> V
     script
 }
 
-async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<ExitCode> {
+async fn dispatch(
+    Arguments { config, command }: Arguments,
+    yarn_config: impl AsyncFnOnce(Client, YarnConfig) -> anyhow::Result<ExitCode>,
+) -> anyhow::Result<ExitCode> {
     let connect = || Client::open(config.as_deref());
     match command {
         Command::Up { .. } | Command::Down { .. } if config.is_some() => {
@@ -167,6 +176,7 @@ async fn dispatch(Arguments { config, command }: Arguments) -> anyhow::Result<Ex
             queues::show(&connect().await?.queues().await?, Format { json })?
         }
         Command::Ui { job, print } => ui::ui(&connect().await?, job, print).await?,
+        Command::YarnConfig(flags) => return yarn_config(connect().await?, flags).await,
         Command::Backup { file, format } => return backup::backup(&connect().await?, &file, format).await,
         Command::Token(command) => users::token(&connect().await?, command).await?,
         Command::Whoami { format } => users::whoami(&connect().await?, format).await?,

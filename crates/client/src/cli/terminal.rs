@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::Output;
 
+/// Writes a line to standard output.
 pub fn print(line: impl Display) -> io::Result<()> {
     io::stdout().write_all(format!("{line}\n").as_bytes())
 }

@@ -6,6 +6,7 @@ mod cluster;
 mod listing;
 mod sessions;
 mod users;
+mod yarn;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -16,7 +17,7 @@ use clap::{
 };
 use heddle_protocol::units::parse_duration;
 
-pub use self::{belongings::*, changes::*, cluster::*, listing::*, sessions::*, users::*};
+pub use self::{belongings::*, changes::*, cluster::*, listing::*, sessions::*, users::*, yarn::*};
 
 const JOB_HELP: &str = "An id, NAME (your active job of that name, or else your latest) or USER/NAME";
 
@@ -356,6 +357,15 @@ Examples:
     },
     /// Show who has changed what, and who was refused. Only for admins
     Audit(Audit),
+    /// Write a Hadoop configuration folder and a token, and print the `export` lines that use them
+    ///
+    /// Spark, Flink and Hadoop's own commands then run on this cluster. A small job first checks that every node
+    /// knows your account, and shares the staging folder.
+    #[command(after_help = "\
+Examples:
+  eval \"$(heddle yarn-config ~/heddle-yarn)\"
+  eval \"$(heddle yarn-config ~/heddle-yarn --staging-dir /shared/staging)\"")]
+    YarnConfig(YarnConfig),
     /// Write a backup of the running resource manager, for `heddle-rm --restore`
     ///
     /// Only for admins. The file holds the cluster's keys and every user's secrets.
