@@ -5,13 +5,11 @@ use std::{env, process::Command};
 use anyhow::{Context, ensure};
 use nix::unistd::Uid;
 
-use crate::{apt, cargo, docker, or_skip, succeed};
+use crate::{apt, build_debug, cargo, docker, or_skip, succeed};
 
 pub fn run(filter: Option<&str>) -> anyhow::Result<()> {
     let Some(variables) = or_skip("the tests of the compose clusters", provide())? else { return Ok(()) };
-    succeed(&mut cargo(
-        "build --workspace --locked --bin heddle --bin heddle-rm --bin heddle-nm --bin heddle-am",
-    ))?;
+    build_debug()?;
     succeed(
         cargo("test --workspace --locked --test compose -- --test-threads=1").args(filter).envs(variables),
     )

@@ -1,4 +1,4 @@
-//! The project's chores: `cargo xtask demo`, `test`, `vm`, `compose`, `dist`, `dist-test`, `sim`, `chaos`, `bench` and `replay`.
+//! The project's chores: `cargo xtask demo`, `test`, `vm`, `compose`, `yarn`, `dist`, `dist-test`, `sim`, `chaos`, `bench` and `replay`.
 
 mod apt;
 mod bench;
@@ -12,6 +12,7 @@ mod python;
 mod seaweed;
 mod test;
 mod vm;
+mod yarn;
 
 use std::{
     env,
@@ -44,6 +45,11 @@ enum Chore {
     },
     /// Run the tests of the compose clusters. They need root and Docker, and install debootstrap if need be
     Compose {
+        /// Only the tests whose names hold this
+        filter: Option<String>,
+    },
+    /// Run Spark, Flink and Hadoop's commands on a cluster. This installs them from PyPI and, as root, a JDK if need be
+    Yarn {
         /// Only the tests whose names hold this
         filter: Option<String>,
     },
@@ -110,6 +116,7 @@ fn run(chore: Chore) -> anyhow::Result<()> {
         Chore::Test { filter, .. } => test::tests(filter.as_deref()),
         Chore::Vm { filter } => vm::run(filter.as_deref()),
         Chore::Compose { filter } => compose::run(filter.as_deref()),
+        Chore::Yarn { filter } => yarn::run(filter.as_deref()),
         Chore::Sim { arguments } => {
             succeed(&mut cargo("build --profile sim --locked -p heddle-simulator"))?;
             succeed(Command::new(programs("sim").join("heddle-simulator")).args(arguments))
@@ -130,6 +137,13 @@ fn run(chore: Chore) -> anyhow::Result<()> {
 fn build_release() -> anyhow::Result<PathBuf> {
     succeed(&mut cargo("build --release --locked"))?;
     Ok(programs("release"))
+}
+
+/// Builds the programs for debugging, with the features that the tests have.
+fn build_debug() -> anyhow::Result<()> {
+    succeed(&mut cargo(
+        "build --workspace --locked --bin heddle --bin heddle-rm --bin heddle-nm --bin heddle-am",
+    ))
 }
 
 /// Builds the program that runs the scheduler on imaginary clusters.

@@ -1,4 +1,4 @@
-//! A virtual environment with what the examples import, and the tools that check them and the JSON API.
+//! Virtual environments, with pinned packages from PyPI.
 
 use std::{fs, path::PathBuf, process::Command};
 
@@ -13,10 +13,16 @@ const CHECKERS: &str = "mypy==2.5.0\nruff==0.17.8\nschemathesis==4.32.5\n";
 pub struct Environment(PathBuf);
 
 impl Environment {
-    /// Makes it, unless it is there with the versions that are wanted.
+    /// The one with what the examples import, and the tools that check them and the JSON API.
     pub fn provide() -> anyhow::Result<Self> {
-        let this = Self(programs("python"));
         let wanted = fs::read_to_string(repository().join("examples/dask/requirements.txt"))? + CHECKERS;
+        Self::provide_in("python", &wanted, "")
+    }
+
+    /// Makes one under `target`, unless it is there with the versions that are wanted, one on each line. Those that are
+    /// `bare` come without their dependencies.
+    pub fn provide_in(folder: &str, whole: &str, bare: &str) -> anyhow::Result<Self> {
+        let (this, wanted) = (Self(programs(folder)), [whole, bare].concat());
         let installed = this.0.join("requirements.txt");
         if fs::read_to_string(&installed).is_ok_and(|installed| installed == wanted) {
             return Ok(this);
@@ -31,7 +37,10 @@ impl Environment {
             this.0.display()
         );
         succeed(Command::new(SYSTEM_PYTHON).args(["-m", "venv", "--clear"]).arg(&this.0))?;
-        succeed(this.tool("pip").args(["install", "--quiet"]).args(wanted.lines()))?;
+        succeed(this.tool("pip").args(["install", "--quiet"]).args(whole.lines()))?;
+        if !bare.is_empty() {
+            succeed(this.tool("pip").args(["install", "--quiet", "--no-deps"]).args(bare.lines()))?;
+        }
         fs::write(installed, wanted)?;
         Ok(this)
     }

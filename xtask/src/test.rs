@@ -2,7 +2,7 @@
 
 use integration_tests::{libfaketime, programs};
 
-use crate::{apt, cargo, chaos, compose, demo, dist_test, or_skip, python, seaweed, succeed, vm};
+use crate::{apt, cargo, chaos, compose, demo, dist_test, or_skip, python, seaweed, succeed, vm, yarn};
 
 /// About half a minute's worth.
 const CHAOS_FAULTS: u32 = 60;
@@ -10,8 +10,8 @@ const CHAOS_FAULTS: u32 = 60;
 pub fn everything() -> anyhow::Result<()> {
     succeed(&mut cargo("fmt --all --check"))?;
     succeed(&mut cargo("clippy --workspace --all-targets --locked -- -D warnings"))?;
-    // It is not among "all" targets, since `cargo test` leaves it out.
-    succeed(&mut cargo("clippy --workspace --test compose --locked -- -D warnings"))?;
+    // They are not among "all" targets, since `cargo test` leaves them out.
+    succeed(&mut cargo("clippy --workspace --test compose --test frameworks --locked -- -D warnings"))?;
     succeed(cargo("doc --workspace --no-deps --lib --locked").env("RUSTDOCFLAGS", "-D warnings"))?;
     or_skip("the test of Redis", apt::provide_server("redis-server", "redis-server"))?;
     or_skip("the tests on etcd", apt::provide_etcd())?;
@@ -27,6 +27,7 @@ pub fn everything() -> anyhow::Result<()> {
     }
     tests(None)?;
     chaos::run(&programs("debug"), CHAOS_FAULTS, Some(1))?;
+    yarn::run(None)?;
     compose::run(None)?;
     vm::run(None)?;
     dist_test::run(None, &[])?;
