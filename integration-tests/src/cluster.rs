@@ -18,7 +18,9 @@ use nix::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Etcd, Outcome, Run, eventually, is_alive, own_address, own_host, programs, scratch, signal, until};
+use crate::{
+    Etcd, Outcome, Run, eventually, is_alive, own_address, own_host, programs, scratch, signal, until,
+};
 
 const ORDINARY_UID: u32 = 54_321;
 

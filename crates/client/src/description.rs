@@ -6,7 +6,9 @@ use heddle_protocol::{
     Clock, Time,
     spec::MAIN_ROLE,
     units::{Size, format_duration},
-    wire::{Application, Health, JobKind, JobSpec, Launch, MasterSpec, Resource, Role, Visibility, health::Check},
+    wire::{
+        Application, Health, JobKind, JobSpec, Launch, MasterSpec, Resource, Role, Visibility, health::Check,
+    },
 };
 use serde::Serialize;
 use serde_json::{Map, Value, json};

@@ -71,7 +71,8 @@ pub fn keep_serving(localizer: Arc<Localizer>, driver: Handle) -> impl Future<Ou
     let (mut wanted, mut problem) = (localizer.yarn.wanted.subscribe(), None);
     async move {
         loop {
-            let retry = async { if problem.is_some() { sleep(BETWEEN_TRIES).await } else { pending().await } };
+            let retry =
+                async { if problem.is_some() { sleep(BETWEEN_TRIES).await } else { pending().await } };
             tokio::select! {
                 _ = wanted.changed() => {}
                 () = retry => {}

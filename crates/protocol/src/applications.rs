@@ -35,7 +35,8 @@ impl Application {
         let has_contract = launch.map(|launch| !launch.contract.is_empty());
         let problem = "needs a launch context for its master, unless that is unmanaged";
         require(has_contract == (!self.unmanaged).then_some(true), "application", problem)?;
-        let problem = format!("has a name, a type or a label expression longer than the limit of {TEXT_LIMIT} bytes");
+        let problem =
+            format!("has a name, a type or a label expression longer than the limit of {TEXT_LIMIT} bytes");
         let texts = [&self.name, &self.r#type, &self.label_expression];
         require(texts.iter().all(|text| text.len() <= TEXT_LIMIT), "application", problem)?;
         let has_few = self.tags.len() <= TAGS_LIMIT && self.tags.iter().all(|tag| tag.len() <= TAG_LIMIT);

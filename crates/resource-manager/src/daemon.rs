@@ -71,7 +71,8 @@ impl<'a> Daemon<'a> {
             (Authority::new(cluster, options.certificate_life)?, advertised_address(options, &listener));
         let identity = authority.manager_identity(&split_address(&address)?.0)?;
         let front = Front::new(address.clone(), options.etcd.is_used(), listener.health.clone()).await;
-        let Hosted { web_url, yarn } = start_servers(handovers(options, &authority, &listener, &front)).await?;
+        let Hosted { web_url, yarn } =
+            start_servers(handovers(options, &authority, &listener, &front)).await?;
         front.set_yarn(yarn);
         let revocations = KnownRevocations::open(options, &authority.certificate)?;
         let credentials = CredentialFiles::new(options, authority.clone(), revocations.clone());
@@ -155,7 +156,11 @@ impl<'a> Daemon<'a> {
         loop {
             known = self.front.yarn_change(&known).await;
             let front = known.clone();
-            let _ = core.at_once(move |core, _| Ok(core.set_yarn_front(front))).await;
+            let told = core.at_once(move |core, _| {
+                core.set_yarn_front(front);
+                Ok(())
+            });
+            let _ = told.await;
         }
     }
 

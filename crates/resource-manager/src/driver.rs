@@ -71,7 +71,8 @@ impl Driver {
         clock: Clock,
     ) -> (Handle, impl Future<Output = Infallible>) {
         let (sender, inbox) = mpsc::channel(INBOX);
-        let (nodes, masters, watchers, listeners, news, drain_news, audit_news, yarn_news) = Default::default();
+        let (nodes, masters, watchers, listeners, news, drain_news, audit_news, yarn_news) =
+            Default::default();
         let driver = Self {
             core,
             meters: Meters::default(),

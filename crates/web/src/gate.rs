@@ -113,7 +113,9 @@ pub fn cut_short() -> Problem {
 fn is_public(request: &Request) -> bool {
     match (request.method(), request.uri().path()) {
         (&Method::GET | &Method::HEAD, path) => {
-            matches!(path, "/healthz" | "/sign-in") || path.starts_with("/assets/") || yarn::only_redirects(path)
+            matches!(path, "/healthz" | "/sign-in")
+                || path.starts_with("/assets/")
+                || yarn::only_redirects(path)
         }
         (&Method::POST, path) => path == session::PATH,
         _ => false,

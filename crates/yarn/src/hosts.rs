@@ -89,7 +89,11 @@ impl Hosts {
     }
 }
 
-async fn follow(channel: &Leader, view: &watch::Sender<View>, mut on_news: impl FnMut()) -> Result<(), Status> {
+async fn follow(
+    channel: &Leader,
+    view: &watch::Sender<View>,
+    mut on_news: impl FnMut(),
+) -> Result<(), Status> {
     let mut client = ApplicationsClient::new(channel.clone());
     let mut pages = client.watch_hosts(WatchHostsRequest {}).await?.into_inner();
     // Whichever of these a new stream does not begin with has left meanwhile.
@@ -140,10 +144,14 @@ impl View {
         let places = places_of(&status);
         if known.is_none_or(|it| places_of(&it.status) != places) {
             self.remove(&name);
-            places.into_iter().for_each(|place| _ = self.places.entry(place).or_default().insert(name.clone()));
+            places
+                .into_iter()
+                .for_each(|place| _ = self.places.entry(place).or_default().insert(name.clone()));
             self.layout += 1;
         }
-        self.nodes.insert(name.clone(), Node { status, change }).map(|old| self.by_change.remove(&old.change));
+        self.nodes
+            .insert(name.clone(), Node { status, change })
+            .map(|old| self.by_change.remove(&old.change));
         self.by_change.insert(change, name);
     }
 

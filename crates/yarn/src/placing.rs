@@ -40,7 +40,11 @@ impl From<Stamp> for Revision {
 
 impl From<Revision> for Stamp {
     fn from(Revision { shape, launch }: Revision) -> Self {
-        Self { attempt: (launch >> u32::BITS) as u32, priority: launch as i32, request_id: shape.cast_signed() }
+        Self {
+            attempt: (launch >> u32::BITS) as u32,
+            priority: launch as i32,
+            request_id: shape.cast_signed(),
+        }
     }
 }
 

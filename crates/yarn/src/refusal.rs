@@ -26,7 +26,8 @@ impl Refusal {
 
 impl From<Exception> for Refusal {
     fn from(exception: Exception) -> Self {
-        let statuses: [(fn(String) -> Exception, _); 6] = [
+        type Class = fn(String) -> Exception;
+        let statuses: [(Class, _); 6] = [
             (Exception::invalid_token, StatusCode::UNAUTHORIZED),
             (Exception::access_denied, StatusCode::FORBIDDEN),
             (Exception::application_not_found, StatusCode::NOT_FOUND),

@@ -36,7 +36,9 @@ pub fn token_service(fronts: &[YarnFront]) -> io::Result<String> {
     for YarnFront { address, .. } in fronts {
         match address.to_socket_addrs() {
             Ok(found) => services.extend(found.map(as_java_writes)),
-            Err(cause) => failure = io::Error::new(cause.kind(), format!("cannot resolve {address}: {cause}")),
+            Err(cause) => {
+                failure = io::Error::new(cause.kind(), format!("cannot resolve {address}: {cause}"))
+            }
         }
     }
     if services.is_empty() { Err(failure) } else { Ok(services.join(",")) }

@@ -26,7 +26,9 @@ pub fn job(
         id: Some(id),
         name: context.application_name().into(),
         r#type: context.application_type().into(),
-        tags: Vec::from_iter(BTreeSet::from_iter(context.application_tags.iter().map(|it| it.to_lowercase()))),
+        tags: Vec::from_iter(BTreeSet::from_iter(
+            context.application_tags.iter().map(|it| it.to_lowercase()),
+        )),
         unmanaged: context.unmanaged_am(),
         keep_containers: context.keep_containers_across_application_attempts(),
         label_expression: context.node_label_expression().into(),
@@ -64,7 +66,11 @@ fn unmanaged_master() -> MasterSpec {
     MasterSpec { size, attempts: 1, window_ms: u64::MAX, ..MasterSpec::default() }
 }
 
-fn master(id: ApplicationId, context: ApplicationSubmissionContext, now: Time) -> Result<MasterSpec, Exception> {
+fn master(
+    id: ApplicationId,
+    context: ApplicationSubmissionContext,
+    now: Time,
+) -> Result<MasterSpec, Exception> {
     // Any other request only says where the master would like to be.
     let request = context.am_container_resource_request.iter().find(|it| it.resource_name() == "*");
     let size = request.and_then(|it| it.capability.as_ref()).or(context.resource.as_ref());
@@ -141,7 +147,8 @@ mod tests {
             job.validate().unwrap();
             assert_eq!(Size(job.master_size().memory_bytes), Size::mib(mib), "{name}");
             let master = job.master.unwrap();
-            let found = (master.attempts, master.window_ms, master.labels.get("partition").map(String::as_str));
+            let found =
+                (master.attempts, master.window_ms, master.labels.get("partition").map(String::as_str));
             assert_eq!(found, (attempts, window_ms, partition), "{name}");
         }
     }

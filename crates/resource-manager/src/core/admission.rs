@@ -205,8 +205,9 @@ impl Core {
         let program = spec.launches().next().and_then(|launch| launch.argv.first());
         let program = program.and_then(|path| Path::new(OsStr::from_bytes(path)).file_name()?.to_str());
         let title = spec.application.as_deref().map(stem_of);
-        let stem =
-            (title.as_deref().or(program)).filter(|name| name.len() < NAME_LIMIT / 2 && check_name(name).is_ok()).unwrap_or("run");
+        let stem = (title.as_deref().or(program))
+            .filter(|name| name.len() < NAME_LIMIT / 2 && check_name(name).is_ok())
+            .unwrap_or("run");
         let mut names = (id.0..).map(|number| format!("{stem}-{number}"));
         names.find(|name| self.active_job_named(user, name).is_none()).unwrap_or_default()
     }

@@ -140,7 +140,9 @@ impl Core {
             master_container: master.map_or(0, |run| run.container),
             master_started_at: job.progress.master_started_at,
             master_size: (!application.unmanaged).then(|| job.spec().master_size()),
-            master_yarn_address: node.map(|id| self.nodes[id.0].record.yarn_address.clone()).unwrap_or_default(),
+            master_yarn_address: node
+                .map(|id| self.nodes[id.0].record.yarn_address.clone())
+                .unwrap_or_default(),
             application: Some(application),
         }))
     }

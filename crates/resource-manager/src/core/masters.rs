@@ -106,7 +106,8 @@ impl Core {
     }
 
     pub(super) fn begin_attempt(&mut self, id: JobId, attempt: u32, run: Run) {
-        let (now, container, progress) = (self.now, ContainerId(run.container), &mut self.job_mut(id).progress);
+        let (now, container, progress) =
+            (self.now, ContainerId(run.container), &mut self.job_mut(id).progress);
         progress.previous_master = progress.master.replace(run).or(progress.previous_master.take());
         (progress.attempt, progress.report) = (attempt, None);
         (progress.master_protocol, progress.master_started_at) = (PROTOCOL, now.0);
@@ -154,7 +155,11 @@ impl Core {
             self.await_stream(id);
         } else if job.is_unmanaged() {
             let wait = format_duration(job.master_timeout());
-            self.end_job(id, JobState::Failed, format!("its unmanaged master did not register within {wait}"));
+            self.end_job(
+                id,
+                JobState::Failed,
+                format!("its unmanaged master did not register within {wait}"),
+            );
         } else if let Some(container) = self.disown_master(id) {
             self.stop(container);
             self.on_master_ended(id, &Exit::because(ExitReason::Killed, "it did not connect"));

@@ -44,7 +44,10 @@ impl Core {
         let (user, mut spec) = (name_of(caller), spec.unwrap_or_default());
         check_key(&key)?;
         if spec.application.is_some() {
-            return Err(Refusal::BadRequest { what: "a YARN application", problem: "cannot be applied".into() });
+            return Err(Refusal::BadRequest {
+                what: "a YARN application",
+                problem: "cannot be applied".into(),
+            });
         }
         if let Some(id) = self.job_with_key(caller, &key) {
             let (first_key, previous) = match self.jobs.get(&id) {

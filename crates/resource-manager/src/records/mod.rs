@@ -13,8 +13,8 @@ use std::collections::BTreeMap;
 use heddle_protocol::{
     JobId,
     wire::{
-        Action, AuditEntry, Counters, Event, FinishedTasks, Home, Hosts, JobSpec, JobState, MasterReport, NodeInfo,
-        Outcome, Revocations, Rollout, Run, Sharing, TaskRange, TaskRecord, UseSample, User,
+        Action, AuditEntry, Counters, Event, FinishedTasks, Home, Hosts, JobSpec, JobState, MasterReport,
+        NodeInfo, Outcome, Revocations, Rollout, Run, Sharing, TaskRange, TaskRecord, UseSample, User,
     },
 };
 use heddle_store::Contents;
@@ -30,7 +30,8 @@ pub use self::{
 /// Raise the number when an earlier release would misread new records, and migrate if we would misread old ones.
 pub const FORMAT: &str = "heddle-rm 6";
 /// The formats that [`Stored::decode`] also reads.
-pub const EARLIER_FORMATS: &[&str] = &["heddle-rm 1", "heddle-rm 2", "heddle-rm 3", "heddle-rm 4", "heddle-rm 5"];
+pub const EARLIER_FORMATS: &[&str] =
+    &["heddle-rm 1", "heddle-rm 2", "heddle-rm 3", "heddle-rm 4", "heddle-rm 5"];
 
 /// The cluster's identity. It holds secrets.
 #[derive(Clone, PartialEq, Message)]

@@ -228,7 +228,9 @@ impl Replicated<'_> {
     async fn publish(&self, members: &[Member]) -> anyhow::Result<()> {
         let addresses = Vec::from_iter(members.iter().map(|member| member.address.clone()));
         let fronts = members.iter().skip(1).filter_map(|member| YarnFront::decode(&*member.details).ok());
-        self.daemon.front.set_members(addresses.clone(), fronts.filter(|it| !it.address.is_empty()).collect());
+        self.daemon
+            .front
+            .set_members(addresses.clone(), fronts.filter(|it| !it.address.is_empty()).collect());
         self.daemon.write_credentials(&addresses).await
     }
 }

@@ -20,8 +20,9 @@ use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
 use heddle_protocol::wire::{
-    applications_server::ApplicationsServer, cluster_server::ClusterServer, masters_server::MastersServer, monitoring_server::MonitoringServer,
-    nodes_server::NodesServer, packages_server::PackagesServer, views_server::ViewsServer,
+    applications_server::ApplicationsServer, cluster_server::ClusterServer, masters_server::MastersServer,
+    monitoring_server::MonitoringServer, nodes_server::NodesServer, packages_server::PackagesServer,
+    views_server::ViewsServer,
 };
 use heddle_store::Snapshots;
 use tonic::{Response, Status, service::Routes};

@@ -48,7 +48,9 @@ impl Members {
         let scan = self.etcd.0.scan(all, |member| {
             match String::from_utf8_lossy(&member.key[prefix.len()..]) {
                 address if address == self.ours.address => has_ours = true,
-                address => others.push(Member { address: address.into_owned(), details: member.value.to_vec() }),
+                address => {
+                    others.push(Member { address: address.into_owned(), details: member.value.to_vec() })
+                }
             }
             Ok(())
         });
@@ -68,7 +70,8 @@ impl Members {
 
     async fn enlist(&self) -> Result<bool, Error> {
         let Member { address, details } = self.ours.clone();
-        let (key, lease) = (self.etcd.key(&format!("{MEMBERS}{address}")), self.etcd.0.grant(LISTED_FOR).await?);
+        let (key, lease) =
+            (self.etcd.key(&format!("{MEMBERS}{address}")), self.etcd.0.grant(LISTED_FOR).await?);
         self.etcd.0.change(Vec::new(), vec![RequestOp::put(key, details, lease)]).await
     }
 }

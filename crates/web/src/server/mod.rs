@@ -32,7 +32,11 @@ const NICENESS: i32 = 5;
 /// Serves HTTP until the process exits, if the options ask for it, and gives the URL for browsers.
 ///
 /// It has one thread, so no flood can take more than one CPU, or a turn from the resource manager's tasks.
-pub async fn start(options: Options, handover: Handover, yarn: Option<Yarn>) -> anyhow::Result<Option<String>> {
+pub async fn start(
+    options: Options,
+    handover: Handover,
+    yarn: Option<Yarn>,
+) -> anyhow::Result<Option<String>> {
     let Some(address) = options.http.clone() else { return Ok(None) };
     let (report, opened) = oneshot::channel();
     let serve = async move {
@@ -61,7 +65,8 @@ async fn open(
 ) -> anyhow::Result<(String, impl Future<Output = ()> + use<>)> {
     let Handover { credentials, own_address, folder, sealing_secret, verifier, certify } = handover;
     let advertised = split_address(&credentials.address)?.0;
-    let main = Port::open("--http", address, options.http_url, &folder.join("http-port"), &advertised).await?;
+    let main =
+        Port::open("--http", address, options.http_url, &folder.join("http-port"), &advertised).await?;
     ensure!(
         yarn.is_some() || (options.http_proxy.is_none() && options.http_proxy_url.is_none()),
         "--http-proxy and --http-proxy-url are only for YARN's applications\nhint: give --yarn HOST:PORT too"

@@ -32,7 +32,8 @@ impl Port {
         memory: &Path,
         advertised: &str,
     ) -> anyhow::Result<Self> {
-        let listener = Listener::bind_remembering(address, memory).await.map_err(|error| error.of_flag(flag))?;
+        let listener =
+            Listener::bind_remembering(address, memory).await.map_err(|error| error.of_flag(flag))?;
         let is_everywhere = listener.address.ip().to_canonical().is_unspecified();
         let host = if is_everywhere { advertised.to_owned() } else { split_address(address)?.0 };
         Ok(Self { listener, host, public_url })

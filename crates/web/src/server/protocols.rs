@@ -74,7 +74,10 @@ impl Protocols {
             let busy = connection.begin_request();
             request.extensions_mut().insert(connection.clone());
             let (request, unread) = Unread::watch(request);
-            self.routes.clone().oneshot(request).map_ok(move |response| holding(unread.announce(response), busy))
+            self.routes
+                .clone()
+                .oneshot(request)
+                .map_ok(move |response| holding(unread.announce(response), busy))
         });
         let mut conversation = pin!(self.http.serve_connection(TokioIo::new(io), answer));
         tokio::select! {

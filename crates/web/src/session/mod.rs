@@ -107,7 +107,8 @@ impl Sessions {
 
 /// All that have this name, since any page on the host can add one.
 pub fn cookies<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = Cookie<'a>> {
-    let lines = headers.get_all(header::COOKIE).into_iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
+    let lines =
+        headers.get_all(header::COOKIE).into_iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
     lines.flat_map(Cookie::split_parse).flatten().filter(move |cookie| cookie.name() == name)
 }
 

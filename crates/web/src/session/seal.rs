@@ -51,7 +51,11 @@ impl Seal {
     pub fn wrap(&self, purpose: &str, content: &[u8], expires_at: Time) -> Result<String, Unspecified> {
         let nonce: [u8; NONCE_LEN] = generate(&SystemRandom::new())?.expose();
         let mut content = [&expires_at.0.to_be_bytes(), content].concat();
-        self.0.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(purpose), &mut content)?;
+        self.0.seal_in_place_append_tag(
+            Nonce::assume_unique_for_key(nonce),
+            Aad::from(purpose),
+            &mut content,
+        )?;
         Ok(BASE64_URL_SAFE_NO_PAD.encode([&nonce, &*content].concat()))
     }
 

@@ -19,7 +19,9 @@ mod visit;
 use axum::{Router, middleware::from_fn_with_state, routing::get};
 
 pub use self::frame::loader;
-use self::pages::{application, cluster, events, job, jobs, log, node, nodes, queues, tasks, timeline, users};
+use self::pages::{
+    application, cluster, events, job, jobs, log, node, nodes, queues, tasks, timeline, users,
+};
 use crate::Web;
 
 pub fn routes(web: &Web) -> Router<Web> {

@@ -14,7 +14,9 @@ use heddle_protocol::wire::ApplicationId;
 use url::{Url, form_urlencoded::byte_serialize};
 
 use super::{PROXY, Passes, application_named, confinement::confine, is_off, passes::ENTRANCE};
-use crate::{Problem, Web, caller::await_leader, finish::is_for_a_page, gate, limits::Limits, server::Connection};
+use crate::{
+    Problem, Web, caller::await_leader, finish::is_for_a_page, gate, limits::Limits, server::Connection,
+};
 
 /// Where Hadoop's filter sends whoever asks an application directly.
 const BY_WAY_OF_FILTER: &str = "/proxy/redirect/";
@@ -54,7 +56,9 @@ async fn serve(State(guard): State<Arc<Guard>>, request: Request, next: Next) ->
     } else {
         let is_page = is_for_a_page(&request);
         match guard.admit(passes, application, request, next).await.into_response() {
-            refusal if is_page && refusal.status() == StatusCode::UNAUTHORIZED => guard.to_get_a_pass(application, &page),
+            refusal if is_page && refusal.status() == StatusCode::UNAUTHORIZED => {
+                guard.to_get_a_pass(application, &page)
+            }
             response => response,
         }
     };
@@ -63,8 +67,8 @@ async fn serve(State(guard): State<Arc<Guard>>, request: Request, next: Next) ->
 
 impl Guard {
     fn enter(&self, passes: &Passes, application: ApplicationId, uri: &Uri) -> Result<Response, Problem> {
-        let Query(Arrival { voucher, page }) =
-            Query::try_from_uri(uri).map_err(|_| Problem::new(StatusCode::BAD_REQUEST, "this link is damaged"))?;
+        let Query(Arrival { voucher, page }) = Query::try_from_uri(uri)
+            .map_err(|_| Problem::new(StatusCode::BAD_REQUEST, "this link is damaged"))?;
         let Some(cookie) = passes.trade(&voucher, application)? else {
             return Ok(self.to_get_a_pass(application, &page));
         };
@@ -93,11 +97,17 @@ impl Guard {
         let connection: Connection = request.extensions().get().cloned().ok_or_else(no_pass)?;
         if headers.contains_key("service-worker") {
             // It would answer in place of the proxy, with pages that nothing confines.
-            return Err(Problem::new(StatusCode::FORBIDDEN, "an application may not install a service worker"));
+            return Err(Problem::new(
+                StatusCode::FORBIDDEN,
+                "an application may not install a service worker",
+            ));
         }
         let token = match headers.get(header::AUTHORIZATION) {
             Some(header) => gate::bearer(web, header),
-            None => passes.token_of(headers, application).filter(|_| !is_from_elsewhere(headers)).ok_or_else(no_pass),
+            None => passes
+                .token_of(headers, application)
+                .filter(|_| !is_from_elsewhere(headers))
+                .ok_or_else(no_pass),
         };
         let token = token.map_err(|problem| limits.refuse(&connection, problem))?;
         let admission = limits.admit(&token)?;

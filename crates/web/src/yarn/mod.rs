@@ -74,7 +74,8 @@ pub fn as_remote_exception(response: Response) -> Response {
         _ => ("org.apache.hadoop.yarn.exceptions", "YarnException"),
     };
     let class = format!("{package}.{name}");
-    let body = json!({ "RemoteException": { "exception": name, "message": message, "javaClassName": class } });
+    let body =
+        json!({ "RemoteException": { "exception": name, "message": message, "javaClassName": class } });
     parts.headers.remove(header::CONTENT_LENGTH);
     (parts, Json(body)).into_response()
 }

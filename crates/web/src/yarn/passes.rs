@@ -38,7 +38,8 @@ impl Passes {
     pub fn link(&self, token: &str, application: ApplicationId, page: &str) -> Result<String, Problem> {
         let expires_at = Clock::wall() + VOUCHER_LIFE;
         let voucher = self.seal.wrap(&for_voucher(application), token.as_bytes(), expires_at)?;
-        let query = Serializer::new(String::new()).extend_pairs([("voucher", &*voucher), ("page", page)]).finish();
+        let query =
+            Serializer::new(String::new()).extend_pairs([("voucher", &*voucher), ("page", page)]).finish();
         Ok(format!("{}{ENTRANCE}{application}?{query}", self.origin))
     }
 

@@ -236,7 +236,10 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     async fn length(&mut self, limit: usize) -> Result<usize, End> {
         let length = self.0.read_u32().await? as usize;
         if length > limit {
-            return Err(Exception::too_long(format!("a packet has {length} bytes, and the limit is {limit}")).into());
+            return Err(Exception::too_long(format!(
+                "a packet has {length} bytes, and the limit is {limit}"
+            ))
+            .into());
         }
         Ok(length)
     }

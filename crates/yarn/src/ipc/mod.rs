@@ -65,7 +65,9 @@ impl Call {
     {
         if self.body.len() > REQUEST_LIMIT {
             let size = self.body.len();
-            return Err(Exception::yarn(format!("the request has {size} bytes, and the limit is {REQUEST_LIMIT}")));
+            return Err(Exception::yarn(format!(
+                "the request has {size} bytes, and the limit is {REQUEST_LIMIT}"
+            )));
         }
         let unreadable =
             |error| Exception::malformed(format!("the request of {} is bad: {error}", self.method));

@@ -58,7 +58,8 @@ impl Seats {
                 taken.total, self.limit
             );
             // A master tries again only once for anything else, and its application would fail.
-            let refusal = if login.purpose == Purpose::Master { Exception::standby } else { Exception::retriable };
+            let refusal =
+                if login.purpose == Purpose::Master { Exception::standby } else { Exception::retriable };
             return Err(refusal(message));
         }
         taken.total += 1;

@@ -152,7 +152,8 @@ fn a_user_leaves_seats_for_others_however_many_tokens_they_have() {
         let holder = Holder::Master(claims::Master { user: user.into(), job, ..Default::default() });
         seats.take(Login { holder, native: job.to_string(), purpose: Purpose::Master, ..login.clone() })
     };
-    let mut held = ["ann", "bob", "cat", "dan", "eve"].map(|user| Vec::from_iter((0..).map_while(|job| take(user, job).ok())));
+    let mut held = ["ann", "bob", "cat", "dan", "eve"]
+        .map(|user| Vec::from_iter((0..).map_while(|job| take(user, job).ok())));
     assert_eq!(held.each_ref().map(Vec::len), [4, 2, 1, 1, 0]);
     assert!(take("eve", 0).is_err_and(|error| error.is(Exception::standby)));
     held[0].pop();
@@ -228,7 +229,7 @@ impl Peer {
     }
 
     /// Sooner than by any of the usual deadlines.
-    async fn is_dropped(self) -> bool {
+    async fn gets_dropped(self) -> bool {
         timeout(PATIENCE.login / 2, self.server).await.is_ok_and(|ended| ended.is_ok())
     }
 }
@@ -259,7 +260,7 @@ async fn a_connection_that_makes_no_call_still_ends_with_its_token() {
     let mut peer = Peer::logged_in(Patience { recheck: Duration::from_millis(10), ..PATIENCE }).await;
     peer.port.service.is_revoked.store(true, SeqCst);
     assert_eq!(peer.receive().await.0, u32::MAX);
-    assert!(peer.is_dropped().await);
+    assert!(peer.gets_dropped().await);
 }
 
 #[tokio::test]
@@ -285,12 +286,15 @@ async fn a_peer_that_stalls_anywhere_is_dropped() {
     let short = Duration::from_millis(50);
     let mut peer = Peer::new(Patience { login: short, ..PATIENCE });
     peer.send(PREAMBLE).await;
-    assert!(peer.is_dropped().await, "before its login");
-    assert!(Peer::logged_in(Patience { idle: short, ..PATIENCE }).await.is_dropped().await, "between calls");
+    assert!(peer.gets_dropped().await, "before its login");
+    assert!(
+        Peer::logged_in(Patience { idle: short, ..PATIENCE }).await.gets_dropped().await,
+        "between calls"
+    );
     let whole = call(0, "echo", &[0; 100_000]);
     for (sent, when) in [(2, "in a length"), (50, "in a call"), (whole.len(), "in reading the reply")] {
         let mut peer = Peer::logged_in(Patience { packet: short, ..PATIENCE }).await;
         peer.send(&whole[..sent]).await;
-        assert!(peer.is_dropped().await, "{when}");
+        assert!(peer.gets_dropped().await, "{when}");
     }
 }

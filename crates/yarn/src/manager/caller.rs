@@ -5,7 +5,9 @@ use std::time::Duration;
 use heddle_protocol::{
     Clock,
     leader::Leader,
-    wire::{ApplicationId, JobRequest, SubmitRequest, TokenInfo, WhoAmIRequest, cluster_client::ClusterClient},
+    wire::{
+        ApplicationId, JobRequest, SubmitRequest, TokenInfo, WhoAmIRequest, cluster_client::ClusterClient,
+    },
 };
 use tokio::time::timeout;
 
@@ -36,7 +38,9 @@ impl Caller {
         let id = context.application_id.unwrap_or_default().into();
         let (user, queue) = tokio::try_join!(self.user(), self.native_queue(context.queue()))?;
         self.manager.numbers().check(id, &user).map_err(|problem| {
-            Exception::yarn(format!("the id {id} {problem}\nhint: ask for a new application, and submit that"))
+            Exception::yarn(format!(
+                "the id {id} {problem}\nhint: ask for a new application, and submit that"
+            ))
         })?;
         let spec = submission::job(id, queue, context, Clock::wall())?;
         self.cluster().submit(SubmitRequest { spec: Some(spec), key: id.to_string() }).await?;

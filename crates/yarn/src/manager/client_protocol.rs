@@ -35,20 +35,29 @@ pub async fn answer(caller: &Caller, call: Call) -> Result<Vec<u8>, Exception> {
 /// For those of Hadoop's methods that Heddle has nothing to translate to.
 fn refusal(method: &str) -> Option<Exception> {
     let (what, hint) = match method {
-        "moveApplicationAcrossQueues" => ("move an application to another queue", "kill it, and submit it there"),
+        "moveApplicationAcrossQueues" => {
+            ("move an application to another queue", "kill it, and submit it there")
+        }
         "updateApplicationPriority" => ("change an application's priority", "kill it, and submit it again"),
         "updateApplicationTimeouts" => ("limit an application's lifetime", "kill it when its time is up"),
-        "failApplicationAttempt" | "signalToContainer" => {
-            ("signal a container, or fail an attempt", "`heddle status APPLICATION` shows where each process is")
-        }
+        "failApplicationAttempt" | "signalToContainer" => (
+            "signal a container, or fail an attempt",
+            "`heddle status APPLICATION` shows where each process is",
+        ),
         "getDelegationToken" | "renewDelegationToken" | "cancelDelegationToken" => {
             ("make, renew or cancel tokens by RPC", "use `heddle yarn-config DIR` and `heddle token revoke`")
         }
         "getNewReservation" | "submitReservation" | "updateReservation" | "deleteReservation"
         | "listReservations" => ("reserve room ahead of time", "give a queue a guarantee"),
-        "getResourceProfiles" | "getResourceProfile" => ("name resource profiles", "ask for memory and vcores"),
-        "getNodeToLabels" | "getLabelsToNodes" | "getClusterNodeLabels" | "getAttributesToNodes"
-        | "getClusterNodeAttributes" | "getNodesToAttributes" => {
+        "getResourceProfiles" | "getResourceProfile" => {
+            ("name resource profiles", "ask for memory and vcores")
+        }
+        "getNodeToLabels"
+        | "getLabelsToNodes"
+        | "getClusterNodeLabels"
+        | "getAttributesToNodes"
+        | "getClusterNodeAttributes"
+        | "getNodesToAttributes" => {
             ("list node labels or attributes by RPC", "`heddle nodes --json` shows each node's labels")
         }
         _ => return None,
@@ -60,7 +69,10 @@ async fn submit(caller: &Caller, request: SubmitApplicationRequest) -> Result<()
     caller.submit(request.application_submission_context.unwrap_or_default()).await
 }
 
-async fn kill(caller: &Caller, request: KillApplicationRequest) -> Result<KillApplicationResponse, Exception> {
+async fn kill(
+    caller: &Caller,
+    request: KillApplicationRequest,
+) -> Result<KillApplicationResponse, Exception> {
     let has_ended = caller.kill(request.application_id.unwrap_or_default().into()).await?;
     Ok(KillApplicationResponse { is_kill_completed: Some(has_ended) })
 }
@@ -105,12 +117,20 @@ async fn container(
     Ok(GetContainerReportResponse { container_report: Some(report) })
 }
 
-async fn containers(caller: &Caller, request: GetContainersRequest) -> Result<GetContainersResponse, Exception> {
+async fn containers(
+    caller: &Caller,
+    request: GetContainersRequest,
+) -> Result<GetContainersResponse, Exception> {
     let attempt = request.application_attempt_id.unwrap_or_default();
-    Ok(GetContainersResponse { containers: caller.containers(attempt.application(), attempt.number()).await? })
+    Ok(GetContainersResponse {
+        containers: caller.containers(attempt.application(), attempt.number()).await?,
+    })
 }
 
-async fn nodes(caller: &Caller, request: GetClusterNodesRequest) -> Result<GetClusterNodesResponse, Exception> {
+async fn nodes(
+    caller: &Caller,
+    request: GetClusterNodesRequest,
+) -> Result<GetClusterNodesResponse, Exception> {
     Ok(GetClusterNodesResponse { node_reports: caller.nodes(&Vec::from_iter(request.node_states())).await? })
 }
 

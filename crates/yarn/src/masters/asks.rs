@@ -81,7 +81,9 @@ impl Asks {
     /// Refuses a heartbeat that has too many rows, or blacklists too much.
     pub fn check_room(&self, rows: usize, blacklisted: &[String], view: &View) -> Result<(), String> {
         if self.rows + self.blacklist.len() + rows + blacklisted.len() > ROW_LIMIT {
-            return Err(format!("a master may have and send at most {ROW_LIMIT} requests and blacklisted hosts"));
+            return Err(format!(
+                "a master may have and send at most {ROW_LIMIT} requests and blacklisted hosts"
+            ));
         }
         let avoided = || nodes_at(self.blacklist.iter().chain(blacklisted), usize::MAX, view).len();
         if !blacklisted.is_empty() && avoided() > EXCLUSION_LIMIT {
@@ -218,14 +220,18 @@ impl Want {
 
     fn adjust(&mut self, places: &[String], by: i32) {
         for place in places {
-            self.rows.get_mut(place).into_iter().for_each(|row| row.count = row.count.saturating_add_signed(by));
+            self.rows
+                .get_mut(place)
+                .into_iter()
+                .for_each(|row| row.count = row.count.saturating_add_signed(by));
         }
     }
 
     /// The counts and nodes of its native asks, which add up to no more than the total.
     fn plan(&self, most_nodes: usize, view: &View) -> Vec<(String, Ask)> {
         let total = self.total();
-        let known = self.rows.iter().filter(|(place, row)| row.count > 0 && view.nodes_at(place).next().is_some());
+        let known =
+            self.rows.iter().filter(|(place, row)| row.count > 0 && view.nodes_at(place).next().is_some());
         let (racks, hosts): (Vec<_>, Vec<_>) = known.partition(|(place, _)| place.starts_with('/'));
         let shares = share_out(total, &Vec::from_iter(hosts.iter().map(|(_, row)| row.count)));
         let shared = hosts.iter().map(|&(host, _)| host).zip(shares.iter().copied());
@@ -244,7 +250,11 @@ impl Want {
             let places = hosts.iter().chain(open_racks).map(|&(place, _)| place);
             asks.push((ANYWHERE.into(), insisting(total, nodes_at(places, most_nodes, view))));
         } else {
-            asks.extend(shared.map(|(host, count)| (host.clone(), insisting(count, nodes_at([host], most_nodes, view)))));
+            asks.extend(
+                shared.map(|(host, count)| {
+                    (host.clone(), insisting(count, nodes_at([host], most_nodes, view)))
+                }),
+            );
         }
         asks.retain(|(_, ask)| ask.count > 0);
         asks

@@ -10,8 +10,8 @@ use heddle_protocol::{
     paging::next_page,
     spec::TASK_LIMIT,
     wire::{
-        Application, ApplicationId, Granted, JobState, MasterReport, MasterRequest, MasterUpdate, NodeAccess, NodeState,
-        Outcome, TaskRecord, TaskState, master_report::Ending,
+        Application, ApplicationId, Granted, JobState, MasterReport, MasterRequest, MasterUpdate, NodeAccess,
+        NodeState, Outcome, TaskRecord, TaskState, master_report::Ending,
     },
 };
 use rangemap::RangeSet;
@@ -92,7 +92,11 @@ impl Attempt {
         this.out.tasks = this.containers.tasks;
         // Their grants died with the last stream, or their nodes while there was none.
         for task in accounted.gaps(&(0..stored)).flatten().take(WRITE_OFF_LIMIT) {
-            this.out.checkpoint.push(TaskRecord { task, state: TaskState::Killed.into(), ..Default::default() });
+            this.out.checkpoint.push(TaskRecord {
+                task,
+                state: TaskState::Killed.into(),
+                ..Default::default()
+            });
         }
         snapshot.into_iter().for_each(|update| this.on_update(update, view));
         this
@@ -108,7 +112,8 @@ impl Attempt {
         }
         update.grants.into_iter().for_each(|grant| self.on_grant(grant, view));
         for placed in update.containers {
-            let id = placed.status.as_ref().filter(|it| it.exit.is_some()).map(|it| ContainerId(it.container));
+            let id =
+                placed.status.as_ref().filter(|it| it.exit.is_some()).map(|it| ContainerId(it.container));
             id.map(|id| self.preempted.remove(&id));
             if let Some(untold) = self.containers.on_status(placed, &mut self.out) {
                 self.asks.put_back(untold);
@@ -146,15 +151,25 @@ impl Attempt {
         let mut reply = replies::registration(&self.queue, view);
         for (id, held) in inherited {
             let Some(node) = self.nodes.get(&held.node) else { continue };
-            reply.containers_from_previous_attempts.push(replies::container(self.application, id, &held, node));
+            reply.containers_from_previous_attempts.push(replies::container(
+                self.application,
+                id,
+                &held,
+                node,
+            ));
             reply.nm_tokens_from_previous_attempts.extend(self.introduce(&held.node));
         }
         Ok(reply)
     }
 
     /// A heartbeat that is refused changes nothing.
-    pub fn allocate(&mut self, request: hadoop::AllocateRequest, view: &View) -> Result<Heartbeat, Exception> {
-        let (id, expected) = (request.response_id(), self.last_reply.as_ref().map_or(0, |it| it.response_id()));
+    pub fn allocate(
+        &mut self,
+        request: hadoop::AllocateRequest,
+        view: &View,
+    ) -> Result<Heartbeat, Exception> {
+        let (id, expected) =
+            (request.response_id(), self.last_reply.as_ref().map_or(0, |it| it.response_id()));
         if let Some(last) = self.last_reply.as_ref().filter(|_| successor(id) == expected) {
             return Ok(Heartbeat::Repeat(last.clone().into()));
         } else if id != expected {
@@ -201,7 +216,8 @@ impl Attempt {
         }
         reply.completed_container_statuses =
             ended.iter().map(|ended| replies::completion(self.application, ended)).collect();
-        let preempted = self.preempted.iter().filter_map(|&id| Some((id, self.containers.get(id)?.stamp.attempt)));
+        let preempted =
+            self.preempted.iter().filter_map(|&id| Some((id, self.containers.get(id)?.stamp.attempt)));
         reply.preempt = replies::preemption(self.application, preempted);
         // A master that has just registered takes every node to be usable.
         let is_news = |state| self.last_reply.is_some() || state != NodeState::Running;
@@ -217,7 +233,12 @@ impl Attempt {
     pub fn finish(&mut self, request: &hadoop::FinishApplicationMasterRequest) {
         let ending = requests::ending(request.final_application_status());
         let url = request.tracking_url().to_owned();
-        self.set_report(MasterReport { url, ending: Some(ending.into()), progress: 1.0, ..self.report.clone() });
+        self.set_report(MasterReport {
+            url,
+            ending: Some(ending.into()),
+            progress: 1.0,
+            ..self.report.clone()
+        });
         let said = request.diagnostics();
         let (state, diagnostics) = match ending {
             Ending::Succeeded | Ending::Ended => (JobState::Succeeded, said.to_owned()),
@@ -263,10 +284,19 @@ impl Attempt {
             }
             Some(_) if !is_usable => {
                 let hint = "hint: take away its label heddle.yarn, which is the cluster's to give";
-                self.end(JobState::Failed, format!("it was granted {node}, which does not serve YARN\n{hint}"));
+                self.end(
+                    JobState::Failed,
+                    format!("it was granted {node}, which does not serve YARN\n{hint}"),
+                );
             }
             Some(taken) => {
-                self.containers.add(ContainerId(container), self.number, node, taken, grant.unwrap_or_default());
+                self.containers.add(
+                    ContainerId(container),
+                    self.number,
+                    node,
+                    taken,
+                    grant.unwrap_or_default(),
+                );
                 self.out.tasks = self.containers.tasks;
             }
             None => self.out.revoke.push(container),

@@ -65,7 +65,12 @@ impl Containers {
     }
 
     /// Takes over a container of a snapshot. One that is not `wanted` is stopped, and its master never hears of it.
-    pub fn adopt(&mut self, placed: &PlacedContainer, wanted: impl Fn(Stamp) -> bool, out: &mut MasterRequest) {
+    pub fn adopt(
+        &mut self,
+        placed: &PlacedContainer,
+        wanted: impl Fn(Stamp) -> bool,
+        out: &mut MasterRequest,
+    ) {
         let status = placed.status.clone().unwrap_or_default();
         let (id, stamp) = (ContainerId(status.container), Stamp::from(status.revision.unwrap_or_default()));
         let Some(task) = status.task else { return };
@@ -73,7 +78,8 @@ impl Containers {
         self.tasks = self.tasks.max(task.saturating_add(1));
         if wanted(stamp) {
             let (size, named) = (status.size.unwrap_or_default(), status.details.unwrap_or_default().named);
-            self.held.insert(id, Held { task, stamp, node: placed.node.clone(), size, named, is_released: false });
+            self.held
+                .insert(id, Held { task, stamp, node: placed.node.clone(), size, named, is_released: false });
         } else if status.exit.is_none() {
             out.release.push(id.0);
         }
@@ -101,7 +107,12 @@ impl Containers {
         let untold = self.granted.remove(&id).map(|(taken, _)| taken);
         match held.filter(|_| untold.is_none()) {
             Some(held) => {
-                self.ended.push(Ended { id, attempt: held.stamp.attempt, exit, was_released: held.is_released });
+                self.ended.push(Ended {
+                    id,
+                    attempt: held.stamp.attempt,
+                    exit,
+                    was_released: held.is_released,
+                });
             }
             None => out.acknowledged.push(id.0),
         }

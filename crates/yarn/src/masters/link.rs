@@ -158,7 +158,9 @@ impl Link {
     }
 
     fn send(&self, requests: Vec<MasterRequest>) -> Result<(), Status> {
-        self.requests.try_send(requests).map_err(|_| Status::unavailable("the resource manager is not reading"))
+        self.requests
+            .try_send(requests)
+            .map_err(|_| Status::unavailable("the resource manager is not reading"))
     }
 }
 

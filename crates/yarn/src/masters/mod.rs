@@ -74,9 +74,13 @@ impl Masters {
     pub async fn call(&self, call: Call) -> Result<Vec<u8>, Exception> {
         let master = &self.master_of(&call.login)?;
         match &*call.method {
-            "registerApplicationMaster" => call.answer(async |request| self.register(master, request).await).await,
+            "registerApplicationMaster" => {
+                call.answer(async |request| self.register(master, request).await).await
+            }
             "allocate" => call.answer(async |request| self.allocate(master, request).await).await,
-            "finishApplicationMaster" => call.answer(async |request| self.finish(master, request).await).await,
+            "finishApplicationMaster" => {
+                call.answer(async |request| self.finish(master, request).await).await
+            }
             _ => Err(call.unknown_method()),
         }
     }

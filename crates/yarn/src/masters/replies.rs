@@ -20,7 +20,10 @@ pub fn registration(queue: &str, view: &View) -> hadoop::RegisterApplicationMast
     let largest = ids::resource(view.largest, &view.most_named);
     hadoop::RegisterApplicationMasterResponse {
         queue: Some(reports::queue_path(queue)),
-        scheduler_resource_types: vec![SchedulerResourceTypes::Memory.into(), SchedulerResourceTypes::Cpu.into()],
+        scheduler_resource_types: vec![
+            SchedulerResourceTypes::Memory.into(),
+            SchedulerResourceTypes::Cpu.into(),
+        ],
         resource_types: ids::resource_types(&largest),
         maximum_capability: Some(largest),
         ..Default::default()
@@ -28,7 +31,11 @@ pub fn registration(queue: &str, view: &View) -> hadoop::RegisterApplicationMast
 }
 
 /// A reply with no news.
-pub fn heartbeat(id: i32, refused: Vec<hadoop::UpdateContainerRequest>, view: &View) -> hadoop::AllocateResponse {
+pub fn heartbeat(
+    id: i32,
+    refused: Vec<hadoop::UpdateContainerRequest>,
+    view: &View,
+) -> hadoop::AllocateResponse {
     let refuse = |request| hadoop::UpdateContainerError {
         reason: Some("Heddle does not change the size or the execution type of a YARN container".into()),
         update_request: Some(request),
@@ -43,7 +50,12 @@ pub fn heartbeat(id: i32, refused: Vec<hadoop::UpdateContainerRequest>, view: &V
     }
 }
 
-pub fn container(application: ApplicationId, id: ContainerId, held: &Held, node: &NodeAccess) -> hadoop::Container {
+pub fn container(
+    application: ApplicationId,
+    id: ContainerId,
+    held: &Held,
+    node: &NodeAccess,
+) -> hadoop::Container {
     let node_id = ids::node_id(&node.yarn_address);
     hadoop::Container {
         id: Some(ids::container(application, held.stamp.attempt, id)),
@@ -97,7 +109,8 @@ pub fn preemption(
     application: ApplicationId,
     containers: impl Iterator<Item = (ContainerId, u32)>,
 ) -> Option<hadoop::PreemptionMessage> {
-    let name = |(id, attempt)| hadoop::PreemptionContainer { id: Some(ids::container(application, attempt, id)) };
+    let name =
+        |(id, attempt)| hadoop::PreemptionContainer { id: Some(ids::container(application, attempt, id)) };
     let container = Vec::from_iter(containers.map(name));
     (!container.is_empty()).then_some(hadoop::PreemptionMessage {
         strict_contract: Some(hadoop::StrictPreemptionContract { container }),

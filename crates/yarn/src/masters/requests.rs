@@ -1,9 +1,6 @@
 //! Reads what a master asks for, and refuses what could never be granted.
 
-use heddle_protocol::{
-    spec::check_named,
-    wire::master_report::Ending,
-};
+use heddle_protocol::{spec::check_named, wire::master_report::Ending};
 
 use super::asks::{ANYWHERE, Kind, Request, Row};
 use crate::{

@@ -47,7 +47,11 @@ fn asking(rows: &str) -> hadoop::AllocateRequest {
             resource_name: Some(place.into()),
             num_containers: count.trim_end_matches('!').parse().ok(),
             relax_locality: Some(!count.ends_with('!')),
-            capability: Some(hadoop::Resource { memory: Some(512), virtual_cores: Some(1), ..Default::default() }),
+            capability: Some(hadoop::Resource {
+                memory: Some(512),
+                virtual_cores: Some(1),
+                ..Default::default()
+            }),
             ..Default::default()
         }
     };
@@ -88,7 +92,8 @@ impl Stage {
             request.withdraw.iter().for_each(|id| _ = self.asks.remove(id));
             for ask in &request.asks {
                 let (known, granted) = self.asks.entry(ask.id).or_default();
-                *known = Ask { count: ask.count.saturating_sub((*granted - ask.received) as u32), ..ask.clone() };
+                *known =
+                    Ask { count: ask.count.saturating_sub((*granted - ask.received) as u32), ..ask.clone() };
             }
             self.sent.push(request);
         }
@@ -117,7 +122,8 @@ impl Stage {
     /// For the first ask that this node would do for. The master has yet to hear of it.
     fn make_grant(&mut self, node: &str) -> Option<Granted> {
         let node = node.to_owned();
-        let will_do = |it: &Ask| !it.avoid.contains(&node) && (it.among.is_empty() || it.among.contains(&node));
+        let will_do =
+            |it: &Ask| !it.avoid.contains(&node) && (it.among.is_empty() || it.among.contains(&node));
         let (ask, granted) = self.asks.values_mut().find(|(ask, _)| ask.count > 0 && will_do(ask))?;
         (ask.count, *granted, self.last_container) = (ask.count - 1, *granted + 1, self.last_container + 1);
         Some(Granted { ask: ask.id, container: self.last_container, node, grant: None })
@@ -199,7 +205,8 @@ fn a_grant_on_a_host_that_has_had_its_share_or_is_blacklisted_is_given_back() {
     assert_eq!((stage.all_sent(|it| &it.revoke), &*stage.native_asks()), (vec![second], "1:n2,n3"));
 
     let grants = vec![stage.make_grant("n2").unwrap()];
-    let blacklist = hadoop::ResourceBlacklistRequest { blacklist_additions: vec!["/r1".into()], ..Default::default() };
+    let blacklist =
+        hadoop::ResourceBlacklistRequest { blacklist_additions: vec!["/r1".into()], ..Default::default() };
     stage.try_beat(hadoop::AllocateRequest { blacklist_request: Some(blacklist), ..asking("") }).unwrap();
     stage.update(MasterUpdate { grants, ..MasterUpdate::default() });
     assert_eq!((stage.all_sent(|it| &it.revoke).len(), stage.make_grant("n2")), (2, None));
@@ -235,7 +242,10 @@ fn a_grant_that_ends_before_it_is_delivered_is_asked_for_again() {
     let container = stage.grant("n1");
     stage.end(container, Exit::because(ExitReason::Unused, ""));
     let reply = stage.beat("");
-    assert_eq!((reply.allocated_containers.len(), statuses(&reply), &*stage.native_asks()), (0, vec![], "1:n1"));
+    assert_eq!(
+        (reply.allocated_containers.len(), statuses(&reply), &*stage.native_asks()),
+        (0, vec![], "1:n1")
+    );
 }
 
 #[test]
@@ -249,7 +259,10 @@ fn every_release_is_answered_once() {
     assert_eq!(statuses(&stage.try_beat(releasing()).unwrap()), [(7, -100)]);
     stage.end(container, Exit::because(ExitReason::Killed, ""));
     assert_eq!(statuses(&stage.try_beat(releasing()).unwrap()), [(101, -100)]);
-    assert_eq!((statuses(&stage.try_beat(releasing()).unwrap()), stage.all_sent(|it| &it.release)), (vec![], vec![101]));
+    assert_eq!(
+        (statuses(&stage.try_beat(releasing()).unwrap()), stage.all_sent(|it| &it.release)),
+        (vec![], vec![101])
+    );
 }
 
 #[test]
@@ -268,7 +281,8 @@ fn a_new_attempt_has_the_last_ones_containers_only_if_they_are_to_be_kept() {
         };
         let (mut stage, reply) = Stage::resume(2, snapshot);
         let inherited = reply.containers_from_previous_attempts.iter().map(|it| it.id.unwrap().to_string());
-        let found = (Vec::from_iter(inherited), statuses(&stage.beat("*=1")), stage.all_sent(|it| &it.release));
+        let found =
+            (Vec::from_iter(inherited), statuses(&stage.beat("*=1")), stage.all_sent(|it| &it.release));
         match keep_containers {
             true => assert_eq!(found, (vec!["container_1_0001_01_000014".into()], vec![(11, 0)], vec![])),
             false => assert_eq!(found, (vec![], vec![], vec![14])),
@@ -286,7 +300,9 @@ fn a_master_hears_once_of_each_change_of_a_node_and_of_a_preemption_while_it_sta
     let mut stage = Stage::new();
     stage.view.update(node("n2", NodeState::Draining));
     let changes = |reply: hadoop::AllocateResponse| {
-        Vec::from_iter(reply.updated_nodes.iter().map(|it| (it.rack_name().to_owned(), it.node_update_type())))
+        Vec::from_iter(
+            reply.updated_nodes.iter().map(|it| (it.rack_name().to_owned(), it.node_update_type())),
+        )
     };
     assert_eq!(changes(stage.beat("*=1")), [("/r1".into(), hadoop::NodeUpdateType::Decommissioning)]);
     stage.view.update(node("n2", NodeState::Draining));
@@ -318,7 +334,12 @@ fn a_node_that_has_a_new_key_is_introduced_again() {
     let mut stage = Stage::new();
     stage.beat("*=3");
     for (token, tokens_sent) in [("first", 1), ("first", 0), ("second", 1)] {
-        let node = NodeAccess { name: "n1".into(), yarn_address: "a:1".into(), token: token.into(), ..Default::default() };
+        let node = NodeAccess {
+            name: "n1".into(),
+            yarn_address: "a:1".into(),
+            token: token.into(),
+            ..Default::default()
+        };
         stage.update(MasterUpdate { nodes: vec![node], ..MasterUpdate::default() });
         stage.grant("n1");
         assert_eq!(stage.beat("").nm_tokens.len(), tokens_sent);
@@ -345,10 +366,12 @@ fn a_master_gets_just_what_it_wants_whatever_crosses_on_the_way() {
             match if is_calm { 1 + step % 3 } else { rng.u8(..5) } {
                 0 => wanted += rng.u32(..2),
                 1 => in_flight.extend(stage.make_grant(rng.choice(NODES).unwrap().0)),
-                2 => stage.update(MasterUpdate { grants: std::mem::take(&mut in_flight), ..Default::default() }),
+                2 => stage
+                    .update(MasterUpdate { grants: std::mem::take(&mut in_flight), ..Default::default() }),
                 3 => {
                     let rows = format!("a={} /r1={wanted} *={wanted}", wanted / 2);
-                    let reply = stage.beat(if std::mem::replace(&mut told, wanted) == wanted { "" } else { &rows });
+                    let reply =
+                        stage.beat(if std::mem::replace(&mut told, wanted) == wanted { "" } else { &rows });
                     for container in &reply.allocated_containers {
                         assert!(wanted > 0 && received.insert(container.id.unwrap().id()), "seed {seed}");
                         (wanted, told) = (wanted - 1, u32::MAX);

@@ -39,10 +39,14 @@ const LARGEST_HEADERS: usize = 64 << 10;
 pub async fn relay(request: Request, target: &Target, source: IpAddr) -> Result<Response, Refusal> {
     let (asked, body) = request.into_parts();
     if matches!(asked.method, Method::CONNECT | Method::TRACE) {
-        return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, format!("the proxy does not pass {} on", asked.method)));
+        return Err(Refusal(
+            StatusCode::METHOD_NOT_ALLOWED,
+            format!("the proxy does not pass {} on", asked.method),
+        ));
     }
     let page = target.inward(asked.uri.path_and_query().map_or("/", |page| page.as_str()));
-    let page = page.ok_or_else(|| Refusal::bad_request("the path of an application's page may not have `..`"))?;
+    let page =
+        page.ok_or_else(|| Refusal::bad_request("the path of an application's page may not have `..`"))?;
     let request = Request::builder().method(asked.method).uri(&page).header(header::HOST, target.authority());
     let mut request = request.body(body).map_err(|error| Refusal::bad_request(error.to_string()))?;
     request.headers_mut().extend(headers::inward(&asked.headers));
@@ -61,7 +65,9 @@ pub async fn relay(request: Request, target: &Target, source: IpAddr) -> Result<
     };
     let (answer, body) = timeout(LONGEST_SILENCE, answer)
         .await
-        .map_err(|_| failure(StatusCode::GATEWAY_TIMEOUT, format!("did not answer in {}s", LONGEST_SILENCE.as_secs())))?
+        .map_err(|_| {
+            failure(StatusCode::GATEWAY_TIMEOUT, format!("did not answer in {}s", LONGEST_SILENCE.as_secs()))
+        })?
         .map_err(|error| failure(StatusCode::BAD_GATEWAY, format!("cannot be reached: {error}")))?
         .into_parts();
     if answer.status.is_informational() {
@@ -71,7 +77,8 @@ pub async fn relay(request: Request, target: &Target, source: IpAddr) -> Result<
     let mut response = Response::new(streamed(body, driver));
     *response.headers_mut() = headers::outward(&answer.headers);
     // A 401 is the proxy's own way to ask for a pass.
-    *response.status_mut() = if answer.status == StatusCode::UNAUTHORIZED { StatusCode::FORBIDDEN } else { answer.status };
+    *response.status_mut() =
+        if answer.status == StatusCode::UNAUTHORIZED { StatusCode::FORBIDDEN } else { answer.status };
     if let Some(location) = answer.headers.get(header::LOCATION).filter(|_| answer.status.is_redirection()) {
         let location = String::from_utf8_lossy(location.as_bytes());
         let within = target.outward(&page, &location).and_then(|path| HeaderValue::try_from(path).ok());
@@ -112,8 +119,12 @@ fn streamed(body: Incoming, driver: JoinSet<hyper::Result<()>>) -> Body {
 
 fn leads_away(location: &str) -> Refusal {
     let hint = match location.contains("/proxy/redirect/") {
-        true => "its filter does not know the proxy's address; set yarn.web-proxy.address to this resource manager's",
+        true => {
+            "its filter does not know the proxy's address; set yarn.web-proxy.address to this resource manager's"
+        }
         false => "open that address yourself, if you trust it",
     };
-    Refusal::bad_gateway(format!("the application redirects to `{location:.500}`, outside its own pages\nhint: {hint}"))
+    Refusal::bad_gateway(format!(
+        "the application redirects to `{location:.500}`, outside its own pages\nhint: {hint}"
+    ))
 }

@@ -36,9 +36,11 @@ pub fn inward(headers: &HeaderMap) -> HeaderMap {
 
 pub fn outward(headers: &HeaderMap) -> HeaderMap {
     // A policy can only take away, unless it has the browser post reports.
-    let is_harmless = |policy: &HeaderValue| policy.to_str().is_ok_and(|it| !it.to_lowercase().contains("report-"));
-    let mut passed =
-        only(headers, |name, value| OUTWARD.contains(name) || (name == CONTENT_SECURITY_POLICY && is_harmless(value)));
+    let is_harmless =
+        |policy: &HeaderValue| policy.to_str().is_ok_and(|it| !it.to_lowercase().contains("report-"));
+    let mut passed = only(headers, |name, value| {
+        OUTWARD.contains(name) || (name == CONTENT_SECURITY_POLICY && is_harmless(value))
+    });
     // So that the viewer's rights are checked each time.
     passed.insert(CACHE_CONTROL, HeaderValue::from_static("private, no-cache"));
     passed

@@ -40,7 +40,9 @@ impl Target {
         status: &ApplicationStatus,
     ) -> Result<Self, Refusal> {
         let reported = status.report.as_ref().map(|report| report.url.trim()).filter(|url| !url.is_empty());
-        let none = || Refusal::not_found(format!("{id} has no web UI now\nhint: its master may have yet to start one"));
+        let none = || {
+            Refusal::not_found(format!("{id} has no web UI now\nhint: its master may have yet to start one"))
+        };
         let url = parse(reported.ok_or_else(none)?)?;
 
         let node = names.resolve(owner, &status.master_yarn_address).await;
@@ -52,7 +54,8 @@ impl Target {
             is_own,
         };
         let place = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80));
-        let (mut addresses, mut objection) = (names.resolve(owner, &place).await, "its name has no address here");
+        let (mut addresses, mut objection) =
+            (names.resolve(owner, &place).await, "its name has no address here");
         addresses.retain(|&address| bounds.check(address).map_err(|cause| objection = cause).is_ok());
         if addresses.is_empty() {
             return Err(Refusal::bad_gateway(format!(
@@ -90,7 +93,9 @@ impl Target {
         if beneath(base, page).is_some() {
             return Some(page.to_owned());
         }
-        beneath(self.root(), page).filter(|_| to.origin() == self.url.origin()).map(|page| format!("{base}{page}"))
+        beneath(self.root(), page)
+            .filter(|_| to.origin() == self.url.origin())
+            .map(|page| format!("{base}{page}"))
     }
 
     fn root(&self) -> &str {

@@ -58,9 +58,10 @@ impl Caller {
 
 impl<'a> View<'a> {
     pub fn of(job: &'a JobStatus) -> Result<Self, Exception> {
-        let view = job.application.as_deref().and_then(|status| {
-            Some(Self { job, status, application: status.application.as_ref()? })
-        });
+        let view = job
+            .application
+            .as_deref()
+            .and_then(|status| Some(Self { job, status, application: status.application.as_ref()? }));
         view.ok_or_else(|| Exception::application_not_found(format!("job {} is no application", job.job)))
     }
 
@@ -146,7 +147,6 @@ impl<'a> View<'a> {
                 used_resources: resource(status.used),
                 needed_resources: resource(status.used),
                 reserved_resources: resource(None),
-                ..Default::default()
             }),
             ..Default::default()
         }

@@ -19,17 +19,26 @@ impl Caller {
     pub async fn attempts(&self, id: ApplicationId) -> Result<Vec<ApplicationAttemptReport>, Exception> {
         let job = self.job(id).await?;
         let (view, runs) = (View::of(&job)?, self.runs(job.job).await?);
-        let masters = runs.iter().filter(|run| run.task.is_none() && run.container < view.status.master_container);
-        let earlier = (1..view.attempt()).rev().zip(masters.rev()).map(|(number, run)| failed(id, number, run));
+        let masters =
+            runs.iter().filter(|run| run.task.is_none() && run.container < view.status.master_container);
+        let earlier =
+            (1..view.attempt()).rev().zip(masters.rev()).map(|(number, run)| failed(id, number, run));
         let mut attempts = vec![latest(view, self.manager.proxy_url())];
         attempts.extend(earlier);
         attempts.reverse();
         Ok(attempts)
     }
 
-    pub async fn attempt(&self, id: ApplicationId, number: u32) -> Result<ApplicationAttemptReport, Exception> {
+    pub async fn attempt(
+        &self,
+        id: ApplicationId,
+        number: u32,
+    ) -> Result<ApplicationAttemptReport, Exception> {
         let (attempts, wanted) = (self.attempts(id).await?, Some(ids::attempt(id, number)));
-        attempts.into_iter().find(|it| it.application_attempt_id == wanted).ok_or_else(|| no_attempt(id, number))
+        attempts
+            .into_iter()
+            .find(|it| it.application_attempt_id == wanted)
+            .ok_or_else(|| no_attempt(id, number))
     }
 
     pub(super) async fn runs(&self, job: u64) -> Result<Vec<Run>, Exception> {

@@ -27,7 +27,11 @@ struct Running {
 
 impl Caller {
     /// The present attempt has them all, even those that were granted to an earlier one. Its master comes first.
-    pub async fn containers(&self, id: ApplicationId, attempt: u32) -> Result<Vec<ContainerReport>, Exception> {
+    pub async fn containers(
+        &self,
+        id: ApplicationId,
+        attempt: u32,
+    ) -> Result<Vec<ContainerReport>, Exception> {
         let job = self.job(id).await?;
         let view = View::of(&job)?;
         if !(1..=view.attempt()).contains(&attempt) {

@@ -24,7 +24,9 @@ impl Caller {
             YarnApplicationState::Accepted if view.attempt() > 1 => true,
             _ => return own,
         };
-        let Ok(Ok(tail)) = timeout(PATIENCE, self.read_tail(view.job.job, previous)).await else { return own };
+        let Ok(Ok(tail)) = timeout(PATIENCE, self.read_tail(view.job.job, previous)).await else {
+            return own;
+        };
         match String::from_utf8_lossy(&tail).trim_end() {
             "" => own,
             tail => format!("{own}\nThe stderr of the last master that failed ends with:\n{tail}"),

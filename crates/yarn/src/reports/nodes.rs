@@ -41,7 +41,6 @@ impl Caller {
             num_decommissioning_nms: count(&[Decommissioning]),
             num_decommissioned_nms: count(&[Decommissioned]),
             num_lost_nms: count(&[Lost]),
-            ..YarnClusterMetrics::default()
         })
     }
 }

@@ -80,7 +80,8 @@ impl From<QueuesReply> for Tree {
         let queues = Vec::from_iter(sharing.unwrap_or_default().queues.into_iter().zip(queues));
         let tops = queues.iter().filter(|(queue, _)| queue.parent().is_none());
         let used = tops.fold(Resources::default(), |sum, (_, it)| sum + it.used.unwrap_or_default());
-        let status = QueueStatus { guaranteed: capacity, max: capacity, used: Some(used), ..Default::default() };
+        let status =
+            QueueStatus { guaranteed: capacity, max: capacity, used: Some(used), ..Default::default() };
         Self([vec![(Queue::named(""), status)], queues].concat())
     }
 }
@@ -148,7 +149,8 @@ mod tests {
         let size = |millicpus| Some(Resources { millicpus, memory_bytes: 0, gpus: 0 });
         let mut queues = ["default", "a", "a.etl", "a.test", "b", "b.test"].map(Queue::named);
         queues[1].users = vec!["ann".into()];
-        let status = QueueStatus { guaranteed: size(2000), max: size(4000), used: size(1000), ..Default::default() };
+        let status =
+            QueueStatus { guaranteed: size(2000), max: size(4000), used: size(1000), ..Default::default() };
         let sharing = Some(Sharing { queues: queues.into(), ..Sharing::default() });
         QueuesReply { sharing, queues: vec![status; 6], capacity: size(4000) }.into()
     }
@@ -184,6 +186,9 @@ mod tests {
     fn a_queue_admits_whom_it_and_its_parents_do() {
         let tree = tree();
         let admits = |name, user| tree.admits(&tree.named(name).unwrap().0, user);
-        assert_eq!([admits("a.etl", "ann"), admits("a.etl", "bob"), admits("b.test", "bob")], [true, false, true]);
+        assert_eq!(
+            [admits("a.etl", "ann"), admits("a.etl", "bob"), admits("b.test", "bob")],
+            [true, false, true]
+        );
     }
 }

@@ -16,13 +16,18 @@ const FILTER_LIMIT: usize = 4096;
 
 impl Caller {
     /// Newest first.
-    pub async fn applications(&self, filter: GetApplicationsRequest) -> Result<Vec<ApplicationReport>, Exception> {
+    pub async fn applications(
+        &self,
+        filter: GetApplicationsRequest,
+    ) -> Result<Vec<ApplicationReport>, Exception> {
         Ok(self.jobs(filter).await?.iter().map(|job| self.report(job)).collect())
     }
 
     pub async fn jobs(&self, filter: GetApplicationsRequest) -> Result<Vec<JobStatus>, Exception> {
         if filter.encoded_len() > FILTER_LIMIT {
-            let message = format!("the filter is longer than the limit of {FILTER_LIMIT} bytes\nhint: name fewer choices");
+            let message = format!(
+                "the filter is longer than the limit of {FILTER_LIMIT} bytes\nhint: name fewer choices"
+            );
             return Err(Exception::yarn(message));
         }
         let only_own = filter.scope() == ApplicationsRequestScope::Own;
@@ -36,7 +41,9 @@ impl Caller {
         let mut pages = ViewsClient::new(self.channel.clone()).search_jobs(request).await?.into_inner();
         let mut found = Vec::new();
         while let Some(page) = pages.message().await? {
-            found.extend(page.jobs.into_iter().filter(|job| View::of(job).is_ok_and(|it| passes(it, &filter))));
+            found.extend(
+                page.jobs.into_iter().filter(|job| View::of(job).is_ok_and(|it| passes(it, &filter))),
+            );
             if found.len() >= limit {
                 break;
             }
@@ -77,7 +84,8 @@ fn passes(view: View<'_>, filter: &GetApplicationsRequest) -> bool {
 
 /// Whether `queue` is the queue at `path` or one above it, by its path, its native name or its own name.
 fn is_in(path: &str, queue: &str) -> bool {
-    let is_within = |name: &str| path.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+    let is_within =
+        |name: &str| path.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
     is_within(queue) || is_within(&queue_path(queue)) || path.split('.').any(|name| name == queue)
 }
 
@@ -97,7 +105,8 @@ mod tests {
         let application = job.application.as_mut().unwrap().application.as_mut().unwrap();
         (application.r#type, application.tags) = ("SPARK".into(), vec!["daily".into()]);
 
-        let cases: [(fn(&mut GetApplicationsRequest), bool); 19] = [
+        type Filter = fn(&mut GetApplicationsRequest);
+        let cases: [(Filter, bool); 19] = [
             (|_| {}, true),
             (|it| it.push_application_states(YarnApplicationState::Running), true),
             (|it| it.push_application_states(YarnApplicationState::Accepted), false),

@@ -67,7 +67,9 @@ pub async fn list(caller: Caller, asked: Parameters) -> Answer {
         .map(|job| (job, caller.report(job)))
         .filter(|(_, report)| endings.is_empty() || endings.contains(&report.final_application_status()))
         .take(limit.map_or(usize::MAX, |limit| limit as usize));
-    Ok(Json(json!({ "apps": { "app": Value::from_iter(wanted.map(|(job, report)| describe(job, &report))) } })))
+    Ok(Json(
+        json!({ "apps": { "app": Value::from_iter(wanted.map(|(job, report)| describe(job, &report))) } }),
+    ))
 }
 
 pub async fn statistics(caller: Caller, asked: Parameters) -> Answer {
@@ -124,7 +126,11 @@ pub async fn queue(caller: Caller, Named(id): Named) -> Answer {
 pub async fn keep_queue(caller: Caller, Named(id): Named, body: Bytes) -> Answer {
     let (NewQueue { queue }, present) = (json_body(&body)?, caller.job(id).await?.queue);
     let path = queue_path(&present);
-    if queue == present || queue == path { Ok(Json(json!({ "queue": path }))) } else { Err(is_fixed("queue")) }
+    if queue == present || queue == path {
+        Ok(Json(json!({ "queue": path })))
+    } else {
+        Err(is_fixed("queue"))
+    }
 }
 
 pub async fn priority(caller: Caller, Named(id): Named) -> Answer {
@@ -133,7 +139,11 @@ pub async fn priority(caller: Caller, Named(id): Named) -> Answer {
 
 pub async fn keep_priority(caller: Caller, Named(id): Named, body: Bytes) -> Answer {
     let (NewPriority { priority }, present) = (json_body(&body)?, caller.job(id).await?.priority);
-    if priority.0 == i64::from(present) { Ok(Json(json!({ "priority": present }))) } else { Err(is_fixed("priority")) }
+    if priority.0 == i64::from(present) {
+        Ok(Json(json!({ "priority": present })))
+    } else {
+        Err(is_fixed("priority"))
+    }
 }
 
 /// In milliseconds, until `finished` or, if that is zero, now.
@@ -143,7 +153,9 @@ pub fn elapsed(started: i64, finished: i64) -> i64 {
 }
 
 fn is_fixed(what: &str) -> Refusal {
-    Refusal::bad_request(format!("an application's {what} cannot be changed\nhint: kill it, and submit it again"))
+    Refusal::bad_request(format!(
+        "an application's {what} cannot be changed\nhint: kill it, and submit it again"
+    ))
 }
 
 fn describe(job: &JobStatus, report: &ApplicationReport) -> Value {
@@ -183,7 +195,9 @@ fn describe(job: &JobStatus, report: &ApplicationReport) -> Value {
     if report.rpc_port() > 0 {
         description["amRPCAddress"] = format!("{}:{}", report.host(), report.rpc_port()).into();
     }
-    if let Some(node) = job.application.as_ref().map(|it| &*it.master_yarn_address).filter(|it| !it.is_empty()) {
+    if let Some(node) =
+        job.application.as_ref().map(|it| &*it.master_yarn_address).filter(|it| !it.is_empty())
+    {
         description["masterNodeId"] = node.into();
     }
     description

@@ -18,7 +18,8 @@ pub async fn list(caller: Caller, Named(id): Named) -> Answer {
     let (containers, absent) = (caller.containers(id, latest.number()).await?, ContainerReport::default());
     for attempt in reports {
         let attempt_id = attempt.application_attempt_id.unwrap_or_default();
-        let master = containers.iter().find(|it| it.container_id == attempt.am_container_id).unwrap_or(&absent);
+        let master =
+            containers.iter().find(|it| it.container_id == attempt.am_container_id).unwrap_or(&absent);
         attempts.push(json!({
             "id": attempt_id.number(),
             "appAttemptId": attempt_id.to_string(),
@@ -52,7 +53,11 @@ pub async fn show(caller: Caller, Named(id): Named, Path((_, attempt)): Path<(St
     })))
 }
 
-pub async fn containers(caller: Caller, Named(id): Named, Path((_, attempt)): Path<(String, String)>) -> Answer {
+pub async fn containers(
+    caller: Caller,
+    Named(id): Named,
+    Path((_, attempt)): Path<(String, String)>,
+) -> Answer {
     let containers = containers_of(&caller, id, &attempt).await?;
     Ok(Json(json!({ "container": Value::from_iter(containers.iter().map(describe)) })))
 }
@@ -64,20 +69,27 @@ pub async fn container(
 ) -> Answer {
     let containers = containers_of(&caller, id, &attempt).await?;
     let found = containers.iter().find(|container| text(container.container_id) == name);
-    let found = found.ok_or_else(|| Refusal::not_found(format!("that attempt has no container `{name:.100}`")))?;
+    let found =
+        found.ok_or_else(|| Refusal::not_found(format!("that attempt has no container `{name:.100}`")))?;
     Ok(Json(describe(found)))
 }
 
 /// By its id, or by its number alone.
 async fn find(caller: &Caller, id: ApplicationId, name: &str) -> Result<ApplicationAttemptReport, Refusal> {
     let is_named = |attempt: &ApplicationAttemptReport| {
-        attempt.application_attempt_id.is_some_and(|it| it.to_string() == name || name.parse() == Ok(it.number()))
+        attempt
+            .application_attempt_id
+            .is_some_and(|it| it.to_string() == name || name.parse() == Ok(it.number()))
     };
     let found = caller.attempts(id).await?.into_iter().find(is_named);
     found.ok_or_else(|| Refusal::not_found(format!("{id} has no attempt `{name:.100}`")))
 }
 
-async fn containers_of(caller: &Caller, id: ApplicationId, attempt: &str) -> Result<Vec<ContainerReport>, Refusal> {
+async fn containers_of(
+    caller: &Caller,
+    id: ApplicationId,
+    attempt: &str,
+) -> Result<Vec<ContainerReport>, Refusal> {
     let attempt = find(caller, id, attempt).await?.application_attempt_id.unwrap_or_default();
     Ok(caller.containers(id, attempt.number()).await?)
 }

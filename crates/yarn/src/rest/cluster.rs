@@ -47,11 +47,14 @@ pub async fn metrics(caller: Caller) -> Answer {
     let apps = |state| applications.iter().filter(|it| it.yarn_application_state() == state).count();
     let count = |state| nodes.iter().filter(|node| node.node_state() == state).count();
     let serving = || nodes.iter().filter(|node| IN_SERVICE.contains(&node.node_state()));
-    let sum = |part: fn(&NodeReport) -> Room| serving().map(part).fold([0; 2], |a, b| [a[0] + b[0], a[1] + b[1]]);
-    let ([total_mb, total_cores], [used_mb, used_cores], [free_mb, free_cores]) = (sum(total), sum(used), sum(free));
+    let sum =
+        |part: fn(&NodeReport) -> Room| serving().map(part).fold([0; 2], |a, b| [a[0] + b[0], a[1] + b[1]]);
+    let ([total_mb, total_cores], [used_mb, used_cores], [free_mb, free_cores]) =
+        (sum(total), sum(used), sum(free));
     // Each queue's counts include its children's.
     queues.retain(|queue| !queue.name.contains('.'));
-    let waiting = queues.iter().fold(Resources::default(), |sum, queue| sum + queue.waiting.unwrap_or_default());
+    let waiting =
+        queues.iter().fold(Resources::default(), |sum, queue| sum + queue.waiting.unwrap_or_default());
     let waiting = ids::resource(waiting, &BTreeMap::new());
     Ok(Json(json!({ "clusterMetrics": {
         "appsSubmitted": applications.len(),
@@ -92,7 +95,8 @@ pub async fn nodes(caller: Caller, asked: Parameters) -> Answer {
 pub async fn node(caller: Caller, Path(id): Path<String>) -> Answer {
     let nodes = caller.nodes(&[]).await?;
     let found = nodes.iter().find(|node| node.node_id.as_ref().is_some_and(|it| it.to_string() == id));
-    let unknown = || Refusal::not_found(format!("there is no node `{id:.300}`\nhint: a node's id is its HOST:PORT"));
+    let unknown =
+        || Refusal::not_found(format!("there is no node `{id:.300}`\nhint: a node's id is its HOST:PORT"));
     Ok(Json(json!({ "node": describe(found.ok_or_else(unknown)?) })))
 }
 

@@ -50,7 +50,10 @@ pub fn routes(manager: Manager) -> Router {
 }
 
 fn not_offered(status: StatusCode) -> Refusal {
-    Refusal(status, "Heddle does not offer this part of YARN's REST API\nhint: docs/http-api.md lists what it has".into())
+    Refusal(
+        status,
+        "Heddle does not offer this part of YARN's REST API\nhint: docs/http-api.md lists what it has".into(),
+    )
 }
 
 impl FromRequestParts<Manager> for Caller {

@@ -33,7 +33,9 @@ impl<S: Sync> FromRequestParts<S> for Parameters {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
-        Ok(Self(form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned().collect()))
+        Ok(Self(
+            form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned().collect(),
+        ))
     }
 }
 
@@ -54,23 +56,30 @@ impl Parameters {
 
     pub fn number(&self, name: &str, least: i64) -> Result<Option<i64>, Refusal> {
         let read = |text: String| {
-            let wrong = || Refusal::bad_request(format!("`{name}` must be a whole number, and at least {least}"));
+            let wrong =
+                || Refusal::bad_request(format!("`{name}` must be a whole number, and at least {least}"));
             text.parse().ok().filter(|&number| number >= least).ok_or_else(wrong)
         };
         self.text(name).map(read).transpose()
     }
 
     fn values(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(move |(other, value)| other == name && !value.is_empty()).map(|(_, value)| &**value)
+        self.0
+            .iter()
+            .filter(move |(other, value)| other == name && !value.is_empty())
+            .map(|(_, value)| &**value)
     }
 }
 
 pub fn application_id(text: &str) -> Result<ApplicationId, Refusal> {
-    text.parse().map_err(|expected| Refusal::bad_request(format!("`{text:.100}` is no application's id: {expected}")))
+    text.parse()
+        .map_err(|expected| Refusal::bad_request(format!("`{text:.100}` is no application's id: {expected}")))
 }
 
 pub fn json_body<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
     serde_json::from_slice(body).map_err(|error| {
-        Refusal::bad_request(format!("the body cannot be read: {error}\nhint: send JSON, as YARN's REST API has it"))
+        Refusal::bad_request(format!(
+            "the body cannot be read: {error}\nhint: send JSON, as YARN's REST API has it"
+        ))
     })
 }

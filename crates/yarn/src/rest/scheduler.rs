@@ -54,7 +54,8 @@ fn describe(queue: &QueueInfo, parent: &QueueInfo, statuses: &BTreeMap<String, Q
     if let Some(status) = statuses.get(queue.queue_path()) {
         description["numApplications"] = status.jobs.into();
         description["pendingContainers"] = status.waiting_containers.into();
-        description["resourcesUsed"] = amounts(&ids::resource(status.used.unwrap_or_default(), &BTreeMap::new()));
+        description["resourcesUsed"] =
+            amounts(&ids::resource(status.used.unwrap_or_default(), &BTreeMap::new()));
     }
     if queue.child_queues.is_empty() {
         description["type"] = "capacitySchedulerLeafQueueInfo".into();

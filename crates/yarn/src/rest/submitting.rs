@@ -129,7 +129,11 @@ pub async fn new_application(caller: Caller) -> Answer {
     })))
 }
 
-pub async fn submit(caller: Caller, OriginalUri(uri): OriginalUri, body: Bytes) -> Result<impl IntoResponse, Refusal> {
+pub async fn submit(
+    caller: Caller,
+    OriginalUri(uri): OriginalUri,
+    body: Bytes,
+) -> Result<impl IntoResponse, Refusal> {
     let submission: Submission = json_body(&body)?;
     let id = application_id(&submission.application_id)?;
     caller.submit(submission.translate(id)?).await?;
@@ -159,8 +163,12 @@ impl Submission {
             am_container_spec: self.am_container_spec.map(Launch::translate).transpose()?,
             unmanaged_am: self.unmanaged.map(|flag| flag.0),
             max_app_attempts: self.max_app_attempts.map(Number::narrow),
-            attempt_failures_validity_interval: self.attempt_failures_validity_interval.map(|millis| millis.0),
-            keep_containers_across_application_attempts: self.keep_containers_across_application_attempts.map(|it| it.0),
+            attempt_failures_validity_interval: self
+                .attempt_failures_validity_interval
+                .map(|millis| millis.0),
+            keep_containers_across_application_attempts: self
+                .keep_containers_across_application_attempts
+                .map(|it| it.0),
             resource: self.resource.map(size),
             node_label_expression: self.app_node_label_expression,
             am_container_resource_request: Vec::from_iter(master_labels.map(master_request)),
@@ -196,7 +204,9 @@ impl Launch {
 impl LocalResource {
     fn translate(self, key: &str) -> Result<hadoop::LocalResource, Refusal> {
         let url = Url::parse(&self.resource).map_err(|error| {
-            Refusal::bad_request(format!("the resource `{key:.100}` has no URL: {error}\nhint: write file:///PATH"))
+            Refusal::bad_request(format!(
+                "the resource `{key:.100}` has no URL: {error}\nhint: write file:///PATH"
+            ))
         })?;
         let path = percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy();
         Ok(hadoop::LocalResource {
@@ -220,7 +230,9 @@ impl Secrets {
     fn translate(self) -> Result<Vec<u8>, Refusal> {
         let mut credentials = Credentials::default();
         each(self.tokens, |alias, token| Ok(credentials.add_written(&alias, &decode(&alias, &token)?)?))?;
-        each(self.secrets, |alias, secret| decode(&alias, &secret).map(|it| credentials.add_secret(&alias, it)))?;
+        each(self.secrets, |alias, secret| {
+            decode(&alias, &secret).map(|it| credentials.add_secret(&alias, it))
+        })?;
         Ok(credentials.to_bytes())
     }
 }
@@ -255,8 +267,14 @@ fn items<T>(list: Option<List<T>>) -> Vec<T> {
     }
 }
 
-fn each<T, U>(map: Option<Map<T>>, mut translate: impl FnMut(String, T) -> Result<U, Refusal>) -> Result<Vec<U>, Refusal> {
-    items(map.and_then(|map| map.entry)).into_iter().map(|Entry { key, value }| translate(key, value)).collect()
+fn each<T, U>(
+    map: Option<Map<T>>,
+    mut translate: impl FnMut(String, T) -> Result<U, Refusal>,
+) -> Result<Vec<U>, Refusal> {
+    items(map.and_then(|map| map.entry))
+        .into_iter()
+        .map(|Entry { key, value }| translate(key, value))
+        .collect()
 }
 
 /// Hadoop takes either alphabet, padded or not.

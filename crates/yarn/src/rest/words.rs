@@ -2,8 +2,8 @@
 
 use crate::{
     hadoop::{
-        ApplicationAccessType, ContainerState, FinalApplicationStatus, LocalResourceType, LocalResourceVisibility,
-        NodeState, QueueState, YarnApplicationAttemptState, YarnApplicationState,
+        ApplicationAccessType, ContainerState, FinalApplicationStatus, LocalResourceType,
+        LocalResourceVisibility, NodeState, QueueState, YarnApplicationAttemptState, YarnApplicationState,
     },
     refusal::Refusal,
 };

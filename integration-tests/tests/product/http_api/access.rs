@@ -58,7 +58,11 @@ const ROUTES: &[(&str, &str, &str)] = &[
     ("GET /ws/v1/cluster/nodes/{node}", "", USERS),
     ("GET /ws/v1/cluster/appstatistics", "", USERS),
     ("GET /ws/v1/cluster/apps", "", USERS),
-    ("POST /ws/v1/cluster/apps", r#"{"application-id": "application_1_0002", "unmanaged-AM": true}"#, WRITERS),
+    (
+        "POST /ws/v1/cluster/apps",
+        r#"{"application-id": "application_1_0002", "unmanaged-AM": true}"#,
+        WRITERS,
+    ),
     ("POST /ws/v1/cluster/apps/new-application", "", USERS),
     ("GET /ws/v1/cluster/apps/{application}", "", USERS),
     ("GET /ws/v1/cluster/apps/{application}/state", "", USERS),
@@ -172,7 +176,8 @@ fn add_yarns(routes: &mut BTreeSet<String>) {
     for call in source.split(".route(").skip(1) {
         let path = call.split('"').nth(1).unwrap().trim_end_matches('/');
         let handlers = call.split(".fallback(").next().unwrap();
-        let methods = ["get", "post", "put", "delete"].into_iter().filter(|it| handlers.contains(&format!("{it}(")));
+        let methods =
+            ["get", "post", "put", "delete"].into_iter().filter(|it| handlers.contains(&format!("{it}(")));
         routes.extend(methods.map(|method| format!("{} /ws/v1/cluster{path}", method.to_uppercase())));
     }
 }

@@ -23,11 +23,15 @@ fn under(id: ApplicationId) -> ApplicationSubmissionContext {
 #[test]
 fn a_report_follows_an_application_from_its_submit_to_its_end() {
     let (cluster, admin) = yarn_cluster(1, &HTTP);
-    let id = admin.submit(ApplicationSubmissionContext { application_tags: vec!["Daily".into()], ..admin.played() });
+    let id = admin
+        .submit(ApplicationSubmissionContext { application_tags: vec!["Daily".into()], ..admin.played() });
     let mut master = admin.master_of(id.unwrap());
     let report = admin.report_when(master.application, State::Accepted);
     assert_eq!((report.user(), report.queue(), report.name()), ("admin", "root.default", "played"));
-    assert_eq!((report.host(), report.rpc_port(), &*report.application_tags), ("N/A", -1, &["daily".into()][..]));
+    assert_eq!(
+        (report.host(), report.rpc_port(), &*report.application_tags),
+        ("N/A", -1, &["daily".into()][..])
+    );
     assert!(report.tracking_url().ends_with(&format!("/proxy/{}/", master.job())), "{report:?}");
 
     master.register().unwrap();
@@ -37,16 +41,21 @@ fn a_report_follows_an_application_from_its_submit_to_its_end() {
     master.finish(FinalApplicationStatus::Failed, "the input was empty");
     let report = admin.report_when(master.application, State::Finished);
     assert_eq!(report.final_application_status(), FinalApplicationStatus::Failed);
-    assert!(report.diagnostics().contains("the input was empty") && report.finish_time() >= report.start_time());
+    assert!(
+        report.diagnostics().contains("the input was empty") && report.finish_time() >= report.start_time()
+    );
     assert_eq!(cluster.status(&master.job())["state"], "failed");
 }
 
 #[test]
 fn an_id_makes_one_job_for_the_user_who_was_given_it_even_across_a_restart() {
     let (mut cluster, admin) = yarn_cluster(1, &[]);
-    let (bob, [first, second]) = (User::create(&cluster, "bob", &[]), [(); 2].map(|()| admin.new_id().unwrap()));
+    let (bob, [first, second]) =
+        (User::create(&cluster, "bob", &[]), [(); 2].map(|()| admin.new_id().unwrap()));
     bob.submit(under(first)).fails("YarnException", "was given to another user");
-    admin.submit(under(ApplicationId { id: Some(99), ..first })).fails("YarnException", "was never given out");
+    admin
+        .submit(under(ApplicationId { id: Some(99), ..first }))
+        .fails("YarnException", "was never given out");
     admin.report(first).fails("ApplicationNotFoundException", "there is no application");
     admin.submit(under(first)).and_then(|_| admin.submit(under(first))).unwrap();
 
@@ -64,7 +73,8 @@ fn a_master_that_keeps_failing_is_reported_with_its_attempts_and_the_end_of_its_
     let failing = submission("seq 100 >&2; echo no such class >&2; exit 3");
     let id = admin.submit(ApplicationSubmissionContext { max_app_attempts: None, ..failing }).unwrap();
     admin.report_when(id, State::Failed);
-    let report = eventually("the log", || admin.report(id).ok().filter(|it| it.diagnostics().contains("stderr")));
+    let report =
+        eventually("the log", || admin.report(id).ok().filter(|it| it.diagnostics().contains("stderr")));
     assert!(report.diagnostics().ends_with("99\n100\nno such class"), "{report:?}");
     assert!(!report.diagnostics().contains("\n50\n"));
 
@@ -83,7 +93,10 @@ fn others_see_that_an_application_is_there_and_neither_reach_nor_kill_it() {
     let (id, bobs) = (master.application, bob.submit(submission("sleep 999")).unwrap());
     assert_eq!(bob.report_when(id, State::Running).host(), "N/A");
     bob.kill(id).fails("AccessControlException", "belongs to admin");
-    let scope = |scope: ApplicationsRequestScope| GetApplicationsRequest { scope: Some(scope.into()), ..Default::default() };
+    let scope = |scope: ApplicationsRequestScope| GetApplicationsRequest {
+        scope: Some(scope.into()),
+        ..Default::default()
+    };
     assert_eq!(list(&bob, scope(ApplicationsRequestScope::All)), [bobs, id]);
     assert_eq!(list(&bob, scope(ApplicationsRequestScope::Own)), [bobs]);
 
@@ -94,7 +107,8 @@ fn others_see_that_an_application_is_there_and_neither_reach_nor_kill_it() {
 
     eventually("the kill", || admin.kill(id).unwrap().then_some(()));
     assert_eq!(admin.report(id).unwrap().final_application_status(), FinalApplicationStatus::Killed);
-    let killed = GetApplicationsRequest { application_states: vec![State::Killed.into()], ..Default::default() };
+    let killed =
+        GetApplicationsRequest { application_states: vec![State::Killed.into()], ..Default::default() };
     assert_eq!(list(&bob, killed), [id]);
     let audit = cluster.heddle(["audit", "--json"]).json();
     let kill = audit.as_array().unwrap().iter().rfind(|entry| entry["action"] == "KillJob").unwrap();
@@ -112,7 +126,8 @@ fn containers_and_nodes_are_reported_while_they_run() {
     master.run(&granted, "sleep 999");
     let request = GetContainersRequest { application_attempt_id: granted.id.unwrap().app_attempt_id };
     let [_, task] = eventually("the master and its container", || {
-        <[_; 2]>::try_from(admin.call::<GetContainersResponse>("getContainers", &request).unwrap().containers).ok()
+        <[_; 2]>::try_from(admin.call::<GetContainersResponse>("getContainers", &request).unwrap().containers)
+            .ok()
     });
     assert_eq!((task.container_id, &task.node_id), (granted.id, &granted.node_id));
     assert_eq!((&task.resource, task.priority), (&granted.resource, granted.priority));
@@ -129,7 +144,10 @@ fn containers_and_nodes_are_reported_while_they_run() {
     cluster.heddle(["drain", &masters_node]).ok();
     let metrics: GetClusterMetricsResponse = admin.call("getClusterMetrics", &()).unwrap();
     let metrics = metrics.cluster_metrics.unwrap();
-    assert_eq!((metrics.num_node_managers(), metrics.num_active_nms(), metrics.num_decommissioning_nms()), (2, 1, 1));
+    assert_eq!(
+        (metrics.num_node_managers(), metrics.num_active_nms(), metrics.num_decommissioning_nms()),
+        (2, 1, 1)
+    );
 }
 
 #[test]
@@ -155,7 +173,10 @@ fn queues_go_by_yarns_names_and_keep_their_own_rules() {
         recursive: Some(true),
     };
     let root = admin.call::<GetQueueInfoResponse>("getQueueInfo", &request).unwrap().queue_info.unwrap();
-    assert_eq!((root.applications.len(), root.child_queues[1].child_queues[0].queue_path()), (3, "root.team.etl"));
+    assert_eq!(
+        (root.applications.len(), root.child_queues[1].child_queues[0].queue_path()),
+        (3, "root.team.etl")
+    );
     let rights: GetQueueUserAclsInfoResponse = bob.call("getQueueUserAcls", &()).unwrap();
     let open = rights.queue_user_acls.iter().filter(|it| !it.user_acls.is_empty()).map(|it| it.queue_name());
     assert_eq!(Vec::from_iter(open), ["root", "root.default"]);

@@ -19,7 +19,8 @@ fn fronts(cluster: &Cluster, credentials: &str) -> Vec<YarnFront> {
 fn listening_off_loopback_must_be_asked_for_by_name() {
     let cluster = Cluster::start(0);
     assert_eq!(fronts(&cluster, "rm/admin.toml"), []);
-    let run = |flags: &[&str]| Outcome::of(cluster.command("heddle-rm").args(["--data-dir", "other"]).args(flags));
+    let run =
+        |flags: &[&str]| Outcome::of(cluster.command("heddle-rm").args(["--data-dir", "other"]).args(flags));
     run(&["--yarn", "0.0.0.0:0"]).fails(1, &["is not encrypted", "hint: add --yarn-unencrypted"]);
     run(&["--yarn-unencrypted"]).fails(1, &["give --yarn HOST:PORT too"]);
     assert!(!cluster.path("other").exists());
@@ -58,7 +59,9 @@ fn a_standby_sends_clients_on_and_takes_over_their_applications() {
     let mut cluster = Cluster::on_etcd(programs("debug"), etcd, 1, &["--yarn", &addresses[0]]);
     cluster.add_node("n1", &[]);
     cluster.add_manager("rm2", &["--etcd", &urls, "--yarn", &addresses[1]]);
-    let listed = |cluster: &Cluster| Vec::from_iter(fronts(cluster, "rm2/admin.toml").into_iter().map(|it| it.address));
+    let listed = |cluster: &Cluster| {
+        Vec::from_iter(fronts(cluster, "rm2/admin.toml").into_iter().map(|it| it.address))
+    };
     eventually("the leader to name both", || (listed(&cluster) == addresses).then_some(()));
 
     let first = User::admin(&cluster);
@@ -67,14 +70,18 @@ fn a_standby_sends_clients_on_and_takes_over_their_applications() {
     first.until_nodes_serve(1);
     second.new_id().fails("StandbyException", "is a standby");
     // The node joined before the standby did.
-    let knows_both = format!("until grep -q {} $HADOOP_CONF_DIR/yarn-site.xml; do sleep 0.1; done; exit 9", addresses[1]);
-    let checked = first.report_when(first.submit(submission(&knows_both)).unwrap(), YarnApplicationState::Failed);
+    let knows_both =
+        format!("until grep -q {} $HADOOP_CONF_DIR/yarn-site.xml; do sleep 0.1; done; exit 9", addresses[1]);
+    let checked =
+        first.report_when(first.submit(submission(&knows_both)).unwrap(), YarnApplicationState::Failed);
     assert!(checked.diagnostics().contains('9'), "{checked:?}");
 
     let (id, unused) = (first.play().application, first.new_id().unwrap());
     cluster.stop_daemon("rm", Signal::SIGKILL);
     second.until_nodes_serve(1);
     assert_eq!(second.report(id).unwrap().yarn_application_state(), YarnApplicationState::Running);
-    second.submit(hadoop::ApplicationSubmissionContext { application_id: Some(unused), ..submission("true") }).unwrap();
+    second
+        .submit(hadoop::ApplicationSubmissionContext { application_id: Some(unused), ..submission("true") })
+        .unwrap();
     assert_eq!(listed(&cluster), [&*addresses[1], &*addresses[0]], "one that is down is still named");
 }

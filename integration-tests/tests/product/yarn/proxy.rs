@@ -7,7 +7,8 @@ use std::{
 };
 
 use integration_tests::{
-    Browser, Cluster, Etcd, HTTP, Http, Outcome, eventually, own_address, programs, token_in, until, with_etcd,
+    Browser, Cluster, Etcd, HTTP, Http, Outcome, eventually, own_address, programs, token_in, until,
+    with_etcd,
 };
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -20,7 +21,9 @@ const HOSTILE: &str = "set-cookie: heddle-pass=x; Path=/\r\nclear-site-data: \"*
 fn mock_ui() -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
-    thread::spawn(move || listener.incoming().for_each(|socket| drop(thread::spawn(|| answer(socket.unwrap())))));
+    thread::spawn(move || {
+        listener.incoming().for_each(|socket| drop(thread::spawn(|| answer(socket.unwrap()))))
+    });
     address
 }
 
@@ -34,7 +37,9 @@ fn answer(mut socket: TcpStream) {
     let response = match head[0].split(' ').nth(1).unwrap() {
         "/" => format!("302 Found\r\nlocation: http://{own}/jobs/\r\n\r\n"),
         "/away" => "302 Found\r\nlocation: http://elsewhere.invalid/\r\n\r\n".into(),
-        page if page.starts_with("/to?") => format!("302 Found\r\nlocation: {}\r\n\r\n", page[4..].replace("%5C", "\\")),
+        page if page.starts_with("/to?") => {
+            format!("302 Found\r\nlocation: {}\r\n\r\n", page[4..].replace("%5C", "\\"))
+        }
         "/endless" => "200 OK\r\n\r\nfirst\n".into(),
         "/worker.js" => "200 OK\r\ncontent-type: text/javascript\r\n\r\n".into(),
         _ => format!("200 OK\r\ncontent-type: text/html\r\n{HOSTILE}\r\n<pre id=got>{request}</pre>"),
@@ -47,7 +52,8 @@ fn answer(mut socket: TcpStream) {
 
 /// The unmanaged master of a new application, which has said that its UI is at `url`.
 fn application(user: &User, url: &str) -> Master {
-    let unmanaged = ApplicationSubmissionContext { unmanaged_am: Some(true), am_container_spec: None, ..submission("") };
+    let unmanaged =
+        ApplicationSubmissionContext { unmanaged_am: Some(true), am_container_spec: None, ..submission("") };
     let id = user.submit(unmanaged).unwrap();
     let mut credentials = heddle_yarn::credentials::Credentials::default();
     credentials.add("", eventually("the master's token", || user.report(id).unwrap().am_rm_token));
@@ -64,7 +70,8 @@ fn proxy_of(cluster: &Cluster) -> Http {
 }
 
 fn proxy_beside(mut http: Http) -> Http {
-    http.url = http.anonymous().get("/proxy/x").header("location").strip_suffix("/proxy/x").unwrap().to_owned();
+    http.url =
+        http.anonymous().get("/proxy/x").header("location").strip_suffix("/proxy/x").unwrap().to_owned();
     http
 }
 
@@ -74,7 +81,10 @@ fn obtain_pass(heddle: &Http, proxy: &Http, id: &str) -> (String, String) {
     let link = page.split('"').find_map(|it| it.strip_prefix(&proxy.url)).unwrap().replace("&amp;", "&");
     let entered = proxy.anonymous().get(&link);
     let (cookie, attributes) = entered.header("set-cookie").split_once(';').unwrap();
-    assert!(attributes.contains(&format!("Path=/proxy/{id}/;")) && attributes.contains("HttpOnly"), "{attributes}");
+    assert!(
+        attributes.contains(&format!("Path=/proxy/{id}/;")) && attributes.contains("HttpOnly"),
+        "{attributes}"
+    );
     (link.split(['=', '&']).nth(1).unwrap().to_owned(), cookie.to_owned())
 }
 
@@ -88,16 +98,27 @@ fn pages_pass_both_ways_and_credentials_do_not() {
 
     let page = proxy.with_header("cookie", "a=b").send("POST", &path("a%20b?c=d"), "the body");
     let got = page.ok();
-    assert!(got.contains("POST /a%20b?c=d HTTP") && got.contains(&format!("host: {ui}")) && got.contains("the body"), "{got}");
+    assert!(
+        got.contains("POST /a%20b?c=d HTTP")
+            && got.contains(&format!("host: {ui}"))
+            && got.contains("the body"),
+        "{got}"
+    );
     assert!(!got.contains("cookie") && !got.contains("Bearer"), "{got}");
     for name in ["set-cookie", "clear-site-data", "service-worker-allowed", "access-control-allow-origin"] {
         assert_eq!(page.header(name), "", "{name}");
     }
     assert_eq!(page.header("x-frame-options"), "DENY");
-    assert!(page.header("content-security-policy").starts_with(&format!("default-src {}{}", proxy.url, path(" "))));
+    assert!(page.header("content-security-policy").starts_with(&format!(
+        "default-src {}{}",
+        proxy.url,
+        path(" ")
+    )));
     assert_eq!(proxy.lines(&path("endless")).next().unwrap(), "first");
 
-    for (from, to) in [(path(""), "jobs/"), (format!("/proxy/{id}"), ""), (format!("/proxy/redirect/{id}/a?b"), "a?b")] {
+    for (from, to) in
+        [(path(""), "jobs/"), (format!("/proxy/{id}"), ""), (format!("/proxy/redirect/{id}/a?b"), "a?b")]
+    {
         assert_eq!(proxy.get(&from).header("location"), path(to), "{from}");
     }
     let away = proxy.get(&path("away"));
@@ -118,7 +139,8 @@ fn a_pass_opens_one_application_for_as_long_as_its_token_would() {
     let (cluster, admin) = yarn_cluster(1, &HTTP);
     let (ui, proxy) = (mock_ui(), proxy_of(&cluster));
     let [id, other] = [(); 2].map(|()| application(&admin, &ui).job());
-    let token = |user, role| token_in(&cluster.heddle(["token", "create", "--user", user, "--role", role]).ok());
+    let token =
+        |user, role| token_in(&cluster.heddle(["token", "create", "--user", user, "--role", role]).ok());
     let (heddle, page) = (cluster.http().with_token(&token("ada", "admin")), format!("/proxy/{id}/jobs/"));
 
     proxy.anonymous().get(&page).fails(401, &["pass"]);
@@ -129,7 +151,8 @@ fn a_pass_opens_one_application_for_as_long_as_its_token_would() {
     assert!(!heddle.with_token(&outsider).get(&format!("/jobs/{id}/ui")).text().contains("voucher"));
 
     let (voucher, cookie) = obtain_pass(&heddle, &proxy, &id);
-    let (holder, pass) = (proxy.anonymous().with_header("cookie", &cookie), cookie.split_once('=').unwrap().1);
+    let (holder, pass) =
+        (proxy.anonymous().with_header("cookie", &cookie), cookie.split_once('=').unwrap().1);
     assert!(!holder.get(&page).ok().contains(pass));
     holder.get(&format!("/proxy/{other}/jobs/")).fails(401, &[]);
     holder.with_header("sec-fetch-site", "same-site").get(&page).fails(401, &[]);
@@ -154,7 +177,12 @@ fn an_application_cannot_aim_the_proxy_at_the_resource_manager() {
         (String::new(), 404, "no web UI"),
     ] {
         let reply = proxy.get(&format!("/proxy/{}/healthz", application(&admin, &url).job()));
-        assert!(reply.status == status && reply.text().contains(words), "{url}: {} {}", reply.status, reply.text());
+        assert!(
+            reply.status == status && reply.text().contains(words),
+            "{url}: {} {}",
+            reply.status,
+            reply.text()
+        );
     }
 }
 
@@ -222,7 +250,8 @@ fn a_browser_is_handed_over_and_the_page_reaches_nothing_but_its_own_application
     browser.click("#handover a");
     browser.sees("#got", "GET /stages/?id=1");
 
-    let outcome = |attempt: &str| browser.value(&format!("(async () => {attempt})().then(String, () => 'refused')"));
+    let outcome =
+        |attempt: &str| browser.value(&format!("(async () => {attempt})().then(String, () => 'refused')"));
     let framed = format!(
         "new Promise(loaded => document.body.append(Object.assign(document.createElement('iframe'), \
          {{ src: '/proxy/{other}/jobs/', onload: ({{ target }}) => loaded(target.contentDocument) }})))"

@@ -30,7 +30,12 @@ fn submit_unmanaged(rest: &Http, name: &str, kind: &str) -> String {
 #[track_caller]
 fn throws(reply: Reply, status: u16, class: &str, words: &str) {
     let thrown = &serde_json::from_slice::<Value>(&reply.body).unwrap()["RemoteException"];
-    assert_eq!((reply.status, thrown["exception"].as_str()), (status, Some(class)), "{}: {thrown}", reply.request);
+    assert_eq!(
+        (reply.status, thrown["exception"].as_str()),
+        (status, Some(class)),
+        "{}: {thrown}",
+        reply.request
+    );
     assert!(thrown["javaClassName"].as_str().unwrap().ends_with(class), "{thrown}");
     assert!(thrown["message"].as_str().unwrap().contains(words), "{thrown}");
 }
@@ -57,13 +62,19 @@ fn an_application_is_submitted_with_its_files_and_killed() {
     let accepted = rest.post("/apps?user.name=eve", submission.clone());
     assert_eq!((accepted.status, accepted.header("location")), (202, &*format!("/ws/v1/cluster/apps/{id}")));
     eventually("the master's output", || {
-        cluster.heddle(["logs", &id, "--master"]).stdout.ends_with(b"shipped\nswordfish\nhush\n").then_some(())
+        cluster
+            .heddle(["logs", &id, "--master"])
+            .stdout
+            .ends_with(b"shipped\nswordfish\nhush\n")
+            .then_some(())
     });
 
     let shown = rest.get(&format!("/apps/{id}"));
     let app = &shown.json()["app"];
-    let keys = ["user", "name", "queue", "state", "finalStatus", "trackingUI", "allocatedMB", "runningContainers"];
-    let expected = json!(["admin", "By <b>hand", "root.default", "ACCEPTED", "UNDEFINED", "UNASSIGNED", 128, 1]);
+    let keys =
+        ["user", "name", "queue", "state", "finalStatus", "trackingUI", "allocatedMB", "runningContainers"];
+    let expected =
+        json!(["admin", "By <b>hand", "root.default", "ACCEPTED", "UNDEFINED", "UNASSIGNED", 128, 1]);
     assert_eq!(Value::from_iter(keys.map(|key| app[key].clone())), expected);
     assert!(!shown.text().contains("swordfish"));
 
@@ -71,8 +82,13 @@ fn an_application_is_submitted_with_its_files_and_killed() {
     throws(rest.put(&state, json!({ "state": "RUNNING" })), 400, "BadRequestException", "KILLED");
     let other = rest.with_token(&token_in(&cluster.heddle(["token", "create", "--user", "bob"]).ok()));
     throws(other.put(&state, json!({ "state": "KILLED" })), 403, "ForbiddenException", "admin");
-    let killed = eventually("the kill", || Some(rest.put(&state, json!({ "state": "KILLED" }))).filter(|it| it.status != 202));
-    assert_eq!([killed.json(), rest.get(&state).json()], [json!({ "state": "KILLED" }), json!({ "state": "KILLED" })]);
+    let killed = eventually("the kill", || {
+        Some(rest.put(&state, json!({ "state": "KILLED" }))).filter(|it| it.status != 202)
+    });
+    assert_eq!(
+        [killed.json(), rest.get(&state).json()],
+        [json!({ "state": "KILLED" }), json!({ "state": "KILLED" })]
+    );
 
     submission["application-id"] = new_id(&rest).into();
     for (key, value, words) in [
@@ -83,7 +99,8 @@ fn an_application_is_submitted_with_its_files_and_killed() {
         submission[key] = value.into();
         throws(rest.post("/apps", submission), 400, "BadRequestException", words);
     }
-    submission["am-container-spec"]["local-resources"]["entry"]["value"]["resource"] = "hdfs://nn/word".into();
+    submission["am-container-spec"]["local-resources"]["entry"]["value"]["resource"] =
+        "hdfs://nn/word".into();
     throws(rest.post("/apps", submission), 400, "BadRequestException", "hdfs");
 }
 
@@ -103,13 +120,22 @@ fn the_cluster_and_a_running_application_have_hadoops_shapes() {
     assert_eq!(keys.map(|key| sums[key].as_u64().unwrap()), [1, 1, 2, 2, 256]);
     assert_eq!(sums["availableMB"], sums["totalMB"].as_u64().unwrap() - 256);
     let queue = &rest.get("/scheduler").json()["scheduler"]["schedulerInfo"]["queues"]["queue"][0];
-    assert_eq!([&queue["queueName"], &queue["resourcesUsed"]], [&json!("default"), &json!({ "memory": 256, "vCores": 2 })]);
+    assert_eq!(
+        [&queue["queueName"], &queue["resourcesUsed"]],
+        [&json!("default"), &json!({ "memory": 256, "vCores": 2 })]
+    );
 
     let node = cluster.node("n1")["yarn_address"].as_str().unwrap().to_owned();
-    assert!(cluster.heddle(["nodes"]).ok().contains(&node) && cluster.http().get("/nodes/n1").ok().contains(&node));
+    assert!(
+        cluster.heddle(["nodes"]).ok().contains(&node)
+            && cluster.http().get("/nodes/n1").ok().contains(&node)
+    );
     assert_eq!(rest.get(&format!("/nodes/{node}")).json()["node"]["state"], "RUNNING");
     for (states, count) in [("", 2), ("running,LOST", 2), ("LOST", 0)] {
-        assert_eq!(rest.get(&format!("/nodes?states={states}")).json()["nodes"]["node"].as_array().unwrap().len(), count);
+        assert_eq!(
+            rest.get(&format!("/nodes?states={states}")).json()["nodes"]["node"].as_array().unwrap().len(),
+            count
+        );
     }
 
     let attempts = format!("/apps/{id}/appattempts");
@@ -117,7 +143,10 @@ fn the_cluster_and_a_running_application_have_hadoops_shapes() {
     let path = format!("{attempts}/{}", attempt["appAttemptId"].as_str().unwrap());
     assert_eq!(rest.get(&path).json()["rpcPort"], 7077);
     let containers = &rest.get(&format!("{path}/containers")).json()["container"];
-    assert_eq!([&containers[0]["containerId"], &containers[0]["nodeId"]], [&attempt["containerId"], &attempt["nodeId"]]);
+    assert_eq!(
+        [&containers[0]["containerId"], &containers[0]["nodeId"]],
+        [&attempt["containerId"], &attempt["nodeId"]]
+    );
     let one = rest.get(&format!("{path}/containers/{}", container.id.unwrap())).json();
     assert_eq!(one["containerId"], containers[1]["containerId"]);
     assert_eq!(one["containerState"], "RUNNING");
@@ -142,7 +171,8 @@ fn lists_are_filtered_and_counted() {
     let (cluster, _) = yarn_cluster(1, &HTTP);
     let rest = rest(&cluster);
     cluster.submit("native", "command = 'true'");
-    let [first, ..] = [("a", "SPARK"), ("b", "SPARK"), ("c", "Flink")].map(|(name, kind)| submit_unmanaged(&rest, name, kind));
+    let [first, ..] = [("a", "SPARK"), ("b", "SPARK"), ("c", "Flink")]
+        .map(|(name, kind)| submit_unmanaged(&rest, name, kind));
     cluster.heddle(["kill", &first]).ok();
     for (query, expected) in [
         ("", "cba"),
@@ -177,14 +207,20 @@ fn an_unmanaged_application_with_no_tasks_reads_as_a_job() {
     });
     assert_eq!([&job["application"], &job["master"]], [&expected, &Value::Null]);
     let status = cluster.heddle(["status", &id]).ok();
-    for words in ["a YARN application of admin", &format!("{id}: <i>pi (SPARK)"), "no tasks yet", "unmanaged"] {
+    for words in ["a YARN application of admin", &format!("{id}: <i>pi (SPARK)"), "no tasks yet", "unmanaged"]
+    {
         assert!(status.contains(words), "{words}: {status}");
     }
     let http = cluster.http();
     assert_eq!(http.get(&format!("/cluster/app/{id}")).header("location"), format!("/jobs/{id}"));
-    for (tab, words) in [("", "No tasks"), ("/master", "unmanaged"), ("/ui", "no web UI"), ("/logs", &id), ("/timeline", &id)] {
+    for (tab, words) in
+        [("", "No tasks"), ("/master", "unmanaged"), ("/ui", "no web UI"), ("/logs", &id), ("/timeline", &id)]
+    {
         let page = http.get(&format!("/jobs/{id}{tab}")).ok();
-        assert!(page.contains(words) && page.contains("&lt;i&gt;pi") && page.contains("/kill"), "{tab}: {page}");
+        assert!(
+            page.contains(words) && page.contains("&lt;i&gt;pi") && page.contains("/kill"),
+            "{tab}: {page}"
+        );
         assert!(!["<i>", "/scale", "/restart", "/move"].iter().any(|it| page.contains(it)), "{tab}: {page}");
     }
     let keys = cluster.heddle(["inspect", &id]).ok();

@@ -36,11 +36,7 @@ fn bad_bytes_close_their_own_connection_and_no_other() {
     let page = String::from_utf8(sent(&admin, b"GET / HTTP/1.1\r\n\r\n").rest()).unwrap();
     assert!(page.starts_with("HTTP/1.1 404") && page.contains("Hadoop IPC port"), "{page}");
     ends_with(sent(&admin, b"hrpc\x08\x00\xdf"), "RPC$VersionMismatch", "not 8");
-    ends_with(
-        sent(&admin, &[PREAMBLE, &8193_u32.to_be_bytes()].concat()),
-        "YarnException",
-        "limit is 8192",
-    );
+    ends_with(sent(&admin, &[PREAMBLE, &8193_u32.to_be_bytes()].concat()), "YarnException", "limit is 8192");
     for (bytes, words) in [
         (&b"\0\0\0\0"[..], "ends before"),
         (b"\0\0\0\x03\x7f\x08\x02", "ends before"),
@@ -50,7 +46,11 @@ fn bad_bytes_close_their_own_connection_and_no_other() {
     ] {
         let mut connection = admin.connect().unwrap();
         connection.send(bytes);
-        ends_with(connection, if words.contains("limit") { "YarnException" } else { "RpcServerException" }, words);
+        ends_with(
+            connection,
+            if words.contains("limit") { "YarnException" } else { "RpcServerException" },
+            words,
+        );
     }
     admin.connect().unwrap().send(&call[..call.len() - 1]);
 

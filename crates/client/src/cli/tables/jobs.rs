@@ -7,7 +7,9 @@ use heddle_protocol::sharing::DEFAULT_QUEUE;
 use super::{age, inert, lines, maybe, table, text};
 use crate::{
     ActionStatus, ApplicationStatus, JobStatus, Kind, Metrics, RoleStatus, Timetable,
-    wording::{self, counts, job_kind, job_state, next_run, role_readiness, span, version, version_and_failure},
+    wording::{
+        self, counts, job_kind, job_state, next_run, role_readiness, span, version, version_and_failure,
+    },
 };
 
 /// The most actions that `status` shows. `--json` has more.

@@ -39,6 +39,7 @@ pub enum Reading {
 }
 
 /// What the cluster says of a [`Subject`].
+#[expect(clippy::large_enum_variant, reason = "there is only ever one")]
 pub enum Content {
     Jobs(Page<JobStatus, JobId>),
     Nodes(Page<NodeStatus, String>),

@@ -11,8 +11,14 @@ fn application(change: impl FnOnce(&mut Application)) -> JobSpec {
     let mut application = Application { id: Some(ID), name: "Spark Pi: 2".into(), ..Application::default() };
     change(&mut application);
     let launch = (!application.unmanaged).then(|| Launch { contract: "secret".into(), ..Launch::default() });
-    let spec = JobSpec { name: String::new(), application: Some(application.into()), ..job_of([applications::role()]) };
-    with_master(spec, |master| (master.launch, master.labels) = (launch, [(LABEL.0.into(), LABEL.1.into())].into()))
+    let spec = JobSpec {
+        name: String::new(),
+        application: Some(application.into()),
+        ..job_of([applications::role()])
+    };
+    with_master(spec, |master| {
+        (master.launch, master.labels) = (launch, [(LABEL.0.into(), LABEL.1.into())].into())
+    })
 }
 
 fn registration() -> MasterRequest {
@@ -81,7 +87,8 @@ fn tasks_are_added_as_they_come_and_are_there_after_a_restart() {
 #[test]
 fn a_failed_masters_tasks_are_stopped_unless_they_are_to_be_kept() {
     for keep in [false, true] {
-        let (mut world, _, claims, task) = World::with_application(application(|it| it.keep_containers = keep));
+        let (mut world, _, claims, task) =
+            World::with_application(application(|it| it.keep_containers = keep));
         world.tell("n1", ended(claims.container, None, Exit::with_code(1)));
         let orders = world.orders_to("n1");
         assert_eq!((orders.stop.contains(&task), orders.start_masters.len()), (!keep, 1));

@@ -20,11 +20,18 @@ use crate::{
 
 /// Hands a browser over to the proxy. Any site can link here, and some UIs act on a mere GET. So only the first page
 /// is opened unasked.
-pub async fn web_ui(State(web): State<Web>, Visit { client, address, .. }: Visit, Path(job): Path<String>) -> Shown {
+pub async fn web_ui(
+    State(web): State<Web>,
+    Visit { client, address, .. }: Visit,
+    Path(job): Path<String>,
+) -> Shown {
     let open = OpenJob::find(&client, &job).await?;
     let (job, page) = (&open.job, address.text("page"));
-    let Some(application) = job.application.as_ref().and_then(|application| application.id.parse().ok()) else {
-        return Err(Problem::new(StatusCode::NOT_FOUND, "only a YARN application has a web UI of its own").into());
+    let Some(application) = job.application.as_ref().and_then(|application| application.id.parse().ok())
+    else {
+        return Err(
+            Problem::new(StatusCode::NOT_FOUND, "only a YARN application has a web UI of its own").into()
+        );
     };
     let content = if job.state.is_final() {
         html! { div.empty { strong { "It has ended" } a #onward href=(job_path(job.id)) { "See how" } } }
@@ -60,5 +67,6 @@ pub fn facts(job: &JobStatus, application: &ApplicationStatus) -> Markup {
 }
 
 fn has_web_ui(job: &JobStatus) -> bool {
-    !job.state.is_final() && job.application.as_ref().is_some_and(|application| application.tracking_url.is_some())
+    !job.state.is_final()
+        && job.application.as_ref().is_some_and(|application| application.tracking_url.is_some())
 }
