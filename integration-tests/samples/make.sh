@@ -29,7 +29,8 @@ node() {
 }
 job() { printf 'name = "%s"\n%s\n' "$1" "$2" > "$1.toml"; }
 
-heddle-rm --data-dir rm --listen 127.251.0.1:0 --node-timeout 60s 2> rm.log &
+if heddle-rm --help | grep -q -- --yarn; then yarn=(--yarn 127.251.0.1:0 --http 127.251.0.1:7480); fi
+heddle-rm --data-dir rm --listen 127.251.0.1:0 --node-timeout 60s "${yarn[@]}" 2> rm.log &
 await heddle nodes
 
 # A node that is drained, and leaves its logs in the archive.
@@ -92,6 +93,19 @@ command = "true"'
 heddle submit yearly.toml
 heddle pause yearly
 
+if [ -n "${yarn:-}" ]; then
+    post() {
+        curl --silent --show-error --fail --header 'Content-Type: application/json' --data "$2" \
+            --oauth2-bearer "$(sed -n 's/^token = "\(.*\)"/\1/p' rm/admin.toml)" "http://127.251.0.1:7480/ws/v1/cluster/$1"
+    }
+    id=$(post apps/new-application '{}' | grep -o 'application_[0-9_]*')
+    post apps '{"application-id": "'"$id"'", "application-name": "word count", "application-type": "SPARK",
+        "max-app-attempts": 1, "resource": {"memory": 64, "vCores": 1},
+        "am-container-spec": {"commands": {"command": "exit 7"}}}'
+    await says failed status "$id"
+    echo "$id" > application
+fi
+
 if heddle backup --help &> /dev/null; then heddle backup backup; fi
 # The daemons are stopped on purpose, and the containers run on.
 for daemon in n1 rm; do
@@ -118,4 +132,4 @@ if heddle-rm --help | grep -q -- --etcd; then
     etcdctl --endpoints $url get --prefix /heddle/ --write-out json > etcd.json
 fi
 tar --create --sparse --numeric-owner --exclude '*.pid' --exclude 'rm/revoked-*' --exclude '*.sock' --exclude 'n1/work/*' \
-    rm n1 ada.toml $(ls bob.toml cyd.toml backup etcd.json 2> /dev/null) | gzip -9n > "$sample"
+    rm n1 ada.toml $(ls bob.toml cyd.toml application backup etcd.json 2> /dev/null) | gzip -9n > "$sample"

@@ -68,8 +68,14 @@ fn each(list: Value, keys: &[&str]) -> Vec<String> {
 
 fn assert_has_records(cluster: &Cluster) {
     let list = |command: &[&str], keys| each(cluster.heddle([command, &["--json"]].concat()).json(), keys);
+    let mut jobs = list(&["list", "--all"], &["id", "user", "name", "state", "version", "queue", "paused"]);
+    if cluster.path("application").exists() {
+        assert_eq!(jobs.remove(0), "j8 admin word-count-8 failed 1 default false");
+        let application = cluster.status(&cluster.lines("application")[0])["application"].clone();
+        assert_eq!(each(json!([application]), &["name", "type"]), ["word count SPARK"]);
+    }
     assert_eq!(
-        list(&["list", "--all"], &["id", "user", "name", "state", "version", "queue", "paused"]),
+        jobs,
         [
             "j7 admin yearly pending 1 default true",
             "j6 admin later pending 1 default false",
