@@ -58,13 +58,16 @@ impl Cluster {
     }
 
     pub fn without_nodes(programs: PathBuf, flags: &[&str]) -> Self {
+        Self::without_daemons(programs).with_manager(flags)
+    }
+
+    pub fn without_daemons(programs: PathBuf) -> Self {
         Self { folder: scratch(), programs, uid: None, daemons: BTreeMap::new(), etcd: None }
-            .with_manager(flags)
     }
 
     /// One whose daemons are run by something else, such as Docker. It is reached with these credentials.
     pub fn elsewhere(programs: PathBuf, credentials: &Path) -> Self {
-        let cluster = Self { folder: scratch(), programs, uid: None, daemons: BTreeMap::new(), etcd: None };
+        let cluster = Self::without_daemons(programs);
         fs::create_dir(cluster.path("rm")).and_then(|()| symlink(credentials, cluster.admin())).unwrap();
         cluster
     }
@@ -94,10 +97,15 @@ impl Cluster {
 
     /// Its name must start with `rm`.
     pub fn add_manager(&mut self, name: &str, flags: &[&str]) {
+        self.define_manager(name, flags);
+        self.start_daemon(name);
+    }
+
+    /// Adds a resource manager without starting it.
+    pub fn define_manager(&mut self, name: &str, flags: &[&str]) {
         let mut command = self.command("heddle-rm");
         command.args(["--data-dir", name, "--listen", &format!("{}:0", own_host())]).args(flags);
         self.daemons.insert(name.into(), (command, None));
-        self.start_daemon(name);
     }
 
     /// Waits for both files that this resource manager writes to name so many.

@@ -13,7 +13,8 @@ use nix::sys::signal::Signal;
 use super::{
     Figure,
     Target::{AtMost, Unset},
-    rig::{Rig, Stamp, Tools, cpu_time, millis, private_mib, settle},
+    probe::Stamp,
+    rig::{Rig, Tools, cpu_time, millis, private_mib, settle},
     workloads::{figure, repeat},
 };
 use crate::{cargo, output, succeed};

@@ -6,17 +6,22 @@ mod logs;
 mod master;
 mod node;
 mod packages;
+mod probe;
+mod races;
 mod rig;
+mod scale;
 mod scheduler;
 mod silence;
+mod systems;
 mod web;
 mod workloads;
 
 use std::{fmt, path::PathBuf};
 
 use anyhow::ensure;
+use integration_tests::scratch;
 
-use self::rig::Tools;
+use self::{probe::Probe, rig::Tools};
 
 /// One measured thing.
 struct Figure {
@@ -35,13 +40,20 @@ enum Target {
 }
 
 pub fn run(programs: PathBuf, filter: &str) -> anyhow::Result<()> {
-    let chosen: Vec<_> = workloads::ALL.iter().filter(|(name, _)| name.contains(filter)).collect();
-    let names: Vec<_> = workloads::ALL.iter().map(|&(name, _)| name).collect();
-    ensure!(!chosen.is_empty(), "no workload matches `{filter}`; there are: {}", names.join(", "));
-    let (tools, mut missed) = (Tools::build(programs)?, 0);
+    let races = Vec::from_iter(races::ALL.iter().filter(|race| race.name.contains(filter)));
+    let others = Vec::from_iter(workloads::ALL.iter().filter(|(name, _)| name.contains(filter)));
+    let names = races::ALL.iter().map(|race| race.name).chain(workloads::ALL.iter().map(|&(name, _)| name));
+    let names = Vec::from_iter(names).join(", ");
+    ensure!(races.len() + others.len() > 0, "no workload matches `{filter}`; there are: {names}");
+    if !races.is_empty() {
+        systems::heddle::build_submitter()?;
+    }
+    let folder = scratch();
+    let (tools, mut missed) = (Tools { programs, probe: Probe::build(folder.path())? }, 0);
     println!("{:<52}{:>10}{:>10}{:>10}  target", "", "median", "least", "most");
-    for (_, workload) in chosen {
-        for mut figure in workload(&tools)? {
+    let races = races.iter().map(|race| race.alone(&tools));
+    for figures in races.chain(others.iter().map(|(_, workload)| workload(&tools))) {
+        for mut figure in figures? {
             figure.samples.sort_by(f64::total_cmp);
             missed += usize::from(!figure.is_met());
             println!("{figure}");

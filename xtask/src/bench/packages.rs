@@ -17,7 +17,8 @@ const FILE_SIZE: u64 = 500_000;
 /// Times reruns, since a new submit would also time the client's reading of the package.
 pub fn cached_package(tools: &Tools) -> Result<Vec<Figure>> {
     let rig = tools.rig(128)?;
-    let (package, stamps) = (rig.cluster.path("package"), rig.cluster.path("stamps").display().to_string());
+    let (package, job) = (rig.cluster.path("package"), rig.probe.short(1));
+    let command = job.command.each_ref().map(String::as_str);
     fs::create_dir(&package)?;
     for number in 0..FILES {
         io::copy(
@@ -28,7 +29,7 @@ pub fn cached_package(tools: &Tools) -> Result<Vec<Figure>> {
     // Enough tasks at once that both nodes cache it.
     rig.time(&["run", "--package=package", "--tasks=2", "--cpus=128", "sleep", "1"])?;
     for (name, flag) in [("bare", "--isolated"), ("packaged", "--package=package")] {
-        rig.time(&["run", "--name", name, flag, "--", &rig.probe, &stamps, "exit"])?;
+        rig.time(&[&["run", "--name", name, flag, "--"][..], &command].concat())?;
     }
     let start = |name| -> Result<f64> {
         settle();

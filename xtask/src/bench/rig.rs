@@ -1,49 +1,35 @@
 //! A cluster to measure, and the instruments.
 
 use std::{
-    fs::{self, Permissions},
-    os::unix::fs::PermissionsExt,
+    fs,
     path::PathBuf,
-    process::{Command, Stdio},
     thread,
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::{Duration, SystemTime},
 };
 
 use anyhow::Context;
-use integration_tests::{Cluster, Etcd, repository, scratch, until};
+use integration_tests::{Cluster, Etcd};
 use nix::{time::ClockId, unistd::Pid};
-use tempfile::TempDir;
 
-use crate::{apt, output, succeed};
+use super::{
+    probe::{Probe, Stamp},
+    systems::{NODES, System, heddle, timed},
+};
+use crate::apt;
 
 /// The programs under test, and the probe.
 pub struct Tools {
     pub programs: PathBuf,
-    folder: TempDir,
+    pub probe: Probe,
 }
 
 /// A fresh cluster of two nodes that has run one job.
 pub struct Rig {
     pub cluster: Cluster,
-    pub probe: String,
-}
-
-/// A line that a probe wrote as its first act.
-pub struct Stamp {
-    pub pid: i32,
-    pub at: SystemTime,
+    pub probe: Probe,
 }
 
 impl Tools {
-    pub fn build(programs: PathBuf) -> anyhow::Result<Self> {
-        let folder = scratch();
-        // Static, so that what is measured is Heddle and not the dynamic linker.
-        let mut rustc = Command::new("rustc");
-        rustc.args(["--edition=2024", "-O", "-Cpanic=abort", "-Ctarget-feature=+crt-static", "--out-dir"]);
-        succeed(rustc.arg(folder.path()).arg(repository().join("xtask/src/bin/probe.rs")))?;
-        Ok(Self { programs, folder })
-    }
-
     /// `slots` is the number of one-CPU tasks that each node takes.
     pub fn rig(&self, slots: u32) -> anyhow::Result<Rig> {
         self.rig_with(slots, &[])
@@ -66,13 +52,11 @@ impl Tools {
     }
 
     fn equip(&self, mut cluster: Cluster, slots: u32, flags: &[&str]) -> anyhow::Result<Rig> {
-        for node in ["n1", "n2"] {
-            cluster.add_node(
-                node,
-                &[&["--cpus", &slots.to_string(), "--memory", &format!("{slots}GiB")], flags].concat(),
-            );
+        for node in NODES {
+            heddle::define_node(&mut cluster, node, slots, flags);
+            cluster.start_daemon(node);
         }
-        let rig = Rig { cluster, probe: self.folder.path().join("probe").display().to_string() };
+        let rig = Rig { cluster, probe: self.probe.clone() };
         rig.run_batch(1)?;
         settle();
         Ok(rig)
@@ -82,17 +66,8 @@ impl Tools {
 impl Rig {
     /// Runs probes that exit at once. Gives when the command line was started, and when it had ended.
     pub fn run_batch(&self, tasks: usize) -> anyhow::Result<(SystemTime, SystemTime)> {
-        self.time(&[
-            "run",
-            "--tasks",
-            &tasks.to_string(),
-            "--memory",
-            "64MiB",
-            "--",
-            &self.probe,
-            "stamps",
-            "exit",
-        ])
+        self.probe.clear()?;
+        Ok((self.cluster.run(&self.probe.short(tasks))?, SystemTime::now()))
     }
 
     /// Submits a service of probes. Gives when the command line was started.
@@ -102,44 +77,19 @@ impl Rig {
 
     /// The same, with more lines for its job file.
     pub fn start_service_with(&self, tasks: usize, keys: &str) -> anyhow::Result<SystemTime> {
-        let command = [&*self.probe, "stamps", "stay"];
-        let job = format!(
-            "name = 'service'\nkind = 'service'\ntasks = {tasks}\nmemory = '64MiB'\nworkdir = '.'\ncommand = {command:?}\n{keys}"
-        );
-        self.cluster.write("service.toml", job);
-        Ok(self.time(&["submit", "service.toml"])?.0)
+        self.probe.clear()?;
+        heddle::serve_with(&self.cluster, &self.probe.lasting(tasks), keys)
     }
 
     /// Runs the command line with its output discarded, having cleared the stamps.
     pub fn time(&self, arguments: &[&str]) -> anyhow::Result<(SystemTime, SystemTime)> {
-        fs::set_permissions(self.cluster.write("stamps", ""), Permissions::from_mode(0o666))?;
-        let mut command = self.cluster.command("heddle");
-        command.args(arguments).stdout(Stdio::null());
-        let began = SystemTime::now();
-        output(&mut command)?;
-        Ok((began, SystemTime::now()))
+        self.probe.clear()?;
+        Ok((timed(self.cluster.command("heddle").args(arguments))?, SystemTime::now()))
     }
 
     /// Waits for this many stamps, and gives them in order of time.
     pub fn stamps(&self, count: usize) -> anyhow::Result<Vec<Stamp>> {
-        until("the probes", || self.cluster.lines("stamps").len() >= count);
-        let parse = |line: &String| {
-            let (pid, micros) = line.split_once(' ')?;
-            Some(Stamp {
-                pid: pid.parse().ok()?,
-                at: UNIX_EPOCH + Duration::from_micros(micros.parse().ok()?),
-            })
-        };
-        let mut stamps: Vec<_> = self
-            .cluster
-            .lines("stamps")
-            .iter()
-            .map(parse)
-            .collect::<Option<_>>()
-            .context("a stamp is damaged")?;
-        anyhow::ensure!(stamps.len() == count, "{} probes started, and {count} should have", stamps.len());
-        stamps.sort_by_key(|stamp| stamp.at);
-        Ok(stamps)
+        self.probe.stamps(count)
     }
 
     /// A node's manager, its keeper, and the masters there.
