@@ -25,14 +25,19 @@ pub fn install(packages: &[&str]) -> anyhow::Result<()> {
 
 /// Installs a server unless it is there, and keeps the service of the same name from running.
 pub fn provide_server(program: &str, package: &str) -> anyhow::Result<()> {
+    provide_service(program, package, program)
+}
+
+/// The same, for a service that is not named after its program.
+pub fn provide_service(program: &str, package: &str, service: &str) -> anyhow::Result<()> {
     if find(program).is_some() {
         return Ok(());
     }
     let _no_starts = forbid_starts();
     install(&[package])?;
     // The host's own policy may have let it start.
-    succeed(Command::new("invoke-rc.d").args([program, "stop"]))?;
-    succeed(Command::new("update-rc.d").args([program, "disable"]))
+    succeed(Command::new("invoke-rc.d").args([service, "stop"]))?;
+    succeed(Command::new("update-rc.d").args([service, "disable"]))
 }
 
 /// Until the result is dropped, a package starts no service. None if the host has a policy of its own.

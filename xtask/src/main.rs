@@ -4,12 +4,12 @@ mod apt;
 mod bench;
 mod chaos;
 mod compose;
+mod conda;
 mod demo;
 mod dist;
 mod dist_test;
 mod docker;
 mod python;
-mod seaweed;
 mod test;
 mod vm;
 
@@ -85,10 +85,9 @@ enum Chore {
         tests: Vec<String>,
     },
     /// Measure speed and memory with a release build, and check them against the targets
-    Bench {
-        /// Only the workloads whose names hold this
-        filter: Option<String>,
-    },
+    Bench(bench::Options),
+    #[command(hide = true)]
+    BenchRound(bench::Plan),
     /// Replay a trace of jobs against the scheduler in simulated time, beside FIFO. See `replay --help`
     #[command(disable_help_flag = true)]
     Replay {
@@ -121,7 +120,8 @@ fn run(chore: Chore) -> anyhow::Result<()> {
         Chore::ChaosTask(part) => chaos::witness::run(&part),
         Chore::Dist { programs } => dist::run(programs),
         Chore::DistTest { programs, tests } => dist_test::run(programs.as_deref(), &tests),
-        Chore::Bench { filter } => bench::run(build_release()?, filter.as_deref().unwrap_or_default()),
+        Chore::Bench(options) => bench::run(build_release()?, &options),
+        Chore::BenchRound(plan) => bench::run_round(plan),
         Chore::Replay { arguments } => succeed(rehearse()?.arg("replay").args(arguments)),
     }
 }

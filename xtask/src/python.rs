@@ -1,4 +1,4 @@
-//! A virtual environment with what the examples import, and the tools that check them and the JSON API.
+//! Virtual environments under `target/`.
 
 use std::{fs, path::PathBuf, process::Command};
 
@@ -13,10 +13,15 @@ const CHECKERS: &str = "mypy==2.5.0\nruff==0.17.8\nschemathesis==4.32.5\n";
 pub struct Environment(PathBuf);
 
 impl Environment {
-    /// Makes it, unless it is there with the versions that are wanted.
+    /// With what the examples import, and the tools that check them and the JSON API.
     pub fn provide() -> anyhow::Result<Self> {
-        let this = Self(programs("python"));
         let wanted = fs::read_to_string(repository().join("examples/dask/requirements.txt"))? + CHECKERS;
+        Self::provide_with("python", &wanted)
+    }
+
+    /// Makes one, unless it is there with the versions that are wanted.
+    pub fn provide_with(name: &str, wanted: &str) -> anyhow::Result<Self> {
+        let this = Self(programs(name));
         let installed = this.0.join("requirements.txt");
         if fs::read_to_string(&installed).is_ok_and(|installed| installed == wanted) {
             return Ok(this);

@@ -2,7 +2,7 @@
 
 use integration_tests::{libfaketime, programs};
 
-use crate::{apt, cargo, chaos, compose, demo, dist_test, or_skip, python, seaweed, succeed, vm};
+use crate::{apt, cargo, chaos, compose, conda, demo, dist_test, or_skip, python, succeed, vm};
 
 /// About half a minute's worth.
 const CHAOS_FAULTS: u32 = 60;
@@ -17,7 +17,7 @@ pub fn everything() -> anyhow::Result<()> {
     or_skip("the tests on etcd", apt::provide_etcd())?;
     or_skip("the tests with Prometheus", apt::provide_server("prometheus", "prometheus"))?;
     or_skip("the tests of networks", apt::provide_ip())?;
-    or_skip("the tests on S3", seaweed::provide())?;
+    or_skip("the tests on S3", conda::provide_seaweed())?;
     or_skip("the tests in a browser", apt::provide_chromium())?;
     or_skip("the tests of clock jumps", provide_faketime())?;
     if let Some(python) =

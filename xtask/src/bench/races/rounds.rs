@@ -116,7 +116,10 @@ pub fn jobs(round: &Round) -> Result<Samples> {
                 client.submit(&job, round.size / CLIENTS)
             })
         }));
-        threads.into_iter().map(|thread| thread.join().expect("a client only submits")).collect::<Result<Vec<_>>>()
+        threads
+            .into_iter()
+            .map(|thread| thread.join().expect("a client only submits"))
+            .collect::<Result<Vec<_>>>()
     })?;
     round.rate_since(beginnings.into_iter().min().context("there is no client")?)
 }
@@ -177,7 +180,8 @@ fn two_rows(pairs: Vec<(f64, f64)>) -> Samples {
 
 fn descendants(parent: i32) -> Vec<i32> {
     let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
-    let lists = String::from_iter(threads.flat_map(|thread| fs::read_to_string(thread.path().join("children"))));
+    let lists =
+        String::from_iter(threads.flat_map(|thread| fs::read_to_string(thread.path().join("children"))));
     let children = lists.split_whitespace().flat_map(str::parse);
     children.flat_map(|child| [vec![child], descendants(child)].concat()).collect()
 }

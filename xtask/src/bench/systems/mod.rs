@@ -1,6 +1,11 @@
 //! The schedulers that can be measured, behind one trait.
 
+mod entrant;
 pub mod heddle;
+mod hyperqueue;
+mod nomad;
+mod site;
+mod slurm;
 mod submitter;
 
 use std::{
@@ -9,11 +14,11 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use integration_tests::PATIENCE;
 
+pub use self::entrant::{Entrant, provide_peers};
 use super::{probe::Job, rig::Tools};
-use crate::output;
 
 pub const NODES: [&str; 2] = ["n1", "n2"];
 
@@ -56,7 +61,9 @@ pub trait Client: Send {
 /// Runs a command with its output discarded. Gives when it was started.
 pub fn timed(command: &mut Command) -> Result<SystemTime> {
     let began = SystemTime::now();
-    output(command.stdout(Stdio::null())).map(|_| began)
+    let ended = command.stdout(Stdio::null()).output().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(ended.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&ended.stderr));
+    Ok(began)
 }
 
 /// What a command prints, or nothing if what it asks is not there yet.
