@@ -15,6 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
     tonic_prost_build::configure()
         .build_transport(false)
+        .codec_path("crate::transport::Codec")
         .btree_map(".")
         .bytes(".heddle.v1.LogChunk.data")
         .bytes(".heddle.v1.PackageChunk.data")

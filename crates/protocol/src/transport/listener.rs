@@ -27,6 +27,9 @@ use crate::{auth::Authenticate, wire};
 
 /// A process that is out of descriptors would otherwise spin until one is freed.
 const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(5);
+/// Every node dials at once when a resource manager restarts, and one that finds the queue full waits a second
+/// or more. Linux cuts this down to `net.core.somaxconn`.
+const BACKLOG: i32 = 65_535;
 
 /// An address that cannot be listened on.
 #[derive(Debug, thiserror::Error)]
@@ -68,6 +71,7 @@ impl Listener {
     pub async fn bind(address: &str) -> Result<Self, ListenError> {
         let bind = async {
             let socket = TcpListener::bind(address).await?;
+            rustix::net::listen(&socket, BACKLOG)?;
             io::Result::Ok(Self { address: socket.local_addr()?, socket, health: HealthReporter::new() })
         };
         bind.await.map_err(|cause| ListenError { address: address.to_owned(), cause, flag: "--listen" })

@@ -1,5 +1,6 @@
 //! Secure channels and servers. There is no other kind.
 
+mod codec;
 mod identity;
 mod listener;
 
@@ -25,6 +26,7 @@ use tonic::{
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
 };
 
+pub(crate) use self::codec::Codec;
 pub use self::{
     identity::{BadCertificate, Certified, Identity},
     listener::{ListenError, Listener, wildcard},
