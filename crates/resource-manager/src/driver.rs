@@ -19,8 +19,9 @@ use crate::{
     witness,
 };
 
-/// Messages that may wait for the core before their senders are made to wait too.
-const INBOX: usize = 1024;
+/// Messages that may wait for the core before their senders are made to wait too. A turn takes them all.
+/// There is room for one from each node of a large cluster, or heartbeats would fall behind what a turn places.
+const INBOX: usize = 16_384;
 /// Turns that a peer may leave unread before it is cut off, to connect again and get a snapshot.
 const PEER_QUEUE: usize = 1024;
 /// How old the core's knowledge of the disk may be in a turn.

@@ -3,7 +3,7 @@
 //! Only the node can say that a grant went unused. So a grant is never simply dropped here: the node
 //! is told to refuse it, and answers with what became of it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use heddle_protocol::{
     ContainerId, GRANT_LIFETIME, JobId, Resources, TaskId, Time, applications, clip,
@@ -25,9 +25,9 @@ use crate::scheduler::{AskId, Claim, Group, NodeId, Placement, Purpose, Schedule
 #[derive(Debug)]
 pub struct Container {
     pub node: NodeId,
-    /// While it is being resized, the larger of its two sizes.
-    pub share: Share,
-    pub resizing_to: Option<Resources>,
+    /// While it is being resized, the larger of its two sizes. Most of a job's containers have the same.
+    pub share: Arc<Share>,
+    pub resizing_to: Option<Box<Resources>>,
     /// The container whose room it is to take. Until that has ended, it holds only what it needs beyond it.
     pub replaces: Option<ContainerId>,
     /// The container that replaces it.
@@ -53,7 +53,7 @@ impl Container {
     pub fn granted(node: NodeId, share: Share, job: Option<JobId>) -> Self {
         Self {
             node,
-            share,
+            share: share.into(),
             resizing_to: None,
             replaces: None,
             successor: None,
@@ -69,9 +69,13 @@ impl Container {
         }
     }
 
+    pub fn share_mut(&mut self) -> &mut Share {
+        Arc::make_mut(&mut self.share)
+    }
+
     /// Its share, if that is its own to hand on.
     pub fn replaceable(&self) -> Option<&Share> {
-        (self.replaces.is_none() && self.successor.is_none()).then_some(&self.share)
+        (self.replaces.is_none() && self.successor.is_none()).then_some(&*self.share)
     }
 
     pub fn status(&self, id: ContainerId) -> ContainerStatus {
@@ -127,9 +131,13 @@ impl Core {
         }
     }
 
-    pub(super) fn add_container(&mut self, id: ContainerId, container: Container) {
-        let Container { node, job, replaces, share: Share { purpose, .. }, .. } = container;
-
+    pub(super) fn add_container(&mut self, id: ContainerId, mut container: Container) {
+        let Container { node, job, replaces, .. } = container;
+        let purpose = container.share.purpose;
+        let sibling = job.and_then(|job| self.containers.get(self.jobs[&job].live.containers.last()?));
+        if let Some(sibling) = sibling.filter(|sibling| sibling.share == container.share) {
+            container.share = sibling.share.clone();
+        }
         self.containers.insert(id, container);
         self.account(id, Scheduler::occupy);
         self.set_successor(replaces, Some(id));
@@ -165,7 +173,7 @@ impl Core {
             let id = ContainerId(status.container);
             // An order to resize may have been lost with the last stream, so the node's size stands.
             if let Some(container) = self.containers.get_mut(&id).filter(|container| container.node == node) {
-                container.resizing_to = container.resizing_to.and(status.size);
+                container.resizing_to = container.resizing_to.take().and(status.size).map(Box::new);
             }
             self.on_container_status(node, status);
             self.send_eviction(id);
@@ -231,17 +239,17 @@ impl Core {
             (status.pid, status.revision, status.details);
         let of_task = container.job.filter(|_| container.share.purpose == Purpose::Task);
         self.changed.extend(container.job);
-        let resized = container.resizing_to.take_if(|size| Some(*size) == status.size);
+        let resized = container.resizing_to.take_if(|size| Some(**size) == status.size).map(|size| *size);
         let froze_or_thawed = was_yielding != container.is_yielding();
 
         // A master may use a grant for another role than it asked for.
         if let Some(group) =
             group_of(of_task, container.task).filter(|&group| Some(group) != container.share.group)
         {
-            self.reshare(id, |container| container.share.group = Some(group));
+            self.reshare(id, |container| container.share_mut().group = Some(group));
         }
         if let Some(size) = resized {
-            self.reshare(id, |container| container.share.claim.size = size);
+            self.reshare(id, |container| container.share_mut().claim.size = size);
         }
         if froze_or_thawed {
             self.watch_if_yielding(id);
@@ -312,8 +320,8 @@ impl Core {
             return self.tell_status(job, id);
         }
         // What it gives up is free only once the node has taken it away.
-        container.resizing_to = Some(size);
-        self.reshare(id, |container| container.share.claim.size = old.covering(size));
+        container.resizing_to = Some(size.into());
+        self.reshare(id, |container| container.share_mut().claim.size = old.covering(size));
         self.order(node, |orders| orders.resize.push(Resize { container: id.0, size: Some(size) }));
     }
 
@@ -321,7 +329,7 @@ impl Core {
     pub(super) fn reshare(&mut self, id: ContainerId, change: impl FnOnce(&mut Container)) {
         let affected = [Some(id), self.containers[&id].successor].into_iter().flatten();
         affected.clone().for_each(|id| self.account(id, Scheduler::vacate));
-        self.containers.entry(id).and_modify(change);
+        self.containers.change(id, change);
         affected.for_each(|id| self.account(id, Scheduler::occupy));
     }
 
@@ -343,7 +351,7 @@ impl Core {
     /// Stops one of a job's containers for its master, now or when its node is back.
     pub(super) fn release(&mut self, job: JobId, id: ContainerId) {
         if self.jobs[&job].live.containers.contains(&id) {
-            self.containers.entry(id).and_modify(|container| container.released = true);
+            self.containers.change(id, |container| container.released = true);
             self.stop(id);
         }
     }
@@ -364,7 +372,7 @@ impl Core {
     /// Stops a container, now or when its node is back, so that it ends for the reason given.
     pub(super) fn evict(&mut self, eviction: Eviction) {
         let id = ContainerId(eviction.container);
-        self.containers.entry(id).and_modify(|container| container.eviction = Some(eviction.into()));
+        self.containers.change(id, |container| container.eviction = Some(eviction.into()));
         self.send_eviction(id);
     }
 

@@ -19,7 +19,7 @@ impl Core {
     /// For a container that has just given up its share.
     pub(super) fn keep_room(&mut self, job: JobId, id: ContainerId, ended: &Container, reason: ExitReason) {
         let (job, node) = (&self.jobs[&job], &mut self.nodes[ended.node.0]);
-        let Share { nature, opportunistic, .. } = ended.share;
+        let Share { nature, opportunistic, .. } = *ended.share;
         let comes_back = match reason {
             _ if opportunistic || nature.gang => false,
             ExitReason::Preempted | ExitReason::Drained => false,
@@ -36,7 +36,7 @@ impl Core {
             // An exit in a snapshot may be so old that our predecessor gave the room to another.
             && self.scheduler.capacity().is_free(ended.node, &ended.share)
         {
-            node.kept.insert(id, ended.share.clone());
+            node.kept.insert(id, Share::clone(&ended.share));
             self.scheduler.occupy(ended.node, &ended.share);
             self.timers.set(Timer::RoomKept(ended.node, id), self.now + LONGEST);
         }

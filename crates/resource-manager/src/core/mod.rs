@@ -11,6 +11,7 @@ mod applications;
 mod asks;
 mod audit;
 mod census;
+mod container_table;
 mod containers;
 mod dependencies;
 mod diagnostics;
@@ -18,6 +19,7 @@ mod drains;
 mod events;
 mod explanation;
 mod figures;
+mod footprints;
 mod forgotten_nodes;
 mod history;
 mod homes;
@@ -31,6 +33,7 @@ mod masters;
 mod nodes;
 mod outbox;
 mod overview;
+mod pace;
 mod pages;
 mod peers;
 mod preemption;
@@ -80,17 +83,20 @@ use heddle_store::Batch;
 use self::{
     audit::AuditLog,
     census::Census,
-    containers::Container,
+    container_table::ContainerTable,
     drains::Drains,
     events::EventLog,
+    footprints::Footprints,
     history::History,
     homes::Homes,
     hosts::HostLists,
     jobs::Job,
     journal::{AfterCommit, Journal},
     nodes::Node,
+    peers::PeerLine,
     preemption::Notices,
     receipts::Receipts,
+    recovery::Resumption,
     restoration::Restoration,
     silence::Silence,
     tenants::Tenants,
@@ -176,6 +182,11 @@ enum Timer {
     ClusterChanged,
     RoomKept(NodeId, ContainerId),
     Peers(JobId),
+    /// Wide jobs may have more of their peers told.
+    PeerPace,
+    Footprints,
+    /// More masters may have their first snapshots since the restart.
+    Resumption,
     LazyWrites,
     /// The records of tasks may have a commit to themselves again.
     CommitPause,
@@ -252,8 +263,7 @@ pub struct Core {
     /// How many ended containers the timelines of active jobs hold.
     runs_kept: usize,
 
-    /// Every container that holds room on a node.
-    containers: BTreeMap<ContainerId, Container>,
+    containers: ContainerTable,
     next_container: ContainerId,
     scheduler: Scheduler,
     notices: Notices,
@@ -267,8 +277,9 @@ pub struct Core {
     milestones: Vec<Milestone>,
     /// Containers whose masters are to be told their status at the end of the turn.
     to_describe: BTreeSet<ContainerId>,
-    /// Nodes that are to be told all of a job's peers at the end of the turn.
-    to_greet: BTreeSet<(JobId, NodeId)>,
+    peer_line: PeerLine,
+    footprints: Footprints,
+    resumption: Resumption,
 }
 
 impl Core {
@@ -307,8 +318,10 @@ impl Core {
                 Timer::EarlyLogs(node) => self.order_early_logs(node),
                 Timer::ClusterChanged => self.follow_cluster(),
                 Timer::RoomKept(node, container) => self.free_room(node, container),
-                Timer::Peers(job) => self.send_peer_changes(job),
-                Timer::CommitPause => {}
+                Timer::Peers(job) => self.on_peers_gathered(job),
+                Timer::PeerPace | Timer::CommitPause => {}
+                Timer::Footprints => self.store_footprints(),
+                Timer::Resumption => self.resume_masters(),
                 Timer::LazyWrites => self.journal.hurry(),
                 Timer::MasterSilent(job) => self.on_master_silent(job),
                 Timer::GrantExpired(container) => self.revoke(container),
@@ -326,7 +339,7 @@ impl Core {
         }
         // After placement, so that a master which can move is not stopped by a deadline.
         self.review_drains();
-        self.send_greetings();
+        self.tell_peers();
         self.trim_history();
         self.take_census();
         let batch = self.take_batch();

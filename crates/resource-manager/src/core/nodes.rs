@@ -245,6 +245,7 @@ impl Core {
                 self.apply_snapshot(id, snapshot);
                 self.note_if_heard(id);
                 self.update_offer(id);
+                self.note_if_returned(id);
                 self.on_node_accounted_for(id);
             }
         }
@@ -272,6 +273,7 @@ impl Core {
     }
 
     pub(super) fn save_node(&mut self, id: NodeId) {
+        self.store_footprints();
         let node = &self.nodes[id.0];
         self.journal.put(RecordKey::Node(node.name()), &node.record);
         self.update_offer(id);
@@ -298,7 +300,7 @@ impl Core {
         let displaced = self.drains.order_for(id).is_some();
         if mem::replace(&mut self.nodes[id.0].displacing, displaced) != displaced {
             for container in self.nodes[id.0].containers.clone() {
-                self.reshare(container, |container| container.share.displaced = displaced);
+                self.reshare(container, |container| container.share_mut().displaced = displaced);
             }
         }
         self.drains.touch(id);

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use heddle_protocol::{
     paging::weight,
-    wire::{MasterUpdate, NodeOrders, PAGE},
+    wire::{MasterUpdate, NodeOrders},
 };
 use prost::Message;
 
 use crate::refusal::Refusal;
+
+/// A stream keeps a buffer as large as its largest message, and there are thousands of streams.
+pub const ITEMS_PER_MESSAGE: usize = 100;
 
 /// One stream from a node or a master. Its number is never reused, even across restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,7 +25,7 @@ pub struct Outbox {
     pub closed: Vec<(Connection, Option<Refusal>)>,
 }
 
-/// Messages of at most [`PAGE`] items each.
+/// Messages of at most [`ITEMS_PER_MESSAGE`] items each.
 #[derive(Debug, Default)]
 pub struct Pages<M> {
     pub messages: Vec<M>,
@@ -45,7 +48,7 @@ impl<M: Default> Pages<M> {
     pub fn with_room_for(&mut self, items: usize) -> &mut M {
         if self.room < items {
             self.messages.push(M::default());
-            self.room = PAGE;
+            self.room = ITEMS_PER_MESSAGE;
         }
         self.room = self.room.saturating_sub(items);
         let last = self.messages.len() - 1;

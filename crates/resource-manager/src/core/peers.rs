@@ -1,18 +1,21 @@
 //! Telling the nodes of a job where its tasks run.
+//!
+//! Every node hears of every task, so the work grows with the square of a job's size. Wide jobs therefore share
+//! a fixed pace, and the one with least to be told goes first. Other jobs never wait.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    mem,
+    iter, mem,
     time::Duration,
 };
 
 use heddle_protocol::{
     JobId, TaskId,
-    paging::next_page,
     wire::{JobKind, Peers, peers::Peer},
 };
+use prost::Message;
 
-use super::{Core, Timer, jobs::Job, nodes::Link, roster::Condition};
+use super::{Core, Timer, jobs::Job, nodes::Link, outbox::ITEMS_PER_MESSAGE, pace::Pace, roster::Condition};
 use crate::scheduler::NodeId;
 
 /// How long changes are gathered for tasks that are likely to look for each other, and for the rest.
@@ -21,90 +24,169 @@ const LEISURELY: Duration = Duration::from_millis(250);
 /// Each node rewrites the whole file, so this is added for every task on every node, up to the limit.
 const DELAY_PER_ENTRY: Duration = Duration::from_nanos(500);
 const DELAY_LIMIT: Duration = Duration::from_secs(5);
+/// A job is wide if its nodes' lists can have more entries than this, all together.
+const NARROW: usize = 2500;
+/// A message takes as long as this many entries.
+const ENTRIES_PER_MESSAGE: usize = 15;
+/// The most entries that one change sends, to all nodes together.
+const CHANGE_LIMIT: usize = 20_000;
 
 #[derive(Default)]
 pub struct PeerList {
-    /// What the job's nodes have been told.
-    told: BTreeMap<u32, Peer>,
-    /// Tasks of which that may no longer be true.
+    /// What the job's nodes have been told. Encoded, a [`Peer`] takes a quarter of the memory.
+    told: BTreeMap<u32, Box<[u8]>>,
+    /// Tasks of which that may no longer be true. They are gathered until the timer, and are then due.
     stale: BTreeSet<u32>,
+    due: BTreeSet<u32>,
+    /// Nodes that are yet to be told the whole list. A change would mean nothing to them.
+    unaware: BTreeSet<NodeId>,
+    is_in_line: bool,
+}
+
+/// The jobs whose nodes have something to be told.
+#[derive(Default)]
+pub struct PeerLine {
+    /// Each with its [backlog](Core::backlog_of), as of when it got in line.
+    jobs: BTreeSet<(usize, JobId)>,
+    /// Of wide jobs' entries. Each takes a small part of that time to send.
+    pace: Pace<4, 250>,
 }
 
 impl Core {
     /// Something may have changed about a task. A task that comes and goes before the timer is never told.
     pub(super) fn note_peer(&mut self, id: JobId, task: u32) {
-        if !self.tells_peers(&self.jobs[&id]) {
+        let job = &self.jobs[&id];
+        if !self.tells_peers(job) {
             return;
         }
-        let job = self.job_mut(id);
         if job.live.peers.stale.is_empty() {
-            let delay = gathering_time(job);
-            self.timers.set(Timer::Peers(id), self.now + delay);
+            self.timers.set(Timer::Peers(id), self.now + gathering_time(job));
         }
         self.job_mut(id).live.peers.stale.insert(task);
     }
 
-    /// Has a node told the whole list at the end of the turn. One that is new to the job has an empty one.
+    /// Has a node told the whole list. One that is new to the job has an empty one.
     pub(super) fn greet(&mut self, id: JobId, node: NodeId, is_new: bool) {
         let job = &self.jobs[&id];
-        if self.tells_peers(job) && !(is_new && job.live.peers.told.is_empty()) {
-            self.to_greet.insert((id, node));
-        }
-    }
-
-    pub(super) fn send_greetings(&mut self) {
-        for (id, node) in mem::take(&mut self.to_greet) {
-            if let Some(job) = self.jobs.get(&id).filter(|job| self.tells_peers(job)) {
-                let everyone = Vec::from_iter(job.live.peers.told.values().cloned());
-                self.send_peers(node, Peers { job: id.0, afresh: true, ..Peers::default() }, &everyone);
-            }
+        let PeerList { told, unaware, .. } = &job.live.peers;
+        if self.tells_peers(job) && !(is_new && told.is_empty() && unaware.is_empty()) {
+            self.job_mut(id).live.peers.unaware.insert(node);
+            self.line_up_peers(id);
         }
     }
 
     /// Starts the list over, when all of the job's containers have just become known or of interest.
     pub(super) fn restart_peers(&mut self, id: JobId) {
-        let job = &self.jobs[&id];
-        let tasks = job.live.roster.running().keys().filter(|_| self.tells_peers(job));
-        let told = tasks.filter_map(|&task| Some((task, self.peer(job, task)?))).collect();
-        let hosts = Vec::from_iter(job.live.hosts.keys().copied());
-        self.job_mut(id).live.peers = PeerList { told, stale: BTreeSet::new() };
-        hosts.into_iter().for_each(|node| self.greet(id, node, false));
+        let live = &mut self.job_mut(id).live;
+        let (due, unaware) = (live.roster.running().keys().copied().collect(), live.hosts.keys().copied().collect());
+        live.peers = PeerList { due, unaware, ..PeerList::default() };
+        self.line_up_peers(id);
     }
 
-    pub(super) fn send_peer_changes(&mut self, id: JobId) {
-        let (mut running, mut gone) = (Vec::new(), Vec::new());
-        for task in mem::take(&mut self.job_mut(id).live.peers.stale) {
+    pub(super) fn on_peers_gathered(&mut self, id: JobId) {
+        let PeerList { stale, due, .. } = &mut self.job_mut(id).live.peers;
+        due.extend(mem::take(stale));
+        self.line_up_peers(id);
+    }
+
+    /// Sends all that the pace allows. While more can be placed than a turn has time for, wide jobs wait.
+    pub(super) fn tell_peers(&mut self) {
+        while let Some(&(backlog, id)) = self.peer_line.jobs.first() {
+            if backlog > 0 && self.may_place() {
+                return;
+            } else if let Some(later) = self.peer_line.pace.pause(self.now).filter(|_| backlog > 0) {
+                return self.timers.set(Timer::PeerPace, later);
+            }
+            self.peer_line.jobs.pop_first();
+            let Some(job) = self.jobs.get(&id) else { continue };
+            if !self.tells_peers(job) {
+                self.job_mut(id).live.peers = PeerList::default();
+                continue;
+            }
+            // One whose backlog has grown only takes its proper place.
+            if self.backlog_of(job) <= backlog {
+                let sent = self.tell_some_peers(id);
+                if backlog > 0 {
+                    self.peer_line.pace.count(sent, self.now);
+                }
+            }
+            self.job_mut(id).live.peers.is_in_line = false;
+            self.line_up_peers(id);
+        }
+    }
+
+    fn line_up_peers(&mut self, id: JobId) {
+        let PeerList { due, unaware, is_in_line, .. } = &mut self.job_mut(id).live.peers;
+        if !(due.is_empty() && unaware.is_empty()) && !mem::replace(is_in_line, true) {
+            self.peer_line.jobs.insert((self.backlog_of(&self.jobs[&id]), id));
+        }
+    }
+
+    /// About how many entries a wide job's nodes are owed. Zero for any other job.
+    fn backlog_of(&self, job: &Job) -> usize {
+        let tasks: usize = job.roles.iter().map(|role| role.tasks as usize).sum();
+        if tasks * tasks.min(self.nodes.len()) <= NARROW {
+            return 0;
+        }
+        let PeerList { told, stale, due, unaware, .. } = &job.live.peers;
+        1 + told.len() * unaware.len() + (due.len() + stale.len()) * job.live.hosts.keys().len()
+    }
+
+    /// Greets one node, or tells all the others of some changes. Says how many entries that was worth.
+    fn tell_some_peers(&mut self, id: JobId) -> usize {
+        let PeerList { told, due, unaware, .. } = &mut self.job_mut(id).live.peers;
+        // A list that has been started over must be whole before any node is told it.
+        let is_known = !told.is_empty() || due.is_empty();
+        let Some(node) = is_known.then(|| unaware.pop_first()).flatten() else {
+            return self.send_peer_changes(id);
+        };
+        let everyone = Vec::from_iter(told.values().filter_map(|peer| Peer::decode(&**peer).ok()));
+        self.send_peers(node, Peers { job: id.0, afresh: true, running: everyone, ..Peers::default() })
+    }
+
+    fn send_peer_changes(&mut self, id: JobId) -> usize {
+        let live = &mut self.job_mut(id).live;
+        let PeerList { told, due, unaware, .. } = &mut live.peers;
+        let mut hearers = Vec::from_iter(live.hosts.keys().copied().filter(|node| !unaware.contains(node)));
+        // Whole lists are then little more work, and can be sent one at a time.
+        if due.len() * hearers.len() > CHANGE_LIMIT && due.len() * 2 > told.len() {
+            unaware.extend(hearers.drain(..));
+        }
+        let most = CHANGE_LIMIT.checked_div(hearers.len()).map_or(usize::MAX, |tasks| tasks.max(1));
+        let tasks = Vec::from_iter(iter::from_fn(|| due.pop_first()).take(most));
+        let mut change = Peers { job: id.0, ..Peers::default() };
+        for &task in &tasks {
             let peer = self.peer(&self.jobs[&id], task);
             let told = &mut self.job_mut(id).live.peers.told;
-            match peer {
-                None => gone.extend(told.remove(&task).map(|_| task)),
-                Some(peer) if told.get(&task) == Some(&peer) => {}
-                Some(peer) => {
-                    told.insert(task, peer.clone());
-                    running.push(peer);
+            match peer.map(|peer| (peer.encode_to_vec().into_boxed_slice(), peer)) {
+                None => change.gone.extend(told.remove(&task).map(|_| task)),
+                Some((encoded, _)) if told.get(&task) == Some(&encoded) => {}
+                Some((encoded, peer)) => {
+                    told.insert(task, encoded);
+                    change.running.push(peer);
                 }
             }
         }
-        if running.is_empty() && gone.is_empty() {
-            return;
+        if change.running.is_empty() && change.gone.is_empty() {
+            return tasks.len();
         }
-        for node in Vec::from_iter(self.jobs[&id].live.hosts.keys().copied()) {
-            // A change would mean nothing to a node that has yet to get the list.
-            if !self.to_greet.contains(&(id, node)) {
-                self.send_peers(node, Peers { job: id.0, gone: gone.clone(), ..Peers::default() }, &running);
-            }
-        }
+        tasks.len() + hearers.into_iter().map(|node| self.send_peers(node, change.clone())).sum::<usize>()
     }
 
-    /// Sends `first` with the `running` peers, in as many messages as they need.
-    fn send_peers(&mut self, node: NodeId, first: Peers, running: &[Peer]) {
-        let Link::Ready(connection) = self.nodes[node.0].link else { return };
-        let (pages, mut rest) = (self.outbox.node_pages(connection), running.iter().cloned());
-        let mut next = Some(first);
-        while let Some(peers) = next.take() {
-            let running = next_page(&mut rest);
-            next = (rest.len() > 0).then(|| Peers { job: peers.job, ..Peers::default() });
-            pages.add(Peers { running, more: next.is_some(), ..peers }, |orders| &mut orders.peers);
+    /// Sends a change in as many messages as it needs, and says how many entries they are worth.
+    fn send_peers(&mut self, node: NodeId, mut change: Peers) -> usize {
+        let Link::Ready(connection) = self.nodes[node.0].link else { return 0 };
+        let (pages, mut rest) = (self.outbox.node_pages(connection), mem::take(&mut change.running).into_iter());
+        let (job, mut entries) = (change.job, rest.len());
+        loop {
+            let running = rest.by_ref().take(ITEMS_PER_MESSAGE).collect();
+            pages.add(Peers { running, more: rest.len() > 0, ..change }, |orders| &mut orders.peers);
+            entries += ENTRIES_PER_MESSAGE;
+            if rest.len() == 0 {
+                return entries;
+            }
+            pages.end_message();
+            change = Peers { job, ..Peers::default() };
         }
     }
 

@@ -7,7 +7,7 @@ use heddle_protocol::{ContainerId, JobId, Time, wire::claims};
 use super::{Core, containers::Container, users::name_of};
 use crate::{
     refusal::Refusal,
-    scheduler::{Ask, AskId, Locality, Placement, Rules, Share},
+    scheduler::{Ask, AskId, Locality, Placement, Rules},
 };
 
 impl Core {
@@ -54,14 +54,14 @@ impl Core {
 
     pub(super) fn on_promotion_placed(&mut self, placement: &Placement) {
         let id = ContainerId(placement.ask.number);
-        self.reshare(id, |container| container.share.opportunistic = false);
+        self.reshare(id, |container| container.share_mut().opportunistic = false);
         self.repeat_promotion(id);
     }
 
     /// Tells a container's node that it is guaranteed, unless the node has said so itself.
     pub(super) fn repeat_promotion(&mut self, id: ContainerId) {
-        if let Some(&Container { node, used, ref details, share: Share { opportunistic: false, .. }, .. }) =
-            self.containers.get(&id)
+        if let Some(&Container { node, used, ref details, .. }) =
+            self.containers.get(&id).filter(|container| !container.share.opportunistic)
             && (!used || details.as_ref().is_some_and(|details| details.opportunistic))
         {
             self.order(node, |orders| orders.promote.push(id.0));

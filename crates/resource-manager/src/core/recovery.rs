@@ -3,18 +3,26 @@
 //! The store has the jobs and the nodes, but not the containers of tasks. Those come back as each
 //! node reports, and until all have, the old jobs start nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use heddle_protocol::{ContainerId, JobId, Time, token::Key};
 
 use super::{
-    Connection, Core, Settings, actions::Actions, audit::AuditLog, containers::Container, events::EventLog,
-    forgotten_nodes, hosts::HostLists, jobs::Job, journal::Journal, tokens::Tokens, use_history::UseHistory,
+    Connection, Core, Settings, Timer, actions::Actions, audit::AuditLog, containers::Container, events::EventLog,
+    forgotten_nodes, hosts::HostLists, jobs::Job, journal::Journal, pace::Pace, tokens::Tokens, use_history::UseHistory,
 };
 use crate::{
     records::{Stored, StoredJob},
     scheduler::{NodeId, Purpose, Share},
 };
+
+/// The jobs that can all go on at once when the last node has reported.
+#[derive(Default)]
+pub struct Resumption {
+    jobs: VecDeque<JobId>,
+    /// Of the containers in their snapshots, which would take far more memory than the containers do.
+    pace: Pace<5, 10_000>,
+}
 
 impl Core {
     /// `epoch` must already be on disk, and larger than any before.
@@ -70,7 +78,9 @@ impl Core {
             changed: BTreeSet::new(),
             milestones: Vec::new(),
             to_describe: BTreeSet::new(),
-            to_greet: BTreeSet::new(),
+            peer_line: Default::default(),
+            footprints: Default::default(),
+            resumption: Default::default(),
         };
         stored.sharing.into_iter().for_each(|sharing| core.scheduler.set_sharing(sharing));
         for record in stored.nodes {
@@ -154,7 +164,7 @@ impl Core {
                 };
                 // It may have been started under an earlier spec, so its node's word on its size stands.
                 let master = Container {
-                    resizing_to: Some(size),
+                    resizing_to: Some(size.into()),
                     started_at: Time(self.jobs[&id].progress.master_started_at),
                     ..Container::granted(node, share, Some(id))
                 };
@@ -190,9 +200,22 @@ impl Core {
             if self.knows_all_of(&self.jobs[&id]) {
                 self.changed.insert(id);
                 self.restart_peers(id);
-                self.send_snapshot_if_complete(id);
+                self.resumption.jobs.push_back(id);
+                self.resume_masters();
                 self.finish_if_gone(id);
             }
+        }
+    }
+
+    pub(super) fn resume_masters(&mut self) {
+        loop {
+            if let Some(later) = self.resumption.pace.pause(self.now) {
+                return self.timers.set(Timer::Resumption, later);
+            }
+            let Some(id) = self.resumption.jobs.pop_front() else { return };
+            let Some(job) = self.jobs.get(&id) else { continue };
+            self.resumption.pace.count(job.live.containers.len(), self.now);
+            self.send_snapshot_if_complete(id);
         }
     }
 }

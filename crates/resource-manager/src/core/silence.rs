@@ -13,6 +13,7 @@ use heddle_protocol::{
 
 use super::{
     Core, Milestone, Timer, containers::Container, events::CLUSTER, journal::AfterCommit, nodes::Link,
+    pace::Pace,
 };
 use crate::{scheduler::NodeId, tally::Tally};
 
@@ -24,6 +25,8 @@ const LEAST_TO_DOUBT: usize = 3;
 const TIMEOUTS_OF_DOUBT: u32 = 2;
 /// Over how many node timeouts the rest of a large cluster is then given up.
 const TIMEOUTS_TO_LOSE_ALL: u32 = 10;
+/// After a restart, a cluster of this many nodes may take longer than the node timeout to be heard.
+const LEAST_TO_QUEUE: usize = 100;
 
 #[derive(Default)]
 pub struct Silence {
@@ -37,6 +40,10 @@ pub struct Silence {
     waiting: Tally<NodeId>,
     /// While it is, no node can be welcomed back, so its silence may be our doing.
     is_store_failing: bool,
+    /// When a node last sent its first snapshot since we started.
+    last_return: Time,
+    /// Of the containers of lost nodes. Each is a record to store, and another to place.
+    pace: Pace<50, 500>,
 }
 
 impl Silence {
@@ -97,6 +104,20 @@ impl Core {
         }
     }
 
+    /// A node has sent a snapshot, and has yet to be accounted for.
+    pub(super) fn note_if_returned(&mut self, id: NodeId) {
+        if self.is_unreported(id) {
+            self.silence.last_return = self.now;
+        }
+    }
+
+    /// While others are still coming back after our restart, a node may only be waiting behind them.
+    fn may_be_queueing(&self, id: NodeId) -> bool {
+        self.silence.members >= LEAST_TO_QUEUE
+            && self.is_unreported(id)
+            && self.now.since(self.silence.last_return) < self.settings.node_timeout / 2
+    }
+
     /// A node has called, and cannot be answered until all that has been written is on disk.
     pub(super) fn keep_node_waiting(&mut self, id: NodeId) {
         self.silence.waiting.add(id);
@@ -146,11 +167,14 @@ impl Core {
         self.silence.quiet.extend(counts.then_some(id));
         if deadline > self.now {
             self.timers.set(Timer::NodeSilent(id), deadline);
-        } else if self.now.since(due) > STALL || self.silence.is_store_failing {
+        } else if self.now.since(due) > STALL || self.silence.is_store_failing || self.may_be_queueing(id) {
             self.timers.set(Timer::NodeSilent(id), self.now + timeout / 4);
         } else if counts && self.silence.is_widespread() {
             self.doubt_loss(id);
+        } else if let Some(later) = self.silence.pace.pause(self.now) {
+            self.timers.set(Timer::NodeSilent(id), later);
         } else {
+            self.silence.pace.count(self.nodes[id.0].containers.len(), self.now);
             self.lose(id);
         }
     }

@@ -26,7 +26,7 @@ impl Core {
             self.greet(id, node, first_ever);
         }
         if first_ever {
-            self.journal.put(RecordKey::RanOn(id, self.nodes[node.0].name()), &());
+            self.leave_footprint(id, node);
             self.changed.insert(id);
             self.note_use_of(node, id);
         }
@@ -114,6 +114,7 @@ impl Core {
     }
 
     pub(super) fn on_task_ended(&mut self, id: JobId, container: ContainerId, was: &Container, exit: Exit) {
+        self.store_footprints_of(id);
         let ended = ContainerStatus { exit: Some(exit), ..was.status(container) };
         let live = &mut self.job_mut(id).live;
         live.containers.remove(&container);

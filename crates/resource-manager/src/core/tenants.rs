@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use heddle_protocol::{ContainerId, JobId};
 
-use super::{Core, containers::Container, jobs::Job, nodes::Node, preemption::Notices};
+use super::{Core, container_table::ContainerTable, jobs::Job, nodes::Node, preemption::Notices};
 use crate::scheduler::{Containers, NodeId, Share, Tenant};
 
 /// It borrows no more of the core than it needs, so that the scheduler can change meanwhile.
 pub struct Tenants<'a> {
-    containers: &'a BTreeMap<ContainerId, Container>,
+    containers: &'a ContainerTable,
     nodes: &'a [Node],
     jobs: &'a BTreeMap<JobId, Box<Job>>,
     notices: &'a Notices,
@@ -17,7 +17,7 @@ pub struct Tenants<'a> {
 
 impl<'a> Tenants<'a> {
     pub fn new(
-        containers: &'a BTreeMap<ContainerId, Container>,
+        containers: &'a ContainerTable,
         nodes: &'a [Node],
         jobs: &'a BTreeMap<JobId, Box<Job>>,
         notices: &'a Notices,

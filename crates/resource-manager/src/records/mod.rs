@@ -262,7 +262,7 @@ pub enum RecordKey<'a> {
     Action(JobId, u64),
     /// A [`JobProgress`].
     Progress(JobId),
-    /// Nothing: the key says that the job has logs on this node.
+    /// The job has logs on this node, and on some [`MoreNodes`].
     RanOn(JobId, &'a str),
     /// A `TaskRecord`.
     Task(JobId, u32),
@@ -352,6 +352,13 @@ impl<'a> RecordKey<'a> {
             _ => return None,
         })
     }
+}
+
+/// Nodes that share the record of another.
+#[derive(Clone, PartialEq, Message)]
+pub struct MoreNodes {
+    #[prost(string, repeated, tag = "1")]
+    pub names: Vec<String>,
 }
 
 /// All that a store holds.
@@ -450,7 +457,9 @@ impl Stored {
             RecordKey::PreviousSpec(job) => self.job(job).previous_spec = Some(Message::decode(value)?),
             RecordKey::Action(job, _) => self.job(job).actions.push(Message::decode(value)?),
             RecordKey::Progress(job) => self.job(job).progress = Message::decode(value)?,
-            RecordKey::RanOn(job, node) => self.job(job).ran_on.push(node.to_owned()),
+            RecordKey::RanOn(job, node) => {
+                self.job(job).ran_on.extend([node.to_owned()].into_iter().chain(MoreNodes::decode(value)?.names));
+            }
             RecordKey::Task(job, _) => self.job(job).tasks.push(Message::decode(value)?),
             RecordKey::Finished(job, _) => self.job(job).finished.push(Message::decode(value)?),
         }

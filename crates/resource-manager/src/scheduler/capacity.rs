@@ -166,16 +166,27 @@ impl Capacity {
         let (barred, size, opportunistic) =
             (self.barred_racks(need), need.claim.size, need.rules.opportunistic);
         let is_suitable = |id| self.suits(id, need, &barred);
-        let drawbacks = |node: &Node| {
-            let in_rack = |group| if node.rack == 0 { 0 } else { self.services.of(&(group, node.rack)) };
-            let neighbours = spread.map_or((0, 0), |group| (node.holds(group), in_rack(group)));
-            (opportunistic && !size.fits_in(node.idle()), neighbours)
+        // Nodes that have the same room are often neighbours.
+        let mut last_rack = (0, 0);
+        let mut in_rack = |rack| {
+            if rack != last_rack.0 {
+                last_rack = (rack, spread.filter(|_| rack != 0).map_or(0, |it| self.services.of(&(it, rack))));
+            }
+            last_rack.1
         };
         let mut best = None;
         for pool in self.pools_for(need) {
             let rooms = if opportunistic { &pool.spare } else { &pool.unreserved };
+            let mut least = None;
             for (roominess, id) in rooms.for_size(size).filter(|&(_, id)| is_suitable(id)).take(CHOICES) {
-                let drawbacks = drawbacks(&self.nodes[id.0]);
+                let node = &self.nodes[id.0];
+                let (would_queue, in_rack) = (opportunistic && !size.fits_in(node.idle()), in_rack(node.rack));
+                // It has no more room than those before it, so it would have to have fewer drawbacks.
+                if least.is_some_and(|least| least <= (would_queue, 0, in_rack)) {
+                    continue;
+                }
+                let drawbacks = (would_queue, spread.map_or(0, |group| node.holds(group)), in_rack);
+                least = Some(drawbacks.min(least.unwrap_or(drawbacks)));
                 best = best.max(Some((Reverse(drawbacks), roominess, id)));
                 if drawbacks == Default::default() {
                     break;

@@ -222,7 +222,7 @@ impl Core {
             }
             // A node that is away has not been told yet.
             for id in &self.nodes[node.0].containers {
-                self.containers.entry(*id).and_modify(|container| {
+                self.containers.change(*id, |container| {
                     container.eviction.take_if(|eviction| eviction.reason() == ExitReason::Drained);
                 });
             }

@@ -3,6 +3,7 @@
 mod access;
 mod actions;
 mod bounds;
+mod crowds;
 mod dependencies;
 mod drains;
 mod drains_end;

@@ -72,5 +72,30 @@ fn a_long_change_is_sent_in_parts() {
     (0..1200).for_each(|task| _ = world.start(master, task, "n1"));
     world.pass_without(MOMENT, &[]);
     let parts = world.orders_to("n1").peers.into_iter().map(|peers| (peers.running.len(), peers.more));
-    assert_eq!(Vec::from_iter(parts), [(1000, true), (200, false)]);
+    assert_eq!(Vec::from_iter(parts), [vec![(100, true); 11], vec![(100, false)]].concat());
+}
+
+#[test]
+fn a_wide_job_s_nodes_are_told_at_a_pace_and_each_ends_with_the_whole_list() {
+    const WIDTH: u32 = 200;
+    let names = Vec::from_iter((0..WIDTH).map(|number| format!("n{number}")));
+    let (mut world, master) = World::running(names.iter().map(|name| node(name)), job_of([main_role(WIDTH)]));
+    let tasks = Vec::from_iter((0..).zip(&names).map(|(task, name)| world.start(master, task, name)));
+    let mut lists = vec![BTreeSet::new(); names.len()];
+    let mut count_lists_of = |world: &mut World, tasks: std::ops::Range<u32>| {
+        for (name, list) in names.iter().zip(&mut lists) {
+            for (afresh, running, gone) in world.peers_told(name) {
+                list.retain(|task| !afresh && !gone.contains(task));
+                list.extend(running);
+            }
+        }
+        lists.iter().filter(|list| list.iter().copied().eq(tasks.clone())).count()
+    };
+    world.pass(MOMENT, &[]);
+    assert!((1..20).contains(&count_lists_of(&mut world, 0..WIDTH)));
+
+    // Some have the list by now, and the rest get it later.
+    world.tell("n0", ended(tasks[0].container, Some(0), Exit::with_code(1)));
+    world.pass(100 * MOMENT, &[]);
+    assert_eq!(count_lists_of(&mut world, 1..WIDTH), names.len() - 1);
 }
