@@ -49,7 +49,7 @@ pub fn rounds(tools: &Tools) -> Result<Vec<Figure>> {
         if round < 5 {
             memory.push(anonymous_kib(&[rig.cluster.daemon("rm").pid()])? / 1024.0);
         } else {
-            disk.push(disk_mib(&rig)?);
+            disk.push(disk_mib(&rig, "rm")?);
             let times = (0..3).map(|_| restart_manager(&mut rig).map(|(began, ended)| millis(began, ended)));
             restarts.push(times.collect::<Result<Vec<_>>>()?.into_iter().fold(f64::MAX, f64::min));
         }
@@ -86,8 +86,9 @@ fn restart_manager(rig: &mut Rig) -> Result<(SystemTime, SystemTime)> {
     Ok((began, rig.time(&["list", "--json"])?.1))
 }
 
-fn disk_mib(rig: &Rig) -> Result<f64> {
-    let files = WalkDir::new(rig.cluster.path("rm/store")).into_iter();
+/// What a daemon's store takes.
+pub fn disk_mib(rig: &Rig, daemon: &str) -> Result<f64> {
+    let files = WalkDir::new(rig.cluster.path(daemon).join("store")).into_iter();
     let blocks = files.map(|file| Ok(file?.metadata()?.blocks())).sum::<Result<u64>>()?;
     Ok(blocks as f64 / 2048.0)
 }
