@@ -36,6 +36,7 @@ mod secrets;
 mod service;
 mod session;
 mod shutdown;
+mod spare_folders;
 mod start_request;
 mod state;
 mod storage;
@@ -206,6 +207,7 @@ async fn serve(options: Options, stop: impl Future<Output = ()>) -> anyhow::Resu
         states,
         accounts,
         busy: Default::default(),
+        spare_folders: Default::default(),
     });
 
     let ((handle, inbox), probe) = (Handle::new(), Arc::new(Notify::new()));

@@ -37,11 +37,12 @@ use crate::{
     plan::{Plan, Prepared, Site, bytes},
     removal::remove_tree,
     secrets,
+    spare_folders::SpareFolders,
     state::StateFolders,
 };
 
 /// Inside a task's fresh folder.
-const TEMPORARY: &str = ".tmp";
+pub const TEMPORARY: &str = ".tmp";
 const FETCHES_AT_ONCE: usize = 4;
 
 pub struct Localizer {
@@ -57,6 +58,7 @@ pub struct Localizer {
     pub hooks: Arc<Hooks>,
     pub manager: Leader,
     pub busy: Busy,
+    pub spare_folders: SpareFolders,
 }
 
 /// The folders that are being made or deleted. A container can be killed at any point, and
@@ -155,9 +157,12 @@ impl Localizer {
         let secrets_folder =
             (!launch.secrets.is_empty()).then(|| self.folders.of_secrets(plan.container(), plan.folder));
         if plan.is_new {
-            self.cache.furnish(&home, resources, account.as_ref()).map_err(cannot_make(&home))?;
-            if temporary != home {
-                create_temporary(&temporary, account.as_ref()).map_err(cannot_make(&temporary))?;
+            let has_temporary = temporary != home;
+            if !(resources.is_empty() && self.spare_folders.take(plan.job(), &home, has_temporary)) {
+                self.cache.furnish(&home, resources, account.as_ref()).map_err(cannot_make(&home))?;
+                if has_temporary {
+                    create_temporary(&temporary, account.as_ref()).map_err(cannot_make(&temporary))?;
+                }
             }
             if let Some(folder) = &secrets_folder {
                 secrets::write(folder, launch, &secrets, account.as_ref()).map_err(cannot_make(folder))?;
@@ -192,7 +197,15 @@ impl Localizer {
     pub fn free(&self, status: &ContainerStatus, last_folder: u32) {
         let container = ContainerId(status.container);
         self.logs.end(JobId(status.job), status.task, container);
-        (0..=last_folder).for_each(|folder| self.free_folder(container, folder));
+        let keep = || {
+            let home = self.folders.of_container(container, 0);
+            !self.cache.has_furnished(&home)
+                && remove_tree(&self.folders.of_secrets(container, 0)).is_ok()
+                && self.spare_folders.offer(JobId(status.job), &home)
+        };
+        if !(status.task.is_some() && last_folder == 0 && self.busy.exclusively((container, 0), keep)) {
+            (0..=last_folder).for_each(|folder| self.free_folder(container, folder));
+        }
     }
 
     /// It blocks.

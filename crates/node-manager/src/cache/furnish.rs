@@ -32,6 +32,11 @@ impl Cache {
         hand_over(folder, account)
     }
 
+    /// Whether a folder was given any resources.
+    pub fn has_furnished(&self, folder: &Path) -> bool {
+        lock(&self.furnished).contains_key(folder)
+    }
+
     /// Deletes a folder, and lets go of its resources. The folder need not exist. It blocks.
     pub fn clear(&self, folder: &Path) -> io::Result<()> {
         let Some(mounted) = lock(&self.furnished).get(folder).map(|furnished| furnished.mounted) else {

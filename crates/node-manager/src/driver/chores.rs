@@ -18,6 +18,7 @@ use crate::{
     peers,
     plan::{Plan, Prepared},
     records::StateRecord,
+    removal::remove_tree,
     state,
 };
 
@@ -55,6 +56,7 @@ impl Chores {
     }
 
     pub fn localize(&mut self, plan: Box<Plan>) {
+        self.localizer.spare_folders.expect(plan.job());
         if self.localizer.needs_fetch(&plan) {
             self.after_fetch(plan, |localizer, driver, plan, fetched| {
                 furnish(localizer, driver, plan, fetched, Vec::new())
@@ -122,6 +124,15 @@ impl Chores {
         self.deleting.spawn_blocking(move || localizer.free_folder(id, folder));
     }
 
+    /// Deletes the spare folders of one job, or of all.
+    pub fn free_spares(&mut self, job: Option<JobId>) {
+        let spares = self.localizer.spare_folders.forget(job);
+        if !spares.is_empty() {
+            // Whatever is left, the next node manager tries.
+            self.deleting.spawn_blocking(move || spares.iter().for_each(|folder| _ = remove_tree(folder)));
+        }
+    }
+
     /// Deletes the folders of containers that ended, or never started, while no node manager ran, and
     /// the state that the last one had not finished copying or deleting.
     pub fn free_leftovers(&mut self, is_live: impl Fn(ContainerId) -> bool) {
@@ -164,7 +175,8 @@ impl Chores {
         while self.deleting.try_join_next().is_some() {}
     }
 
-    pub async fn finish(self) {
+    pub async fn finish(mut self) {
+        self.free_spares(None);
         let _ = tokio::time::timeout(STOP_PATIENCE, self.deleting.join_all()).await;
         self.localizer.folders.remove_work_if_empty();
     }

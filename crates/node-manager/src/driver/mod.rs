@@ -250,6 +250,7 @@ impl Driver {
             Effect::JobLeft(job, user) => {
                 let hooks = localizer.hooks.clone();
                 tokio::spawn(async move { hooks.leave(job, user.name).await });
+                self.chores.free_spares(Some(job));
             }
             Effect::Probe => self.parts.probe.notify_one(),
             // If the queue is full, dropping it ends the stream, and the next starts with a snapshot.

@@ -16,6 +16,7 @@ mod watcher;
 
 use std::{
     fs, io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering},
     thread,
@@ -27,6 +28,7 @@ use heddle_protocol::{
     units::Size,
     wire::{LogBatch, NodeLogRequest},
 };
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 use tokio::sync::mpsc;
 use tonic::Status;
 
@@ -84,19 +86,30 @@ impl Logs {
 
     /// Comes before each launch of a container, whose logs then stay until its `end`. It blocks.
     pub fn begin(&self, job: JobId, task: Option<u32>, container: ContainerId) -> io::Result<LogPaths> {
-        self.0.begin(job, task, container)?;
+        let spares = self.0.begin(job, task, container)?;
         let [stdout, stderr] = LogName::both(task, container).map(|name| self.0.path((job, name)));
+        for (spare, path) in spares.into_iter().zip([&stdout, &stderr]) {
+            // If it has gone, the keeper makes one.
+            let _ = renameat_with(CWD, self.0.path((job, spare)), CWD, path, RenameFlags::NOREPLACE);
+        }
         Ok(LogPaths { stdout, stderr })
     }
 
-    /// Deletes a container's logs if they are empty, and otherwise lets them be evicted. It blocks.
+    /// Lets a container's logs be evicted or, if they are empty, be used again by its job. It blocks.
     pub fn end(&self, job: JobId, task: Option<u32>, container: ContainerId) {
         let (job, task) = self.0.begun_as(container).unwrap_or((job, task));
-        let written = LogName::both(task, container).into_iter().filter(|&name| {
+        let (mut written, mut spares) = (Vec::new(), Vec::new());
+        for name in LogName::both(task, container) {
             let path = self.0.path((job, name));
-            path.metadata().is_ok_and(|log| log.len() > 0 || fs::remove_file(&path).is_err())
-        });
-        self.0.end(job, container, written.collect());
+            match path.metadata() {
+                Ok(log) if log.len() > 0 => written.push(name),
+                // A task can change its log's mode, and link to it.
+                Ok(log) if task.is_some() && log.mode() & 0o7777 == 0o600 && log.nlink() == 1 => spares.push(name),
+                Ok(_) => written.extend(fs::remove_file(&path).err().map(|_| name)),
+                Err(_) => {}
+            }
+        }
+        self.0.end(job, container, written, spares);
     }
 
     /// How much disk they take.

@@ -130,7 +130,8 @@ impl Reader {
     }
 
     fn open(&mut self, name: LogName, chunks: &mut Vec<LogChunk>) -> io::Result<()> {
-        let file = match File::open(self.registry.path((self.job, name))) {
+        let path = self.registry.path((self.job, name));
+        let file = match File::open(&path) {
             // Either it was empty, or its deletion is in the next news.
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             file => file?,
@@ -138,6 +139,10 @@ impl Reader {
         // Asked before it is measured, or its last bytes could come between the two.
         let ended = self.registry.begun_as(name.container).is_none();
         let length = file.metadata()?.len();
+        // An empty log is as good as none. Since it was opened, it may even have become another task's.
+        if (ended && length == 0 && self.subscription.offset(name) == 0) || !path.try_exists()? {
+            return Ok(());
+        }
         if let Some(lines) = self.tail.filter(|_| !self.subscription.has_begun(name))
             && let Some(start) = self.find_tail(&file, length, lines)?
         {

@@ -21,6 +21,8 @@ use super::{LogName, deletions::Deletions, lock, name::LogId, subscription::Subs
 
 /// How long logs wait for a reader who may be on the way: to a new job, or back after a break.
 const GRACE: Duration = Duration::from_secs(2);
+/// The most empty logs that are kept for a job's next tasks. Making and deleting a file costs more than renaming one.
+const SPARE_LIMIT: usize = 128;
 
 pub struct Registry {
     pub folder: PathBuf,
@@ -58,6 +60,7 @@ struct Watched {
     watch: i32,
     writers: usize,
     readers: Vec<Arc<Subscription>>,
+    spares: Vec<LogName>,
 }
 
 impl Registry {
@@ -85,23 +88,32 @@ impl Registry {
         self.folder.join(format!("{job}/{name}"))
     }
 
-    pub fn begin(&self, job: JobId, task: Option<u32>, container: ContainerId) -> io::Result<()> {
+    /// Gives up to two empty logs, for a task that is new to have as its own.
+    pub fn begin(&self, job: JobId, task: Option<u32>, container: ContainerId) -> io::Result<Vec<LogName>> {
         let mut state = lock(&self.state);
-        if !state.live.contains_key(&container) {
-            self.watch(&mut state, job)?.writers += 1;
-            state.live.insert(container, (job, task));
+        if state.live.contains_key(&container) {
+            return Ok(Vec::new());
         }
-        Ok(())
+        let Watched { writers, spares, .. } = self.watch(&mut state, job)?;
+        *writers += 1;
+        let spares = spares.split_off(spares.len().saturating_sub(task.map_or(0, |_| 2)));
+        state.live.insert(container, (job, task));
+        Ok(spares)
     }
 
     pub fn begun_as(&self, container: ContainerId) -> Option<(JobId, Option<u32>)> {
         lock(&self.state).live.get(&container).copied()
     }
 
-    pub fn end(&self, job: JobId, container: ContainerId, written: Vec<LogName>) {
+    pub fn end(&self, job: JobId, container: ContainerId, written: Vec<LogName>, mut empty: Vec<LogName>) {
         let mut state = lock(&self.state);
         if state.live.remove(&container).is_some() {
             state.watched.entry(job).and_modify(|watched| watched.writers -= 1);
+        }
+        match state.watched.get_mut(&job).filter(|watched| watched.spares.len() < SPARE_LIMIT) {
+            Some(watched) => watched.spares.append(&mut empty),
+            // The janitor deletes them.
+            None => state.chores.changed.extend(empty.into_iter().map(|name| (job, name))),
         }
         // Readers look once more, and find that the log has ended.
         state.readers(job).for_each(|reader| written.iter().for_each(|&name| reader.tell_grown(name)));
@@ -210,7 +222,8 @@ impl Registry {
     pub fn release(&self, job: JobId) {
         let mut state = lock(&self.state);
         if !state.is_in_use(job) {
-            if let Some(Watched { watch, .. }) = state.watched.remove(&job) {
+            if let Some(Watched { watch, spares, .. }) = state.watched.remove(&job) {
+                spares.into_iter().for_each(|name| _ = fs::remove_file(self.path((job, name))));
                 state.jobs_by_watch.remove(&watch);
                 let _ = inotify::remove_watch(&self.inotify, watch);
             }
@@ -230,7 +243,8 @@ impl Registry {
         let events = WatchFlags::MODIFY | WatchFlags::MOVED_TO;
         // Adding to a watch, unlike replacing it, leaves no moment in which events are missed.
         let watch = inotify::add_watch(&self.inotify, folder, events | WatchFlags::MASK_ADD)?;
-        let watched = state.watched.entry(job).or_insert(Watched { watch, writers: 0, readers: Vec::new() });
+        let (readers, spares) = Default::default();
+        let watched = state.watched.entry(job).or_insert(Watched { watch, writers: 0, readers, spares });
         state.jobs_by_watch.remove(&mem::replace(&mut watched.watch, watch));
         state.jobs_by_watch.insert(watch, job);
         Ok(watched)

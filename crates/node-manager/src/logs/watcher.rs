@@ -9,7 +9,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::Registry;
+use super::{LogName, Registry};
 
 /// The kernel merges a log's events meanwhile, so a chatty task costs little.
 const PAUSE: Duration = Duration::from_millis(5);
@@ -22,7 +22,9 @@ pub fn run(registry: &Registry) {
         match events.next() {
             Ok(event) if event.events().contains(ReadFlags::QUEUE_OVERFLOW) => registry.note_any_grown(),
             Ok(event) => {
-                let name = event.file_name().and_then(|name| name.to_str().ok()?.parse().ok());
+                let name = event.file_name().and_then(|name| name.to_str().ok()?.parse::<LogName>().ok());
+                // A task's log is moved in only while it is empty.
+                let name = name.filter(|name| name.task.is_none() || event.events().contains(ReadFlags::MODIFY));
                 grown.extend(name.map(|name| (event.wd(), name)));
             }
             Err(Errno::INTR) => {}
