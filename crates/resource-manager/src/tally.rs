@@ -1,6 +1,6 @@
 //! Counting things by key.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, mem};
 
 /// How many there are of each key. Keys of which there are none take no room.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +27,10 @@ impl<K: Ord> Tally<K> {
         }
     }
 
+    pub fn pack(&mut self) {
+        pack(&mut self.0);
+    }
+
     pub fn of(&self, key: &K) -> u32 {
         self.0.get(key).copied().unwrap_or(0)
     }
@@ -38,4 +42,9 @@ impl<K: Ord> Tally<K> {
     pub fn keys(&self) -> impl ExactSizeIterator<Item = &K> {
         self.0.keys()
     }
+}
+
+/// A B-tree that is filled an entry at a time stays about half empty. One that is built in one go is full.
+pub fn pack<T: Default + IntoIterator + FromIterator<T::Item>>(tree: &mut T) {
+    *tree = mem::take(tree).into_iter().collect();
 }

@@ -27,15 +27,10 @@ pub struct Container {
     pub node: NodeId,
     /// While it is being resized, the larger of its two sizes. Most of a job's containers have the same.
     pub share: Arc<Share>,
-    pub resizing_to: Option<Box<Resources>>,
-    /// The container whose room it is to take. Until that has ended, it holds only what it needs beyond it.
-    pub replaces: Option<ContainerId>,
-    /// The container that replaces it.
-    pub successor: Option<ContainerId>,
+    /// Absent until there is one, as it is for nearly all.
+    pub changes: Option<Box<Changes>>,
     /// Its master has asked for it to be stopped.
     pub released: bool,
-    /// It is being stopped against its master's will.
-    pub eviction: Option<Box<Eviction>>,
     /// None if no job wants it any more. It still holds room until it has ended.
     pub job: Option<JobId>,
     /// False until the node has said that the grant was used.
@@ -49,16 +44,27 @@ pub struct Container {
     pub started_at: Time,
 }
 
+/// What is under way for a container.
+#[derive(Debug)]
+pub struct Changes {
+    pub resizing_to: Option<Resources>,
+    /// The container whose room it is to take. Until that has ended, it holds only what it needs beyond it.
+    pub replaces: Option<ContainerId>,
+    /// The container that replaces it.
+    pub successor: Option<ContainerId>,
+    /// It is being stopped against its master's will.
+    pub eviction: Option<Eviction>,
+}
+
+pub const NO_CHANGES: Changes = Changes { resizing_to: None, replaces: None, successor: None, eviction: None };
+
 impl Container {
     pub fn granted(node: NodeId, share: Share, job: Option<JobId>) -> Self {
         Self {
             node,
             share: share.into(),
-            resizing_to: None,
-            replaces: None,
-            successor: None,
+            changes: None,
             released: false,
-            eviction: None,
             job,
             used: false,
             task: None,
@@ -69,13 +75,23 @@ impl Container {
         }
     }
 
+    pub fn changes(&self) -> &Changes {
+        static NONE: Changes = NO_CHANGES;
+        self.changes.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn changes_mut(&mut self) -> &mut Changes {
+        self.changes.get_or_insert_with(|| NO_CHANGES.into())
+    }
+
     pub fn share_mut(&mut self) -> &mut Share {
         Arc::make_mut(&mut self.share)
     }
 
     /// Its share, if that is its own to hand on.
     pub fn replaceable(&self) -> Option<&Share> {
-        (self.replaces.is_none() && self.successor.is_none()).then_some(&*self.share)
+        let Changes { replaces, successor, .. } = self.changes();
+        (replaces.is_none() && successor.is_none()).then_some(&*self.share)
     }
 
     pub fn status(&self, id: ContainerId) -> ContainerStatus {
@@ -108,7 +124,8 @@ impl Core {
         let (id, job) = (self.next_container, placement.ask.job);
         self.next_container = id.next();
         let granted = Container::granted(placement.node, placement.share.clone(), Some(job));
-        self.add_container(id, Container { replaces: placement.replaces, started_at: self.now, ..granted });
+        let changes = placement.replaces.map(|_| Changes { replaces: placement.replaces, ..NO_CHANGES }.into());
+        self.add_container(id, Container { changes, started_at: self.now, ..granted });
         self.milestones.push(Milestone::Granted(self.containers[&id].whereabouts(id)));
         let of_application = self.jobs[&job].application();
         let expiry = self.now + of_application.map_or(GRANT_LIFETIME, |_| applications::GRANT_LIFETIME);
@@ -132,8 +149,8 @@ impl Core {
     }
 
     pub(super) fn add_container(&mut self, id: ContainerId, mut container: Container) {
-        let Container { node, job, replaces, .. } = container;
-        let purpose = container.share.purpose;
+        let Container { node, job, .. } = container;
+        let (purpose, replaces) = (container.share.purpose, container.changes().replaces);
         let sibling = job.and_then(|job| self.containers.get(self.jobs[&job].live.containers.last()?));
         if let Some(sibling) = sibling.filter(|sibling| sibling.share == container.share) {
             container.share = sibling.share.clone();
@@ -172,8 +189,9 @@ impl Core {
         for status in snapshot {
             let id = ContainerId(status.container);
             // An order to resize may have been lost with the last stream, so the node's size stands.
-            if let Some(container) = self.containers.get_mut(&id).filter(|container| container.node == node) {
-                container.resizing_to = container.resizing_to.take().and(status.size).map(Box::new);
+            let container = self.containers.get_mut(&id).filter(|container| container.node == node);
+            if let Some(changes) = container.and_then(|container| container.changes.as_mut()) {
+                changes.resizing_to = changes.resizing_to.and(status.size);
             }
             self.on_container_status(node, status);
             self.send_eviction(id);
@@ -239,7 +257,7 @@ impl Core {
             (status.pid, status.revision, status.details);
         let of_task = container.job.filter(|_| container.share.purpose == Purpose::Task);
         self.changed.extend(container.job);
-        let resized = container.resizing_to.take_if(|size| Some(**size) == status.size).map(|size| *size);
+        let resized = container.changes.as_mut().and_then(|it| it.resizing_to.take_if(|size| Some(*size) == status.size));
         let froze_or_thawed = was_yielding != container.is_yielding();
 
         // A master may use a grant for another role than it asked for.
@@ -273,20 +291,20 @@ impl Core {
     pub(super) fn end_container(&mut self, id: ContainerId, mut exit: Exit) {
         clip(&mut exit.message);
         // Its successor takes its full share in the same step, so nothing can be placed in between.
-        if let Some(successor) = self.containers.get(&id).and_then(|container| container.successor) {
-            self.reshare(successor, |successor| successor.replaces = None);
+        if let Some(successor) = self.containers.get(&id).and_then(|container| container.changes().successor) {
+            self.reshare(successor, |successor| successor.changes_mut().replaces = None);
         }
         self.account(id, Scheduler::on_ended);
         self.note_run(id, &exit);
         let Some(container) = self.containers.remove(&id) else { return };
         self.milestones.push(Milestone::Ended(container.whereabouts(id), exit.reason(), exit.code));
-        self.set_successor(container.replaces, None);
+        self.set_successor(container.changes().replaces, None);
         self.nodes[container.node.0].containers.remove(&id);
         self.timers.cancel(Timer::GrantExpired(id));
         self.timers.cancel(Timer::MasterLingers(id));
         // Or a task could escape preemption by replacing itself.
         let notice = self.notices.given.remove(&id);
-        self.notices.given.extend(container.successor.zip(notice));
+        self.notices.given.extend(container.changes().successor.zip(notice));
         if let Some(job) = container.job.filter(|_| container.share.opportunistic) {
             self.scheduler.drop_ask(AskId::promotion(job, id));
             self.timers.cancel(Timer::Yielding(id));
@@ -315,19 +333,19 @@ impl Core {
         let sound = size.gpus == old.gpus
             && size.memory_bytes >= LEAST_MEMORY.0
             && container.used
-            && container.resizing_to.is_none();
+            && container.changes().resizing_to.is_none();
         if !sound || !self.scheduler.can_grow(job, node, size - old) {
             return self.tell_status(job, id);
         }
         // What it gives up is free only once the node has taken it away.
-        container.resizing_to = Some(size.into());
+        container.changes_mut().resizing_to = Some(size);
         self.reshare(id, |container| container.share_mut().claim.size = old.covering(size));
         self.order(node, |orders| orders.resize.push(Resize { container: id.0, size: Some(size) }));
     }
 
     /// Changes what a container holds, and with that what its successor holds beyond it.
     pub(super) fn reshare(&mut self, id: ContainerId, change: impl FnOnce(&mut Container)) {
-        let affected = [Some(id), self.containers[&id].successor].into_iter().flatten();
+        let affected = [Some(id), self.containers[&id].changes().successor].into_iter().flatten();
         affected.clone().for_each(|id| self.account(id, Scheduler::vacate));
         self.containers.change(id, change);
         affected.for_each(|id| self.account(id, Scheduler::occupy));
@@ -335,8 +353,8 @@ impl Core {
 
     /// Has the scheduler occupy or vacate what a container holds now.
     fn account(&mut self, id: ContainerId, book: fn(&mut Scheduler, NodeId, &Share)) {
-        let Some(Container { node, share, replaces, .. }) = self.containers.get(&id) else { return };
-        let beyond = replaces.map(|replaced| share.beyond(&self.containers[&replaced].share));
+        let Some(container @ Container { node, share, .. }) = self.containers.get(&id) else { return };
+        let beyond = container.changes().replaces.map(|replaced| share.beyond(&self.containers[&replaced].share));
         book(&mut self.scheduler, *node, beyond.as_ref().unwrap_or(share));
         self.drains.touch(*node);
         self.census.touch(*node);
@@ -344,7 +362,7 @@ impl Core {
 
     fn set_successor(&mut self, replaced: Option<ContainerId>, successor: Option<ContainerId>) {
         if let Some(replaced) = replaced.and_then(|id| self.containers.get_mut(&id)) {
-            replaced.successor = successor;
+            replaced.changes_mut().successor = successor;
         }
     }
 
@@ -372,14 +390,15 @@ impl Core {
     /// Stops a container, now or when its node is back, so that it ends for the reason given.
     pub(super) fn evict(&mut self, eviction: Eviction) {
         let id = ContainerId(eviction.container);
-        self.containers.change(id, |container| container.eviction = Some(eviction.into()));
+        self.containers.change(id, |container| container.changes_mut().eviction = Some(eviction));
         self.send_eviction(id);
     }
 
     fn send_eviction(&mut self, id: ContainerId) {
-        if let Some(Container { node, eviction: Some(eviction), .. }) = self.containers.get(&id) {
-            let eviction = Eviction::clone(eviction);
-            self.order(*node, |orders| orders.evict.push(eviction));
+        if let Some(container) = self.containers.get(&id)
+            && let Some(eviction) = container.changes().eviction.clone()
+        {
+            self.order(container.node, |orders| orders.evict.push(eviction));
         }
     }
 

@@ -52,6 +52,8 @@ pub struct Live {
     pub containers: BTreeSet<ContainerId>,
     /// The most that there have been at once.
     pub most_containers: usize,
+    /// How many there were when its tables were last packed.
+    pub packed_at: usize,
     /// How many of them each node has.
     pub hosts: Tally<NodeId>,
     /// Those of them that the node has not yet been seen to use.

@@ -34,6 +34,7 @@ mod nodes;
 mod outbox;
 mod overview;
 mod pace;
+mod packing;
 mod pages;
 mod peers;
 mod preemption;

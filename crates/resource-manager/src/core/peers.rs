@@ -16,7 +16,7 @@ use heddle_protocol::{
 use prost::Message;
 
 use super::{Core, Timer, jobs::Job, nodes::Link, outbox::ITEMS_PER_MESSAGE, pace::Pace, roster::Condition};
-use crate::scheduler::NodeId;
+use crate::{scheduler::NodeId, tally::pack};
 
 /// How long changes are gathered for tasks that are likely to look for each other, and for the rest.
 const PROMPT: Duration = Duration::from_millis(3);
@@ -166,6 +166,10 @@ impl Core {
                     change.running.push(peer);
                 }
             }
+        }
+        let told = &mut self.job_mut(id).live.peers.told;
+        if tasks.len() * 2 > told.len() {
+            pack(told);
         }
         if change.running.is_empty() && change.gone.is_empty() {
             return tasks.len();

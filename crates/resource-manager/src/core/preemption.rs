@@ -51,7 +51,7 @@ impl Core {
             if due <= self.now {
                 let (reason, message) =
                     (ExitReason::Preempted.into(), format!("job {for_job} needed the room"));
-                for ContainerId(container) in self.containers[&id].successor.into_iter().chain([id]) {
+                for ContainerId(container) in self.containers[&id].changes().successor.into_iter().chain([id]) {
                     self.evict(Eviction { container, reason, message: message.clone(), grace_ms });
                 }
             } else {
@@ -73,7 +73,7 @@ impl Core {
     /// A container that is already being stopped is past sparing.
     fn withdraw_notices_but(&mut self, victims: &Victims) {
         let is_spared = |id: &ContainerId, _: &mut Notice| {
-            !victims.contains_key(id) && self.containers.get(id).is_some_and(|it| it.eviction.is_none())
+            !victims.contains_key(id) && self.containers.get(id).is_some_and(|it| it.changes().eviction.is_none())
         };
         let mut spared: BTreeMap<JobId, usize> = BTreeMap::new();
         for (id, _) in Vec::from_iter(self.notices.given.extract_if(.., is_spared)) {

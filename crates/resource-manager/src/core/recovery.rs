@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use heddle_protocol::{ContainerId, JobId, Time, token::Key};
 
 use super::{
-    Connection, Core, Settings, Timer, actions::Actions, audit::AuditLog, containers::Container, events::EventLog,
+    Connection, Core, Settings, Timer, actions::Actions, audit::AuditLog, containers::{Changes, Container, NO_CHANGES}, events::EventLog,
     forgotten_nodes, hosts::HostLists, jobs::Job, journal::Journal, pace::Pace, tokens::Tokens, use_history::UseHistory,
 };
 use crate::{
@@ -164,7 +164,7 @@ impl Core {
                 };
                 // It may have been started under an earlier spec, so its node's word on its size stands.
                 let master = Container {
-                    resizing_to: Some(size.into()),
+                    changes: Some(Changes { resizing_to: Some(size), ..NO_CHANGES }.into()),
                     started_at: Time(self.jobs[&id].progress.master_started_at),
                     ..Container::granted(node, share, Some(id))
                 };
@@ -216,6 +216,7 @@ impl Core {
             let Some(job) = self.jobs.get(&id) else { continue };
             self.resumption.pace.count(job.live.containers.len(), self.now);
             self.send_snapshot_if_complete(id);
+            self.pack_if_grown(id);
         }
     }
 }

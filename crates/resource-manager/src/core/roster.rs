@@ -7,7 +7,7 @@ use std::{
 
 use heddle_protocol::{ContainerId, TaskId, wire::Revision};
 
-use crate::{scheduler::NodeId, tally::Tally};
+use crate::{scheduler::NodeId, tally::{Tally, pack}};
 
 #[derive(Default)]
 pub struct Roster {
@@ -148,6 +148,10 @@ impl Roster {
     pub fn outdated_in(&self, role: u32, current: Revision) -> u32 {
         let revisions = self.totals.get(&role).into_iter().flat_map(|totals| totals.revisions.iter());
         revisions.filter(|(revision, _)| **revision != key(current)).map(|(_, count)| count).sum()
+    }
+
+    pub fn pack(&mut self) {
+        pack(&mut self.running);
     }
 
     pub fn unready(&self) -> &BTreeSet<u32> {

@@ -21,7 +21,7 @@ pub struct Session {
     pub asks: Asks,
     snapshot_sent: bool,
     /// The nodes that it has been told how to reach, each with the connection that the node had then.
-    introduced: BTreeSet<(NodeId, Option<Connection>)>,
+    pub introduced: BTreeSet<(NodeId, Option<Connection>)>,
 }
 
 impl Job {
@@ -179,6 +179,7 @@ impl Core {
     pub(super) fn on_grant_settled(&mut self, id: JobId, container: ContainerId) {
         self.job_mut(id).live.unsettled.remove(&container);
         self.send_snapshot_if_complete(id);
+        self.pack_if_grown(id);
     }
 
     /// A master may start tasks only when it can know which are running.

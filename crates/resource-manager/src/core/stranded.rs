@@ -43,7 +43,7 @@ impl Core {
         let Some(job) = container.job.map(|job| &self.jobs[&job]) else { return false };
         let Some(role) = job.spec().role(group.role) else { return false };
         let is_free_to_go = share.opportunistic
-            && container.eviction.is_none()
+            && container.changes().eviction.is_none()
             && !job.is_paused()
             && !role.stateful
             && role.nodes.is_empty();

@@ -26,7 +26,7 @@ impl<'a> Tenants<'a> {
     }
 
     fn tenant(&self, &id: &ContainerId) -> Option<Tenant<'_>> {
-        let container = self.containers.get(&id).filter(|it| it.replaces.is_none())?;
+        let container = self.containers.get(&id).filter(|it| it.changes().replaces.is_none())?;
         let has_notice = self.notices.given.contains_key(&id);
         Some(Tenant { id, node: container.node, share: &container.share, has_notice })
     }
@@ -42,7 +42,7 @@ impl Containers for Tenants<'_> {
     }
 
     fn leaving(&self) -> impl Iterator<Item = Tenant<'_>> {
-        let evicted = self.notices.given.keys().filter(|id| self.containers[id].eviction.is_some());
+        let evicted = self.notices.given.keys().filter(|id| self.containers[id].changes().eviction.is_some());
         evicted.filter_map(|id| self.tenant(id))
     }
 

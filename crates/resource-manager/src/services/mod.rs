@@ -24,6 +24,7 @@ use heddle_protocol::wire::{
     nodes_server::NodesServer, packages_server::PackagesServer, views_server::ViewsServer,
 };
 use heddle_store::Snapshots;
+use tokio::sync::Semaphore;
 use tonic::{Response, Status, service::Routes};
 
 use self::{archiving::Archivist, log_relay::LogRelay, node_calls::NodeCalls};
@@ -45,6 +46,8 @@ struct Services {
     logs: Arc<LogRelay>,
     snapshots: Snapshots,
     archivist: Arc<Archivist>,
+    /// One for each node that has been let in, and has yet to report.
+    welcomes: Arc<Semaphore>,
 }
 
 pub fn routes(
@@ -59,8 +62,9 @@ pub fn routes(
     let archive = Arc::new(archive);
     let archivist = Archivist::start(core.clone(), nodes.clone(), archive.clone());
     let logs = Arc::new(LogRelay::new(core.clone(), nodes.clone(), archive));
+    let welcomes = Arc::new(Semaphore::new(streams::WELCOMED_AT_ONCE));
     let services =
-        Arc::new(Services { core, authority, credentials, packages, nodes, logs, archivist, snapshots });
+        Arc::new(Services { core, authority, credentials, packages, nodes, logs, archivist, snapshots, welcomes });
     Routes::new(ClusterServer::from_arc(services.clone()))
         .add_service(PackagesServer::from_arc(services.clone()))
         .add_service(ViewsServer::from_arc(services.clone()))

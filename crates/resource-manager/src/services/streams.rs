@@ -1,5 +1,7 @@
 //! The services for nodes and masters. Each holds one stream, whose messages are the core's events.
 
+use std::time::Duration;
+
 use futures_util::StreamExt;
 use heddle_protocol::{
     JobId,
@@ -7,6 +9,7 @@ use heddle_protocol::{
     transport::ungroup,
     wire::{masters_server::Masters, nodes_server::Nodes, *},
 };
+use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::{Replies, Reply, Services};
@@ -14,6 +17,11 @@ use crate::{
     core::{Connection, Event, claims_of},
     driver::Queue,
 };
+
+/// When a whole cluster comes back at once, snapshots would arrive faster than the core takes them, and pile up.
+pub const WELCOMED_AT_ONCE: usize = 256;
+/// A node that takes longer over its first report no longer holds up another.
+const LONGEST_WELCOME: Duration = Duration::from_millis(500);
 
 #[tonic::async_trait]
 impl Nodes for Services {
@@ -42,8 +50,9 @@ impl Nodes for Services {
 
     async fn attach(&self, request: Request<Streaming<NodeReport>>) -> Reply<Self::AttachStream> {
         let claims = caller(&request)?;
+        let welcome = self.welcomes.clone().acquire_owned().await.ok();
         let stream = self.core.attach_node(move |core, now| core.attach_node(&claims, now)).await?;
-        Ok(self.connect(stream, request.into_inner(), Event::NodeReported))
+        Ok(self.connect(stream, request.into_inner(), Event::NodeReported, welcome))
     }
 
     async fn fetch_secrets(&self, request: Request<SecretsRequest>) -> Reply<Secrets> {
@@ -71,7 +80,7 @@ impl Masters for Services {
     async fn manage(&self, request: Request<Streaming<MasterRequest>>) -> Reply<Self::ManageStream> {
         let claims = caller(&request)?;
         let stream = self.core.attach_master(move |core, now| core.attach_master(&claims, now)).await?;
-        Ok(self.connect(stream, request.into_inner(), Event::MasterRequested))
+        Ok(self.connect(stream, request.into_inner(), Event::MasterRequested, None))
     }
 }
 
@@ -79,12 +88,16 @@ impl Services {
     fn connect<In: Send + 'static, Out: Send + 'static>(
         &self,
         (connection, outgoing): (Connection, Queue<Out>),
-        mut incoming: Streaming<In>,
+        incoming: Streaming<In>,
         event: fn(Connection, In) -> Event,
+        welcome: Option<OwnedSemaphorePermit>,
     ) -> Response<Replies<Out>> {
-        let core = self.core.clone();
+        let (core, mut incoming) = (self.core.clone(), Box::pin(incoming.peekable()));
         tokio::spawn(async move {
-            while let Ok(Some(message)) = incoming.message().await {
+            if let Some(_welcome) = welcome {
+                let _ = timeout(LONGEST_WELCOME, incoming.as_mut().peek()).await;
+            }
+            while let Some(Ok(message)) = incoming.next().await {
                 core.send(event(connection, message)).await;
             }
             core.send(Event::Disconnected(connection)).await;

@@ -223,7 +223,7 @@ impl Core {
             // A node that is away has not been told yet.
             for id in &self.nodes[node.0].containers {
                 self.containers.change(*id, |container| {
-                    container.eviction.take_if(|eviction| eviction.reason() == ExitReason::Drained);
+                    container.changes_mut().eviction.take_if(|it| it.reason() == ExitReason::Drained);
                 });
             }
             self.note_of_node(node, "node_undrained", &format!("is put back in service by {by}"));

@@ -112,7 +112,7 @@ impl Core {
     }
 
     pub(in crate::core) fn is_being_stopped(&self, container: &Container) -> bool {
-        self.is_unwanted(container) || container.eviction.is_some()
+        self.is_unwanted(container) || container.changes().eviction.is_some()
     }
 
     /// Stores that the work which is still on a node dies with it, and says how much that is.
