@@ -40,6 +40,9 @@ const START_QUEUE: usize = 1024;
 const NEW_JOBS: usize = 300;
 const BETWEEN_NEW_JOBS: Duration = Duration::from_millis(20);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
+/// A job that is placed on a node before its connection is seen to close waits out the node timeout, and no other
+/// would be timed while the nodes are given up.
+const TO_SEE_CLOSED: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(600);
 
 struct Trial<'a> {
@@ -110,6 +113,7 @@ impl Trial<'_> {
         let (began, mut starts_in_loss_ms) = (Instant::now(), Vec::new());
         let (doomed, spared) = nodes.split_at(nodes.len() / 10);
         doomed.iter().for_each(AbortHandle::abort);
+        sleep(TO_SEE_CLOSED).await;
         while starts_in_loss_ms.is_empty() || !self.is_whole(spared.len(), tasks).await {
             ensure!(began.elapsed() < PATIENCE, "the lost nodes' tasks were not replaced");
             starts_in_loss_ms.push(self.time_new_job().await?);

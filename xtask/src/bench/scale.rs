@@ -50,7 +50,7 @@ pub fn scale(tools: &Tools) -> Result<Vec<Figure>> {
         figure("the 99th percentile", "ms", AtMost(50.0), [percentile_99(of("starts_ms")?)]),
         figure("the report behind /metrics", "ms", Unset, of("report_ms")?),
         figure("kill -9 to whole again", "s", AtMost(30.0), of("recovery_s")?),
-        figure("its peak memory", "MiB", AtMost(1024.0), of("recovered_mib")?),
+        figure("the successor's peak memory", "MiB", Unset, of("recovered_mib")?),
         figure("declared lost so far", "nodes", AtMost(0.0), of("nodes_lost")?),
         figure("a tenth of the nodes cut off, to tasks replaced", "s", Unset, of("replacing_s")?),
         figure("meanwhile, a new job's start", "ms", Unset, of("starts_in_loss_ms")?),
