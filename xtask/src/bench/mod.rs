@@ -94,8 +94,9 @@ fn median(samples: &[f64]) -> f64 {
     *samples.to_vec().select_nth_unstable_by(samples.len() / 2, f64::total_cmp).1
 }
 
+/// To about three figures.
 fn rounded(value: f64) -> String {
-    format!("{value:.*}", if value < 100.0 { 2 } else { 0 })
+    format!("{value:.*}", usize::from(value < 100.0) + usize::from(value < 10.0))
 }
 
 impl Target {

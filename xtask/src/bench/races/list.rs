@@ -99,7 +99,7 @@ pub const ALL: &[Race] = &[
         round: rounds::cold,
         effort: Effort { rounds: 9, size: 1 },
         counts: "task",
-        exceptions: &[(Nomad, Reduced(Effort { rounds: 1, size: 1 }))],
+        exceptions: &[(Nomad, Reduced(Effort { rounds: 3, size: 1 }))],
         rows: &[Row {
             name: "empty folders to first task",
             unit: "ms",

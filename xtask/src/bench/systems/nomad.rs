@@ -36,7 +36,8 @@ pub fn provide() -> Result<String> {
 pub fn boot(_: &Tools, slots: u32) -> Result<Box<dyn System>> {
     let api = Nomad::new();
     start_agent("server", PORT, json!({ "server": { "enabled": true, "bootstrap_expect": 1 } }))?;
-    promptly("a leader", || api.get("status/leader?stale").is_ok_and(|leader| leader != ""))?;
+    // A leader gets its first key last. A node that is refused before then waits long to try again.
+    promptly("a leader", || api.get("operator/keyring/keys?stale").is_ok_and(|keys| keys[0].is_object()))?;
     let role = json!({
         "client": {
             "enabled": true,
