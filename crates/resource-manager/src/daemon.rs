@@ -12,6 +12,7 @@ use heddle_protocol::{
 };
 use heddle_store::{Batch, Store};
 use prost::Message;
+use tokio::task::JoinSet;
 
 use crate::{
     Options,
@@ -95,8 +96,10 @@ impl<'a> Daemon<'a> {
             web_url,
         };
         Ok((daemon, async {
+            // A task of its own, or no connection would be accepted for as long as the driver has work.
+            let mut server = JoinSet::from_iter([serving]);
             tokio::select! {
-                served = serving => Ok(served?),
+                Some(served) = server.join_next() => Ok(served??),
                 never = renewing => match never {},
             }
         }))

@@ -43,7 +43,7 @@ pub struct Silence {
     /// When a node last sent its first snapshot since we started.
     last_return: Time,
     /// Of the containers of lost nodes. Each is a record to store, and another to place.
-    pace: Pace<50, 500>,
+    pace: Pace<200, 500>,
 }
 
 impl Silence {

@@ -64,7 +64,7 @@ fn full_nodes_that_fall_silent_together_are_given_up_in_turn() {
     let (mut world, _) = World::crowded(5, 600);
     world.pass_without(TIMEOUT, &["n1", "n2"]);
     assert_eq!(world.nodes_lost(), 1);
-    world.pass_without(TIMEOUT / 100, &["n1", "n2"]);
+    world.pass_without(TIMEOUT / 10, &["n1", "n2"]);
     assert_eq!(world.nodes_lost(), 2);
 }
 
