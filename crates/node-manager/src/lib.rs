@@ -37,6 +37,7 @@ mod secrets;
 mod service;
 mod session;
 mod shutdown;
+mod spare_folders;
 mod start_request;
 mod state;
 mod storage;
@@ -233,6 +234,7 @@ async fn serve(
         accounts,
         yarn: Yarn::new(front, JobFolders::open(&folders.work)),
         busy: Default::default(),
+        spare_folders: Default::default(),
     });
 
     let ((handle, inbox), probe) = (Handle::new(), Arc::new(Notify::new()));

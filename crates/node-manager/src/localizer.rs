@@ -37,12 +37,13 @@ use crate::{
     plan::{Plan, Prepared, Site, bytes},
     removal::remove_tree,
     secrets,
+    spare_folders::SpareFolders,
     state::StateFolders,
     yarn::Yarn,
 };
 
 /// Inside a task's fresh folder.
-const TEMPORARY: &str = ".tmp";
+pub const TEMPORARY: &str = ".tmp";
 const FETCHES_AT_ONCE: usize = 4;
 
 pub struct Localizer {
@@ -59,6 +60,7 @@ pub struct Localizer {
     pub manager: Leader,
     pub yarn: Yarn,
     pub busy: Busy,
+    pub spare_folders: SpareFolders,
 }
 
 /// The folders that are being made or deleted. A container can be killed at any point, and
@@ -167,10 +169,15 @@ impl Localizer {
         if plan.is_new {
             let extras =
                 launch.has_contract().then(|| self.yarn.furnishings(plan, launch, &home, account.as_ref()));
-            let extras = extras.transpose()?.unwrap_or_default();
-            self.cache.furnish(&home, resources, &extras, account.as_ref()).map_err(cannot_make(&home))?;
-            if temporary != home {
-                create_for(account.as_ref(), &temporary).map_err(cannot_make(&temporary))?;
+            let (extras, has_temporary) = (extras.transpose()?.unwrap_or_default(), temporary != home);
+            let is_bare = resources.is_empty() && !launch.has_contract();
+            if !(is_bare && self.spare_folders.take(plan.job(), &home, has_temporary)) {
+                self.cache
+                    .furnish(&home, resources, &extras, account.as_ref())
+                    .map_err(cannot_make(&home))?;
+                if has_temporary {
+                    create_for(account.as_ref(), &temporary).map_err(cannot_make(&temporary))?;
+                }
             }
             if let Some(folder) = &secrets_folder {
                 secrets::write(folder, launch, &secrets, account.as_ref()).map_err(cannot_make(folder))?;
@@ -206,7 +213,15 @@ impl Localizer {
         let container = ContainerId(status.container);
         self.logs.end(JobId(status.job), status.task, container);
         self.yarn.job_folders.on_container_end(JobId(status.job));
-        (0..=last_folder).for_each(|folder| self.free_folder(container, folder));
+        let keep = || {
+            let home = self.folders.of_container(container, 0);
+            !self.cache.has_furnished(&home)
+                && remove_tree(&self.folders.of_secrets(container, 0)).is_ok()
+                && self.spare_folders.offer(JobId(status.job), &home)
+        };
+        if !(status.task.is_some() && last_folder == 0 && self.busy.exclusively((container, 0), keep)) {
+            (0..=last_folder).for_each(|folder| self.free_folder(container, folder));
+        }
     }
 
     /// It blocks.

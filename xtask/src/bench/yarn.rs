@@ -27,7 +27,8 @@ pub fn yarn(tools: &Tools) -> Result<Vec<Figure>> {
     // With `heddle`, so that the libraries have the features with which the programs were built.
     succeed(&mut cargo("build --release --locked -p heddle -p yarn-player --bin yarn-timings"))?;
     let mut player = Command::new(tools.programs.join("yarn-timings"));
-    let timings: Timings = serde_json::from_str(&output(player.arg(&tools.programs).arg(tools.probe()))?)?;
+    let timings: Timings =
+        serde_json::from_str(&output(player.arg(&tools.programs).arg(tools.probe.folder.join("probe")))?)?;
     Ok(vec![
         figure("YARN submit to master started, one cached file", "ms", AtMost(20.0), timings.small),
         figure("the same with 30, and an archive of 300", "ms", AtMost(20.0), timings.large),

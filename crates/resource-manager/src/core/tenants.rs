@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use heddle_protocol::{ContainerId, JobId};
 
-use super::{Core, containers::Container, jobs::Job, nodes::Node, preemption::Notices};
+use super::{Core, container_table::ContainerTable, jobs::Job, nodes::Node, preemption::Notices};
 use crate::scheduler::{Containers, NodeId, Share, Tenant};
 
 /// It borrows no more of the core than it needs, so that the scheduler can change meanwhile.
 pub struct Tenants<'a> {
-    containers: &'a BTreeMap<ContainerId, Container>,
+    containers: &'a ContainerTable,
     nodes: &'a [Node],
     jobs: &'a BTreeMap<JobId, Box<Job>>,
     notices: &'a Notices,
@@ -17,7 +17,7 @@ pub struct Tenants<'a> {
 
 impl<'a> Tenants<'a> {
     pub fn new(
-        containers: &'a BTreeMap<ContainerId, Container>,
+        containers: &'a ContainerTable,
         nodes: &'a [Node],
         jobs: &'a BTreeMap<JobId, Box<Job>>,
         notices: &'a Notices,
@@ -26,7 +26,7 @@ impl<'a> Tenants<'a> {
     }
 
     fn tenant(&self, &id: &ContainerId) -> Option<Tenant<'_>> {
-        let container = self.containers.get(&id).filter(|it| it.replaces.is_none())?;
+        let container = self.containers.get(&id).filter(|it| it.changes().replaces.is_none())?;
         let has_notice = self.notices.given.contains_key(&id);
         Some(Tenant { id, node: container.node, share: &container.share, has_notice })
     }
@@ -42,7 +42,7 @@ impl Containers for Tenants<'_> {
     }
 
     fn leaving(&self) -> impl Iterator<Item = Tenant<'_>> {
-        let evicted = self.notices.given.keys().filter(|id| self.containers[id].eviction.is_some());
+        let evicted = self.notices.given.keys().filter(|id| self.containers[id].changes().eviction.is_some());
         evicted.filter_map(|id| self.tenant(id))
     }
 

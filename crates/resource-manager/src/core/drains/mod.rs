@@ -222,8 +222,8 @@ impl Core {
             }
             // A node that is away has not been told yet.
             for id in &self.nodes[node.0].containers {
-                self.containers.entry(*id).and_modify(|container| {
-                    container.eviction.take_if(|eviction| eviction.reason() == ExitReason::Drained);
+                self.containers.change(*id, |container| {
+                    container.changes_mut().eviction.take_if(|it| it.reason() == ExitReason::Drained);
                 });
             }
             self.note_of_node(node, "node_undrained", &format!("is put back in service by {by}"));

@@ -135,7 +135,9 @@ fn an_unmanaged_master_has_no_container_and_one_token_that_outlives_a_restart() 
         assert_eq!(token(&world, "admin"), "");
         world.commit();
         let first = token(&world, "admin");
-        assert!(!first.is_empty() && token(&world, "ada").is_empty() && world.core.containers.is_empty());
+        assert!(
+            !first.is_empty() && token(&world, "ada").is_empty() && world.core.containers.iter().count() == 0
+        );
         let (mut world, master) = world.restart();
         assert_eq!(token(&world, "admin"), first);
         match is_killed {

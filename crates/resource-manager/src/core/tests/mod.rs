@@ -4,6 +4,7 @@ mod access;
 mod actions;
 mod applications;
 mod bounds;
+mod crowds;
 mod dependencies;
 mod drains;
 mod drains_end;
