@@ -37,7 +37,7 @@ use crate::{
     plan::{Plan, Prepared, Site, bytes},
     removal::remove_tree,
     secrets,
-    spare_folders::SpareFolders,
+    spare_folders::{SpareFolders, has_left_no_process},
     state::StateFolders,
     yarn::Yarn,
 };
@@ -211,7 +211,7 @@ impl Localizer {
     /// Deletes an ended container's folders, and its logs if they are empty. It blocks.
     pub fn free(&self, status: &ContainerStatus, last_folder: u32) {
         let container = ContainerId(status.container);
-        self.logs.end(JobId(status.job), status.task, container);
+        self.logs.end(JobId(status.job), status.task, container, status.exit.as_ref());
         self.yarn.job_folders.on_container_end(JobId(status.job));
         let keep = || {
             let home = self.folders.of_container(container, 0);
@@ -219,7 +219,8 @@ impl Localizer {
                 && remove_tree(&self.folders.of_secrets(container, 0)).is_ok()
                 && self.spare_folders.offer(JobId(status.job), &home)
         };
-        if !(status.task.is_some() && last_folder == 0 && self.busy.exclusively((container, 0), keep)) {
+        let may_keep = status.task.is_some() && last_folder == 0 && has_left_no_process(status.exit.as_ref());
+        if !(may_keep && self.busy.exclusively((container, 0), keep)) {
             (0..=last_folder).for_each(|folder| self.free_folder(container, folder));
         }
     }

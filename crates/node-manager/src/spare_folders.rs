@@ -6,18 +6,22 @@
 use std::{
     collections::HashMap,
     ffi::CStr,
+    fs,
     os::fd::{AsFd, BorrowedFd},
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use heddle_protocol::JobId;
+use heddle_protocol::{
+    JobId,
+    wire::{Exit, ExitReason},
+};
 use rustix::{
-    fs::{CWD, Mode, RawDir, RenameFlags, fstat, openat, renameat_with},
+    fs::{CWD, Mode, RawDir, fstat, openat},
     path::Arg,
 };
 
-use crate::{folders::PLAIN_FOLDER, localizer::TEMPORARY};
+use crate::{folders::PLAIN_FOLDER, localizer::TEMPORARY, removal::remove_tree};
 
 /// The most that are kept for one job.
 const LIMIT: usize = 64;
@@ -48,7 +52,7 @@ impl SpareFolders {
     pub fn take(&self, job: JobId, path: &Path, has_temporary: bool) -> bool {
         let pop = |spares: &mut Vec<Spare>| spares.pop_if(|spare| spare.has_temporary == has_temporary);
         let Some(spare) = self.lock().get_mut(&job).and_then(pop) else { return false };
-        renameat_with(CWD, &spare.path, CWD, path, RenameFlags::NOREPLACE).is_ok()
+        fs::rename(&spare.path, path).inspect_err(|_| _ = remove_tree(&spare.path)).is_ok()
     }
 
     /// Gives up those of one job, or of all.
@@ -61,6 +65,11 @@ impl SpareFolders {
     fn lock(&self) -> MutexGuard<'_, HashMap<JobId, Vec<Spare>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Whether the keeper saw a container end by itself, and so has reaped every process that could still use its files.
+pub fn has_left_no_process(exit: Option<&Exit>) -> bool {
+    exit.is_some_and(|exit| matches!(exit.reason(), ExitReason::Exited | ExitReason::Signaled))
 }
 
 /// Whether a private folder has an empty, private folder called `allowed`. None if it is not private, or has anything else.

@@ -4,7 +4,7 @@ use std::{mem, time::Duration};
 
 use heddle_protocol::{
     ContainerId, JobId, Time,
-    wire::{ContainerState as State, Exit, ExitReason},
+    wire::{ContainerState as State, ContainerStatus, Exit, ExitReason},
 };
 
 use super::{
@@ -144,8 +144,9 @@ impl Core {
             }
             // Deleting goes on in the background, so that a large folder delays no replacement.
             lifecycle::Effect::Free => {
-                self.effects
-                    .push(Effect::Free(container.record.status.clone(), container.record.last_folder));
+                let ContainerRecord { status, lifecycle, last_folder, .. } = &container.record;
+                let status = ContainerStatus { exit: lifecycle.exit.clone(), ..status.clone() };
+                self.effects.push(Effect::Free(status, *last_folder));
                 self.tell(id, Event::Cleaned);
             }
             lifecycle::Effect::Finish => self.finish(id),

@@ -84,7 +84,7 @@ mod tests {
             let paths = logs.begin(JobId(job), task, ContainerId(container)).unwrap();
             std::fs::write(if task.is_some() { paths.stdout } else { paths.stderr }, format!("c{container}"))
                 .unwrap();
-            logs.end(JobId(job), task, ContainerId(container));
+            logs.end(JobId(job), task, ContainerId(container), None);
         }
         let (sink, mut answers) = mpsc::channel(1);
         tokio::spawn(logs.collect(

@@ -26,13 +26,13 @@ use anyhow::Context;
 use heddle_protocol::{
     ContainerId, JobId,
     units::Size,
-    wire::{LogBatch, NodeLogRequest},
+    wire::{Exit, LogBatch, NodeLogRequest},
 };
-use rustix::fs::{CWD, RenameFlags, renameat_with};
 use tokio::sync::mpsc;
 use tonic::Status;
 
 use self::{janitor::Janitor, ledger::Caps, name::LogName, registry::Registry};
+use crate::spare_folders::has_left_no_process;
 
 /// How much disk logs may take.
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -89,24 +89,24 @@ impl Logs {
         let spares = self.0.begin(job, task, container)?;
         let [stdout, stderr] = LogName::both(task, container).map(|name| self.0.path((job, name)));
         for (spare, path) in spares.into_iter().zip([&stdout, &stderr]) {
-            // If it has gone, the keeper makes one.
-            let _ = renameat_with(CWD, self.0.path((job, spare)), CWD, path, RenameFlags::NOREPLACE);
+            let spare = self.0.path((job, spare));
+            // If that fails, the keeper makes one.
+            let _ = fs::rename(&spare, path).or_else(|_| fs::remove_file(&spare));
         }
         Ok(LogPaths { stdout, stderr })
     }
 
     /// Lets a container's logs be evicted or, if they are empty, be used again by its job. It blocks.
-    pub fn end(&self, job: JobId, task: Option<u32>, container: ContainerId) {
+    pub fn end(&self, job: JobId, task: Option<u32>, container: ContainerId, exit: Option<&Exit>) {
         let (job, task) = self.0.begun_as(container).unwrap_or((job, task));
+        let may_keep = task.is_some() && has_left_no_process(exit);
         let (mut written, mut spares) = (Vec::new(), Vec::new());
         for name in LogName::both(task, container) {
             let path = self.0.path((job, name));
             match path.metadata() {
                 Ok(log) if log.len() > 0 => written.push(name),
                 // A task can change its log's mode, and link to it.
-                Ok(log) if task.is_some() && log.mode() & 0o7777 == 0o600 && log.nlink() == 1 => {
-                    spares.push(name)
-                }
+                Ok(log) if may_keep && log.mode() & 0o7777 == 0o600 && log.nlink() == 1 => spares.push(name),
                 Ok(_) => written.extend(fs::remove_file(&path).err().map(|_| name)),
                 Err(_) => {}
             }

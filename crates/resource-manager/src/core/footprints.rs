@@ -1,8 +1,9 @@
 //! Storing which nodes each job has run on.
 //!
 //! A job on thousands of nodes would cost a record for each, so past its first few they are gathered for a while.
-//! A crash meanwhile loses nothing, since each of those nodes still has a container of the job to report. So they
-//! are stored before any such container is forgotten, and before any node is excused from reporting.
+//! After a crash meanwhile, each of those nodes still has a container of the job to report; only if it is lost first are
+//! that container's logs out of reach. So they are stored before any such container is forgotten, and before any node
+//! is excused from reporting.
 
 use std::{collections::BTreeMap, mem, time::Duration};
 

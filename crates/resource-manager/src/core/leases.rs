@@ -46,6 +46,7 @@ impl Core {
     /// Extends the leases that tasks depend on, for as long as we may be away. Returns how many.
     pub fn prepare_to_stop(&mut self, now: Time) -> usize {
         self.now = now;
+        self.store_footprints();
         self.journal.hurry();
         let is_leased = |id| self.containers[id].is_leased();
         let nodes = self.node_names.values().copied();

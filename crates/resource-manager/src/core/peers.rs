@@ -40,6 +40,9 @@ pub struct PeerList {
     due: BTreeSet<u32>,
     /// Nodes that are yet to be told the whole list. A change would mean nothing to them.
     unaware: BTreeSet<NodeId>,
+    /// Nodes are greeted in rotation, and in turns with changes, so that neither can put the other off for ever.
+    last_greeted: Option<NodeId>,
+    has_just_greeted: bool,
     is_in_line: bool,
 }
 
@@ -90,12 +93,10 @@ impl Core {
         self.line_up_peers(id);
     }
 
-    /// Sends all that the pace allows. While more can be placed than a turn has time for, wide jobs wait.
+    /// Sends all that the pace allows.
     pub(super) fn tell_peers(&mut self) {
         while let Some(&(backlog, id)) = self.peer_line.jobs.first() {
-            if backlog > 0 && self.may_place() {
-                return;
-            } else if let Some(later) = self.peer_line.pace.pause(self.now).filter(|_| backlog > 0) {
+            if let Some(later) = self.peer_line.pace.pause(self.now).filter(|_| backlog > 0) {
                 return self.timers.set(Timer::PeerPace, later);
             }
             self.peer_line.jobs.pop_first();
@@ -136,12 +137,15 @@ impl Core {
 
     /// Greets one node, or tells all the others of some changes. Says how many entries that was worth.
     fn tell_some_peers(&mut self, id: JobId) -> usize {
-        let PeerList { told, due, unaware, .. } = &mut self.job_mut(id).live.peers;
+        let PeerList { told, due, unaware, last_greeted, has_just_greeted, .. } =
+            &mut self.job_mut(id).live.peers;
         // A list that has been started over must be whole before any node is told it.
-        let is_known = !told.is_empty() || due.is_empty();
-        let Some(node) = is_known.then(|| unaware.pop_first()).flatten() else {
-            return self.send_peer_changes(id);
-        };
+        let may_greet = due.is_empty() || !(told.is_empty() || *has_just_greeted);
+        let next = last_greeted.and_then(|last| unaware.range(last..).find(|&&node| node != last));
+        let next = next.or(unaware.first()).copied().filter(|_| may_greet);
+        *has_just_greeted = next.is_some();
+        let Some(node) = next else { return self.send_peer_changes(id) };
+        unaware.remove(last_greeted.insert(node));
         let everyone = Vec::from_iter(told.values().filter_map(|peer| Peer::decode(&**peer).ok()));
         self.send_peers(node, Peers { job: id.0, afresh: true, running: everyone, ..Peers::default() })
     }

@@ -189,6 +189,11 @@ impl Core {
         }
     }
 
+    /// Whether a node has yet to say what it ran before this epoch.
+    pub fn awaits_report_of(&self, name: &str) -> bool {
+        self.node_names.get(name).is_some_and(|&node| self.is_unreported(node))
+    }
+
     pub(super) fn is_unreported(&self, node: NodeId) -> bool {
         self.unreported.contains(&node) || self.unreported_excused.contains_key(&node)
     }

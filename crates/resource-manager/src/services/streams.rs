@@ -49,8 +49,13 @@ impl Nodes for Services {
     }
 
     async fn attach(&self, request: Request<Streaming<NodeReport>>) -> Reply<Self::AttachStream> {
-        let claims = caller(&request)?;
-        let welcome = self.welcomes.clone().acquire_owned().await.ok();
+        let claims: claims::Node = caller(&request)?;
+        // Any other node's wait would count as silence.
+        let name = claims.name.clone();
+        let welcome = match self.core.read(move |core| Ok(core.awaits_report_of(&name))).await? {
+            true => self.welcomes.clone().acquire_owned().await.ok(),
+            false => None,
+        };
         let stream = self.core.attach_node(move |core, now| core.attach_node(&claims, now)).await?;
         Ok(self.connect(stream, request.into_inner(), Event::NodeReported, welcome))
     }
