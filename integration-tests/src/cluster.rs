@@ -234,6 +234,20 @@ impl Cluster {
         std::io::read_to_string(lock).ok()?.parse().ok().filter(|&pid| is_alive(pid))
     }
 
+    /// The pids of the built-in masters on a node, with or without a job.
+    pub fn masters_on(&self, node: &str) -> Vec<i32> {
+        let children = |keeper| fs::read_to_string(format!("/proc/{keeper}/task/{keeper}/children")).ok();
+        let is_master =
+            |pid: &i32| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"heddle-am\n");
+        let children = self.keeper(node).and_then(children).unwrap_or_default();
+        children.split_whitespace().flat_map(str::parse).filter(is_master).collect()
+    }
+
+    /// Writes credentials for a user in this file.
+    pub fn add_user(&self, file: &str, user: &str, flags: &[&str]) {
+        self.write(file, self.heddle([&["token", "create", "--user", user], flags].concat()).bytes());
+    }
+
     /// A path in the scratch folder, which is also where commands run.
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)

@@ -6,8 +6,8 @@ use futures_util::{FutureExt, Stream, StreamExt};
 use heddle_protocol::{
     Clock, ContainerId, JobId, TaskId,
     leader::{Leader, Retries},
-    transport::{self, ungroup},
-    wire::{self, MasterRequest, MasterUpdate, masters_client::MastersClient},
+    transport::{self, Bearer, ungroup},
+    wire::{self, Assignment, MasterRequest, MasterUpdate, masters_client::MastersClient},
 };
 use tokio::sync::mpsc;
 use tonic::{Code, Status};
@@ -19,6 +19,16 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const REQUEST_QUEUE: usize = 1024;
 /// How long a master that was told to end waits for its last word to be taken.
 const FAREWELL: Duration = Duration::from_millis(100);
+/// A process that has had a job of more tasks, or on more nodes, would keep its memory or its connections.
+const LEAN_TASKS: u32 = 1000;
+const LEAN_NODES: usize = 16;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The master has ended its job, and that is stored.
+    Finished,
+    Dismissed,
+}
 
 pub struct Driver {
     pub job: JobId,
@@ -28,19 +38,36 @@ pub struct Driver {
     inputs: Inputs,
     clock: Clock,
     retries: Retries,
+    most_tasks: u32,
 }
 
 impl Driver {
     pub fn new(job: JobId, node: String, manager: Leader, nodes: Nodes) -> Self {
         let (clock, retries) = (Clock::start(), manager.retries(LONGEST_WAIT));
-        Self { job, node, manager, nodes, inputs: Inputs::default(), clock, retries }
+        Self { job, node, manager, nodes, inputs: Inputs::default(), clock, retries, most_tasks: 0 }
     }
 
-    pub async fn run<M: Master>(mut self) -> anyhow::Result<()> {
+    /// Whether it is fit for another job.
+    pub fn is_lean(&self) -> bool {
+        self.most_tasks <= LEAN_TASKS && self.nodes.count() <= LEAN_NODES
+    }
+
+    /// Keeps nothing of the last job but its connections.
+    pub fn turn_to(&mut self, Assignment { job, token, .. }: &Assignment) -> anyhow::Result<()> {
+        self.manager = self.manager.with_token(Bearer::new(token)?);
+        (self.job, self.inputs) = (JobId(*job), Inputs::default());
+        self.retries.reset();
+        self.nodes.forget_job();
+        Ok(())
+    }
+
+    pub async fn run<M: Master>(&mut self) -> anyhow::Result<Ending> {
         let mut session = Session::<M>::new(self.node.clone(), false);
         loop {
             self.retries.wait().await;
-            let Err(error) = self.connect(&mut session).await else { return Ok(()) };
+            let Err(error) = self.connect(&mut session).await else {
+                return Ok(session.dismissal.map_or(Ending::Finished, |_| Ending::Dismissed));
+            };
             session.reconnect();
             match error.downcast_ref::<Status>() {
                 Some(status) if transport::is_transient(status) => self.nodes.abandon_calls(),
@@ -117,6 +144,8 @@ impl Driver {
         self.retries.reset();
         update.nodes.iter().try_for_each(|node| self.nodes.introduce(node))?;
         if let Some(spec) = &update.spec {
+            self.most_tasks =
+                spec.roles.iter().map(|role| role.tasks).fold(0, u32::saturating_add).max(self.most_tasks);
             self.inputs.fetch(&self.manager, self.job, spec).await?;
         }
         update.containers.iter().for_each(|container| self.log_end(container));

@@ -14,6 +14,7 @@ mod driver;
 mod effects;
 mod inputs;
 mod job;
+mod line;
 mod master;
 mod nodes;
 mod session;
@@ -41,19 +42,38 @@ pub use crate::{
     job::Job,
     master::{Event, Failure, Master, Placed, Snapshot},
 };
+use crate::{driver::Ending, line::Line};
 
 /// Runs a master until its job has ended, or it has been told to end by the resource manager or by SIGTERM.
 ///
 /// The program must have been started by a node, which passes it the job on standard input.
 pub async fn run<M: Master>() -> anyhow::Result<()> {
-    let Some(driver) = startup::await_job().await? else { return Ok(()) };
+    serve::<M>(None).await
+}
+
+/// Runs `heddle-am`, which may be given one job after another.
+#[doc(hidden)]
+pub async fn run_built_in() -> anyhow::Result<()> {
+    serve::<BuiltIn>(Line::to_keeper()).await
+}
+
+async fn serve<M: Master>(mut line: Option<Line>) -> anyhow::Result<()> {
+    let Some(mut driver) = startup::await_job().await? else { return Ok(()) };
     // When a job is killed, its node's signal may overtake the resource manager's order.
-    let (mut terminate, job) = (signal(SignalKind::terminate())?, driver.job);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let jobs = async {
+        while driver.run::<M>().await? == Ending::Finished && driver.is_lean() {
+            let Some(line) = &mut line else { break };
+            let Some(next) = line.next_job().await else { break };
+            driver.turn_to(&next)?;
+        }
+        Ok(())
+    };
     tokio::select! {
         biased;
-        ended = driver.run::<M>() => ended,
+        ended = jobs => ended,
         _ = terminate.recv() => {
-            tracing::info!(%job, "told to end: SIGTERM");
+            tracing::info!(job = %driver.job, "told to end: SIGTERM");
             Ok(())
         }
     }

@@ -112,6 +112,16 @@ impl Nodes {
         (self.due, self.calls) = Default::default();
         self.nodes.values_mut().for_each(|node| (node.waiting, node.busy) = Default::default());
     }
+
+    /// Keeps only the connections.
+    pub fn forget_job(&mut self) {
+        self.abandon_calls();
+        self.nodes.values_mut().for_each(|node| node.token = None);
+    }
+
+    pub fn count(&self) -> usize {
+        self.nodes.len()
+    }
 }
 
 impl Node {

@@ -133,8 +133,11 @@ impl Localizer {
             .begin(plan.job(), plan.status.task, plan.container())
             .map_err(cannot_make(&self.folders.logs))?;
         let Some(launch) = plan.launch() else {
-            let input = self.assignment(plan, self.accounts.resolve(&plan.user)?);
-            return Ok(Prepared::Master(Handover { spare: self.spare(), input, log: bytes(logs.stderr) }));
+            let account = self.accounts.resolve(&plan.user)?;
+            let mut tenant = plan.user.encode_length_delimited_to_vec();
+            tenant.extend(account.iter().flat_map(Account::encode_to_vec));
+            let (spare, input, log) = (self.spare(), self.assignment(plan, account), bytes(logs.stderr));
+            return Ok(Prepared::Master(Handover { spare, input, log, tenant }));
         };
         let site =
             self.busy.exclusively((plan.container(), plan.folder), || self.site(plan, launch, fetched))?;

@@ -7,6 +7,7 @@ mod backoff;
 pub mod backup;
 pub mod contract;
 pub mod credentials;
+pub mod descriptors;
 mod exit;
 mod figures;
 pub mod files;

@@ -15,10 +15,6 @@ use nix::sys::signal::Signal;
 
 use crate::pid;
 
-fn add_user(cluster: &Cluster, name: &str, flags: &[&str]) {
-    cluster.write(name, cluster.heddle([&["token", "create", "--user", name], flags].concat()).bytes());
-}
-
 /// Installs the programs in a folder that only its owner can enter.
 fn install_in_private(home: &Path) {
     fs::set_permissions(home, Permissions::from_mode(0o700)).unwrap();
@@ -31,10 +27,10 @@ fn each_user_has_a_uid_of_their_own_that_reaches_nothing_else() {
         return;
     }
     let mut cluster = Cluster::start(1);
-    ["ada", "bob"].into_iter().for_each(|user| add_user(&cluster, user, &[]));
+    ["ada", "bob"].into_iter().for_each(|user| cluster.add_user(user, user, &[]));
     cluster.stop_daemon("rm", Signal::SIGKILL);
     cluster.start_daemon("rm");
-    ["cyd", "ada"].into_iter().for_each(|user| add_user(&cluster, user, &[]));
+    ["cyd", "ada"].into_iter().for_each(|user| cluster.add_user(user, user, &[]));
     let ids = ["rm/admin.toml", "ada", "bob", "cyd"]
         .map(|user| cluster.heddle(["--config", user, "run", "sh", "-c", "echo $(id -u) $(id -G)"]).ok());
     assert_eq!(ids, [0, 1, 2, 3].map(|number| format!("200000000{number} 200000000{number}")));
@@ -82,7 +78,7 @@ fn a_task_cannot_read_its_nodes_credentials_or_what_another_users_task_has() {
         return;
     }
     let cluster = Cluster::start(1);
-    ["ada", "bob"].into_iter().for_each(|user| add_user(&cluster, user, &[]));
+    ["ada", "bob"].into_iter().for_each(|user| cluster.add_user(user, user, &[]));
     let private = "hunter2";
     crate::piped(&cluster, &["--config", "ada", "secret", "set", "key"], private.as_bytes()).ok();
     let shipped = cluster.write("data", private);
@@ -125,7 +121,7 @@ fn a_tokens_account_is_used_if_the_node_allows_it() {
     }
     let cluster = Cluster::with_flags(1, &[], &["--allow-account", "daemon"]);
     let whoami = |account| {
-        add_user(&cluster, account, &["--account", account]);
+        cluster.add_user(account, account, &["--account", account]);
         cluster.heddle(["--config", account, "run", "sh", "-c", "id -un > /dev/stdout"])
     };
     assert_eq!([whoami("nobody").ok(), whoami("daemon").ok()], ["nobody", "daemon"]);

@@ -42,6 +42,7 @@ mod real_programs;
 mod recovery;
 mod replication;
 mod retention;
+mod reused_masters;
 mod roles;
 mod run;
 mod samza;

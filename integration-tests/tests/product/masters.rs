@@ -195,14 +195,9 @@ fn tasks_outlast_a_successor_that_is_slow_to_start() {
     let node_timeout = Duration::from_secs(2);
     let cluster = Cluster::with_flags(1, &["--node-timeout", "2s"], &[]);
     cluster.submit("web", SERVICE);
-    let (pids, first, keeper) =
-        (cluster.pids("web"), master(&cluster, "web", 1), cluster.keeper("n1").unwrap());
-    let spare = eventually("a spare master", || {
-        let children = fs::read_to_string(format!("/proc/{keeper}/task/{keeper}/children")).unwrap();
-        let is_master =
-            |child: &i32| fs::read(format!("/proc/{child}/comm")).is_ok_and(|name| name == b"heddle-am\n");
-        children.split_whitespace().flat_map(str::parse).filter(is_master).find(|&child| child != first)
-    });
+    let (pids, first) = (cluster.pids("web"), master(&cluster, "web", 1));
+    let spare =
+        eventually("a spare master", || cluster.masters_on("n1").into_iter().find(|&pid| pid != first));
     signal(spare, Signal::SIGSTOP);
     signal(first, Signal::SIGKILL);
     assert_eq!(master(&cluster, "web", 2), spare);

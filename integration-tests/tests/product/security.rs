@@ -16,11 +16,6 @@ use tonic_reflection::pb::v1::{
     server_reflection_request::MessageRequest, server_reflection_response::MessageResponse,
 };
 
-/// Writes credentials for a user in this file.
-fn add_user(cluster: &Cluster, file: &str, user: &str, flags: &[&str]) {
-    cluster.write(file, cluster.heddle([&["token", "create", "--user", user], flags].concat()).bytes());
-}
-
 fn credentials(cluster: &Cluster, file: &str) -> Credentials {
     Credentials::load(&cluster.path(file)).unwrap()
 }
@@ -83,7 +78,7 @@ fn plain_text_is_not_served() {
 #[test]
 fn another_user_sees_that_a_job_exists_and_no_more() {
     let cluster = Cluster::start(1);
-    add_user(&cluster, "ada", "ada", &[]);
+    cluster.add_user("ada", "ada", &[]);
     cluster.heddle(["run", "--name", "private", "secret-program"]).fails(127, &[]);
     let ada = |arguments: &[&str]| run_as(&cluster, "ada", arguments);
     for arguments in [&["status", "admin/private", "--json"][..], &["list", "--all", "--json"]] {

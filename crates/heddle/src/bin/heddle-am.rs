@@ -11,8 +11,5 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     logging.for_master().start();
-    heddle::serve(
-        tokio::runtime::Builder::new_current_thread(),
-        heddle_app_master::run::<heddle_app_master::BuiltIn>(),
-    )
+    heddle::serve(tokio::runtime::Builder::new_current_thread(), heddle_app_master::run_built_in())
 }

@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use heddle_protocol::{
-    Backoff,
+    Backoff, descriptors,
     files::{KEEPER_LOCK, PidLock, create_private_dir},
     frames::{put_frame, take_frame},
 };
@@ -26,7 +26,7 @@ use prost::{
 use tokio::{io::Interest, net::UnixStream};
 
 use super::{
-    FOLDER, KEEPER_FLAG, descriptors,
+    FOLDER, KEEPER_FLAG,
     protocol::{Command, Greeting, Request, VERSION},
 };
 use crate::supervision::request_keeper;

@@ -6,13 +6,15 @@ use std::{
     os::unix::net::UnixStream,
 };
 
-use heddle_protocol::frames::{put_frame, take_frame};
+use heddle_protocol::{
+    descriptors,
+    frames::{put_frame, take_frame},
+};
 use prost::bytes::{Buf, BytesMut};
 use rustix::event::{PollFd, PollFlags};
 
 use super::{
     containers::Containers,
-    descriptors,
     protocol::{Command, News, Notice, Request, take_next, take_renewal},
 };
 

@@ -8,16 +8,15 @@
 mod cgroups;
 mod container;
 mod containers;
-pub mod descriptors;
 mod lease;
 #[cfg(test)]
 mod lease_tests;
 mod ledger;
 pub mod link;
 mod manager;
+mod masters;
 mod procfs;
 pub mod protocol;
-mod spare;
 mod spawn;
 pub mod stand_in;
 mod watchdog;

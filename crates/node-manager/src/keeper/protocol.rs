@@ -205,6 +205,9 @@ pub struct Handover {
     /// Where its log is moved to.
     #[prost(bytes, tag = "3")]
     pub log: Vec<u8>,
+    /// Whom the job is for. A master that has ended a job may be handed another with the same. Empty, it may not.
+    #[prost(bytes, tag = "4")]
+    pub tenant: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -56,8 +56,6 @@ pub struct Spawner {
 /// Where a process's standard streams come from.
 pub enum Stdio {
     Logs,
-    /// Its logs, and this as its input.
-    Input(OwnedFd),
     Given([OwnedFd; 3]),
 }
 
@@ -147,7 +145,6 @@ impl Spawner {
         let log = |path: &[u8]| open_log(OsStr::from_bytes(path));
         let (stdin, stdout, stderr) = match stdio {
             Stdio::Given([stdin, stdout, stderr]) => (Some(stdin), stdout, stderr),
-            Stdio::Input(stdin) => (Some(stdin), log(&process.stdout)?, log(&process.stderr)?),
             Stdio::Logs => (None, log(&process.stdout)?, log(&process.stderr)?),
         };
         // As their owner it can open `/dev/stdout` and its like. A log's folder stays ours.

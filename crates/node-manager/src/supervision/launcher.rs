@@ -20,10 +20,11 @@ use std::{
 
 use anyhow::Context;
 use futures_util::future::join_all;
+use heddle_protocol::descriptors;
 use tokio::{io::Interest, net::UnixDatagram};
 
 use super::{own_program, shut_down};
-use crate::keeper::{descriptors, link};
+use crate::keeper::link;
 
 /// The argument that makes `heddle-nm` a launcher.
 pub const LAUNCHER_FLAG: &str = "--keeper-launcher";

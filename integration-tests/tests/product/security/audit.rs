@@ -9,7 +9,7 @@ use integration_tests::{Cluster, eventually, until};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::{add_user, credentials, run_as};
+use super::{credentials, run_as};
 
 fn entries(cluster: &Cluster, flags: &[&str]) -> Vec<Value> {
     cluster.heddle([&["audit", "--json"], flags].concat()).json().as_array().unwrap().clone()
@@ -27,7 +27,7 @@ fn summaries(cluster: &Cluster, flags: &[&str]) -> Vec<String> {
 #[test]
 fn changes_and_refusals_are_recorded_with_no_secret_and_survive_a_crash() {
     let mut cluster = Cluster::start(1);
-    add_user(&cluster, "ada", "ada", &[]);
+    cluster.add_user("ada", "ada", &[]);
     crate::piped(&cluster, &["secret", "set", "key"], b"hunter2").ok();
     cluster.submit("web", "kind = 'service'\nenv.A = 'hunter2'\ncommand = ['sleep', '999']");
     cluster.pids("web");
@@ -79,7 +79,7 @@ fn changes_and_refusals_are_recorded_with_no_secret_and_survive_a_crash() {
 #[tokio::test]
 async fn a_flood_of_refusals_takes_little_room_and_hides_nobody_elses() {
     let cluster = Cluster::start(0);
-    ["ada", "bob"].into_iter().for_each(|user| add_user(&cluster, user, user, &["--role", "read-only"]));
+    ["ada", "bob"].into_iter().for_each(|user| cluster.add_user(user, user, &["--role", "read-only"]));
     let client = |file| Client::from_file(cluster.path(file));
     let (ada, bob, admin) =
         (client("ada").await.unwrap(), client("bob").await.unwrap(), client("rm/admin.toml"));
@@ -114,7 +114,7 @@ async fn only_the_http_server_can_say_whom_a_call_is_for() {
     let addresses = |entry: &Value| json!([entry["peer"], entry["via"]]);
     assert_eq!(addresses(&entries(&cluster, &[])[0]), json!(["127.0.0.1", null]));
 
-    add_user(&cluster, "ada", "ada", &[]);
+    cluster.add_user("ada", "ada", &[]);
     cluster.heddle(["token", "revoke", "t1"]).ok();
     cluster.http().with_token(&credentials(&cluster, "ada").token).get("/metrics").fails(401, &["revoked"]);
     let refusal = eventually("the refusal", || entries(&cluster, &["--user", "ada"]).pop());

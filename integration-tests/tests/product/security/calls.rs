@@ -21,7 +21,7 @@ use tonic::{
     transport::Channel,
 };
 
-use super::{add_user, credentials, run_as, stored};
+use super::{credentials, run_as, stored};
 
 /// It is in the command, the variables, the logs and the diagnostics of ada's jobs.
 const PRIVATE: &str = "hunter2";
@@ -285,7 +285,7 @@ fn start_jobs(cluster: &Cluster) -> String {
         ("viewer", "viewer", &[]),
         ("modifier", "modifier", &[]),
     ] {
-        add_user(cluster, file, user, flags);
+        cluster.add_user(file, user, flags);
     }
     cluster.heddle(["token", "revoke", "--user", "gone"]).ok();
     cluster.write("data", PRIVATE);

@@ -3,7 +3,7 @@
 use integration_tests::{Cluster, until};
 use nix::sys::signal::Signal;
 
-use super::{add_user, run_as};
+use super::run_as;
 
 fn apply(cluster: &Cluster, version: u32, lists: &str) -> String {
     let job = format!(
@@ -23,8 +23,8 @@ fn rights(cluster: &Cluster, file: &str) -> [bool; 2] {
 #[test]
 fn a_change_of_the_lists_restarts_nothing_ends_open_streams_and_is_not_rolled_back() {
     let mut cluster = Cluster::start(1);
-    ["ada", "bob", "cyd"].into_iter().for_each(|user| add_user(&cluster, user, user, &[]));
-    add_user(&cluster, "bob-reads", "bob", &["--role", "read-only"]);
+    ["ada", "bob", "cyd"].into_iter().for_each(|user| cluster.add_user(user, user, &[]));
+    cluster.add_user("bob-reads", "bob", &["--role", "read-only"]);
     apply(&cluster, 1, "view = ['ada']\nmodify = ['bob']");
     apply(&cluster, 2, "view = ['ada']\nmodify = ['bob']");
     assert_eq!(
@@ -55,7 +55,7 @@ fn a_change_of_the_lists_restarts_nothing_ends_open_streams_and_is_not_rolled_ba
 #[test]
 fn a_batch_job_is_shared_from_the_command_line() {
     let cluster = Cluster::start(1);
-    add_user(&cluster, "ada", "ada", &[]);
+    cluster.add_user("ada", "ada", &[]);
     cluster.heddle(["run", "--set", "access.view=ada", "echo", "shared"]).ok();
     assert_eq!(run_as(&cluster, "ada", &["logs", "j1", "--task", "0"]).ok(), "shared");
 }

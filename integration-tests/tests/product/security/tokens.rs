@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request};
 
-use super::{add_user, credentials, run_as};
+use super::{credentials, run_as};
 use crate::{backups::restore_into, local_cluster::Up};
 
 const TALKER: &str = "kind = 'service'\ncpus = 0.1\ncommand = 'echo up; exec sleep 999'";
@@ -43,9 +43,9 @@ fn followers(cluster: &Cluster, file: &str) -> [Run; 4] {
 #[test]
 fn users_see_and_revoke_their_own_tokens_and_admins_everyones() {
     let mut cluster = Cluster::start(0);
-    add_user(&cluster, "ada", "ada", &["--note", "laptop", "--account", "nobody"]);
-    add_user(&cluster, "ci", "ada", &["--role", "read-only", "--expires", "30d"]);
-    add_user(&cluster, "bob", "bob", &["--role", "admin"]);
+    cluster.add_user("ada", "ada", &["--note", "laptop", "--account", "nobody"]);
+    cluster.add_user("ci", "ada", &["--role", "read-only", "--expires", "30d"]);
+    cluster.add_user("bob", "bob", &["--role", "admin"]);
     let first = &cluster.heddle(["token", "list", "--json"]).json()[0];
     let expected = json!({
         "id": "t1", "user": "ada", "role": "user", "account": "nobody", "created_at": first["created_at"].as_str().unwrap(),
@@ -82,7 +82,7 @@ fn users_see_and_revoke_their_own_tokens_and_admins_everyones() {
     for file in ["ada", "ci"] {
         run_as(&cluster, file, &["list"]).fails(1, REVOKED);
     }
-    add_user(&cluster, "ada", "ada", &[]);
+    cluster.add_user("ada", "ada", &[]);
     assert_eq!(ids(&cluster, "ada"), ["t5"]);
 }
 
@@ -102,7 +102,7 @@ fn open_calls_end_when_their_token_is_revoked_and_others_go_on() {
     let cluster = Cluster::start(1);
     cluster.submit("talker", TALKER);
     let task = cluster.pids("talker")[0];
-    add_user(&cluster, "doomed", "admin", &[]);
+    cluster.add_user("doomed", "admin", &[]);
     let waiter = cluster.background(["--config", "doomed", "wait", "talker"]);
     let (doomed, mut spared) = (followers(&cluster, "doomed"), followers(&cluster, "rm/admin.toml"));
     let command = doomed[3].stdout().trim().parse().unwrap();
@@ -121,7 +121,7 @@ fn open_calls_end_when_their_token_expires() {
     // On a loaded machine a token can expire before it is first used.
     let mut lives = ["1s", "4s", "20s"].into_iter();
     loop {
-        add_user(&cluster, "brief", "admin", &["--expires", lives.next().unwrap()]);
+        cluster.add_user("brief", "admin", &["--expires", lives.next().unwrap()]);
         let ended = run_as(&cluster, "brief", &["audit", "--follow"]).fails(1, &["this token has expired"]);
         if !ended.stdout.is_empty() {
             break;
@@ -133,8 +133,8 @@ fn open_calls_end_when_their_token_expires() {
 #[tokio::test]
 async fn a_request_that_was_begun_before_a_revocation_cannot_be_finished_after_it() {
     let cluster = Cluster::start(0);
-    add_user(&cluster, "doomed", "bob", &["--role", "admin"]);
-    add_user(&cluster, "ada", "ada", &[]);
+    cluster.add_user("doomed", "bob", &["--role", "admin"]);
+    cluster.add_user("ada", "ada", &[]);
     let doomed = credentials(&cluster, "doomed");
     let channel = Bearer::new(&doomed.token).unwrap().on(doomed.endpoint().unwrap().connect().await.unwrap());
     let ((chunks, content), (requests, request)) = (mpsc::channel(1), mpsc::channel(1));
@@ -195,7 +195,7 @@ fn every_manager_writes_new_files_and_the_next_leader_refuses_the_old() {
     let tokens = |cluster: &Cluster| files.map(|file| credentials(cluster, file).token);
     let old = tokens(&cluster);
     fs::copy(cluster.admin(), cluster.path("leaked")).unwrap();
-    add_user(&cluster, "ada", "ada", &[]);
+    cluster.add_user("ada", "ada", &[]);
     run_as(&cluster, "leaked", &["token", "revoke", "t1", "--user", "admin", "--join-file"]).ok();
     until("new files", || tokens(&cluster).iter().all(|token| !old.contains(token)));
     cluster.stop_daemon(&leader, Signal::SIGKILL);
@@ -225,9 +225,9 @@ fn the_cluster_of_heddle_up_stays_the_default_after_its_admin_file_is_revoked() 
 #[test]
 fn a_restore_keeps_later_tokens_good_and_revives_none_that_the_folder_knows_to_be_revoked() {
     let mut cluster = Cluster::start(0);
-    add_user(&cluster, "early", "ada", &[]);
+    cluster.add_user("early", "ada", &[]);
     cluster.heddle(["backup", "backup"]).ok();
-    ["bob", "cyd"].into_iter().for_each(|user| add_user(&cluster, user, user, &[]));
+    ["bob", "cyd"].into_iter().for_each(|user| cluster.add_user(user, user, &[]));
     cluster.heddle(["token", "revoke", "t1"]).ok();
     cluster.stop_daemon("rm", Signal::SIGKILL);
     fs::remove_dir_all(cluster.path("rm/store")).unwrap();
@@ -236,7 +236,7 @@ fn a_restore_keeps_later_tokens_good_and_revives_none_that_the_folder_knows_to_b
     run_as(&cluster, "early", &["list"]).fails(1, REVOKED);
     assert!(ids(&cluster, "rm/admin.toml").is_empty());
 
-    add_user(&cluster, "new", "bob", &[]);
+    cluster.add_user("new", "bob", &[]);
     for (file, what) in [("bob", &["t2"][..]), ("cyd", &["--user", "cyd"])] {
         run_as(&cluster, file, &["list"]).ok();
         cluster.heddle([&["token", "revoke"], what].concat()).ok();

@@ -25,14 +25,14 @@ use super::{
     container::Container,
     lease::Lease,
     ledger::Ledger,
+    masters::Masters,
     protocol::{Command, Greeting, Held, Label, Measure, Measurements, News, Resize, VERSION},
-    spare::SpareMaster,
     spawn::Spawner,
 };
 
 pub struct Containers {
     spawner: Spawner,
-    spare: SpareMaster,
+    masters: Masters,
     ledger: Ledger,
     lease: Lease,
     cgroups: Option<Cgroups>,
@@ -50,7 +50,7 @@ pub struct Containers {
     /// Something has ended since the last look for strays.
     sweep_owed: bool,
     next_watch: Option<Instant>,
-    /// Becomes readable when an adopted container ends, a cgroup runs out of memory, or the lease does.
+    /// Becomes readable when an adopted container ends, a master ends its job, a cgroup runs out of memory, or the lease does.
     alarms: OwnedFd,
     /// Descriptors that have been passed to us, for commands yet to be obeyed.
     pub passed: VecDeque<OwnedFd>,
@@ -79,7 +79,7 @@ impl Containers {
         let mut containers = Self {
             lease: Lease::new(ledger.lease(), &alarms)?,
             spawner: Spawner::new()?,
-            spare: SpareMaster::default(),
+            masters: Masters::default(),
             ledger,
             cgroups,
             held: HashMap::new(),
@@ -106,7 +106,7 @@ impl Containers {
         self.watch_lease();
         match command {
             Command::Launch(launch) => self.launch(launch),
-            Command::KeepSpare(spare) => self.spare.keep(&spare, &mut self.spawner),
+            Command::KeepSpare(spare) => self.masters.keep_spare(&spare, &mut self.spawner),
             Command::Relabel(label) => self.relabel(label),
             Command::Amend(Label { container, record, .. }) => {
                 self.held.entry(container).and_modify(|container| container.entry.held.record = record);
@@ -146,7 +146,7 @@ impl Containers {
 
     /// Drops what was the last node manager's alone. The next may have another address, or a newer master.
     pub fn hang_up(&mut self) {
-        self.spare.dismiss();
+        self.masters.dismiss();
         self.passed.clear();
         self.kill_sessions(|_| true);
     }

@@ -27,7 +27,7 @@ impl Containers {
         let (mut ended, mut any_stray) = (Vec::new(), false);
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
             self.sweep_owed = true;
-            self.spare.on_reaped(pid);
+            self.masters.on_reaped(pid);
             if self.strays.remove(&pid) {
                 any_stray = true;
                 ended.extend(self.draining.extract_if(.., |(_, _, strays)| strays.contains(&pid)));
@@ -50,7 +50,7 @@ impl Containers {
         (self.sweep_owed, self.next_sweep) = (false, Instant::now() + SWEEP_SPACING);
         // A process's children become ours as it dies, so these belong to what has lately ended.
         let mut found = procfs::own_children();
-        found.retain(|pid| !self.children.contains_key(pid) && self.spare.pid() != Some(*pid));
+        found.retain(|pid| !self.children.contains_key(pid) && !self.masters.is_idle(*pid));
         found.retain(|&pid| process::kill_process(pid, Signal::KILL).is_ok() && self.strays.insert(pid));
         for (id, exit, mut strays) in ended {
             strays.retain(|stray| self.strays.contains(stray));
@@ -73,6 +73,22 @@ impl Containers {
             let _ = process::kill_process_group(leader, Signal::KILL);
         }
         self.leader_ended(id, None).into_iter().for_each(|(id, exit, _)| self.finish_when_empty(id, exit));
+    }
+
+    /// A master that has ended its job has ended its container too, though its process may stay for another.
+    pub(super) fn hear_master(&mut self, id: u64) {
+        let Some(container) = self.held.get_mut(&id) else { return };
+        let Some((pid, line)) = container.leader.and_then(|pid| Some((pid, self.masters.line(pid)?))) else {
+            return;
+        };
+        let _ = epoll::delete(&self.alarms, line);
+        // A signal that was meant for this job must not reach the next.
+        let is_untouched = !container.entry.stopped && !container.is_still() && container.sessions.is_empty();
+        if self.masters.hear(pid, is_untouched) {
+            container.leader = None;
+            self.children.remove(&pid);
+            self.finish(id, Exit::with_code(0));
+        }
     }
 
     /// Gives how the container ended, and its sessions, which are now strays.

@@ -62,7 +62,7 @@ impl Containers {
                 let confinement = Confinement::of(container.group(&self.cgroups), container.entry.limits)?;
                 self.spawner.spawn(&process, stdio, Confinement { stamp: Some(stamp), ..confinement })
             }
-            Some(Recipe::UseSpare(handover)) => self.spare.hand_over(&handover, &mut self.spawner, stamp),
+            Some(Recipe::UseSpare(handover)) => self.masters.hand_over(handover, &mut self.spawner, stamp),
             None => Err(Exit::because(ExitReason::NodeFault, "the keeper is too old for this; restart it")),
         }
     }

@@ -33,6 +33,10 @@ impl Containers {
             // Without it, a container whose child is killed for memory ends only when its first process does.
             let _ = epoll::add(&self.alarms, alarm, EventData::new_u64(id), EventFlags::IN);
         }
+        if let Some(line) = container.leader.and_then(|pid| self.masters.line(pid)) {
+            // Without it, the master is stopped a few seconds after its job has ended.
+            let _ = epoll::add(&self.alarms, line, EventData::new_u64(id), EventFlags::IN);
+        }
         if container.needs_watching() {
             self.next_watch.get_or_insert_with(|| Instant::now() + WATCH_INTERVAL);
         }
@@ -54,6 +58,8 @@ impl Containers {
                 self.awaited.push((id, Awaited::OomKill { rechecks: OOM_RECHECKS }));
             } else if self.held.get(&id).is_some_and(|container| container.pidfd.is_some()) {
                 self.adoptee_ended(id);
+            } else {
+                self.hear_master(id);
             }
         }
         Ok(())
@@ -63,10 +69,8 @@ impl Containers {
     pub fn next_deadline(&self) -> Option<Instant> {
         let recheck = (!self.awaited.is_empty()).then_some(self.next_recheck);
         let sweep = self.sweep_owed.then_some(self.next_sweep);
-        [recheck, sweep, self.next_watch, self.cgroups.as_ref().and_then(Cgroups::next_deadline)]
-            .into_iter()
-            .flatten()
-            .min()
+        let cgroups = self.cgroups.as_ref().and_then(Cgroups::next_deadline);
+        [recheck, sweep, self.next_watch, cgroups, self.masters.next_deadline()].into_iter().flatten().min()
     }
 
     pub fn tick(&mut self) {
@@ -84,6 +88,7 @@ impl Containers {
             let any = watched.map(Container::enforce_by_watching).count() > 0;
             self.next_watch = any.then(|| now + WATCH_INTERVAL.max(100 * now.elapsed()));
         }
+        self.masters.trim(now);
         self.cgroups.iter_mut().for_each(Cgroups::trim);
     }
 

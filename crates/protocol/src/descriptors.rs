@@ -1,4 +1,4 @@
-//! Passes a process's three standard streams over a Unix socket.
+//! Passes some of a process's three standard streams over a Unix socket.
 
 use std::{
     io::{self, IoSlice, IoSliceMut},
@@ -14,7 +14,8 @@ use rustix::net::{
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(3));
 
 /// The streams travel with the first byte. Says how many bytes were sent.
-pub fn send(socket: impl AsFd, bytes: &[u8], streams: &[OwnedFd; 3]) -> io::Result<usize> {
+pub fn send<const N: usize>(socket: impl AsFd, bytes: &[u8], streams: &[OwnedFd; N]) -> io::Result<usize> {
+    const { assert!(N <= 3) };
     let (streams, mut space) = (streams.each_ref().map(AsFd::as_fd), [MaybeUninit::uninit(); CONTROL_BYTES]);
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&streams));
