@@ -8,6 +8,8 @@ use std::{
 
 use nix::time::ClockId;
 
+use crate::wire::Welcome;
+
 /// Microseconds since 1970, by one process's [`Clock`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub u64);
@@ -68,6 +70,19 @@ fn uptime() -> Duration {
     ClockId::CLOCK_BOOTTIME.now().expect("Linux has had a boot-time clock since 2.6.39").into()
 }
 
+impl Welcome {
+    /// When the node's next heartbeat is due: within one interval, at a point in it that is this connection's own.
+    /// If it counted from its last report, a wide job would leave all its nodes beating at the same moment, for ever.
+    pub fn next_heartbeat(&self, now: Time) -> Time {
+        // Multiples of the golden ratio spread any run of numbers evenly.
+        const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
+        let interval = u128::from(self.heartbeat_ms.max(1)) * 1000;
+        let phase = (u128::from(self.incarnation.wrapping_mul(GOLDEN) >> 32) * interval) >> 32;
+        let wait = interval - (u128::from(now.0) + phase) % interval;
+        now + Duration::from_micros(wait.try_into().unwrap_or(u64::MAX))
+    }
+}
+
 /// A core's deadlines, at most one for each key.
 #[derive(Debug)]
 pub struct Timers<K> {
@@ -117,6 +132,18 @@ impl<K: Copy + Ord> Timers<K> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn nodes_that_report_together_do_not_beat_together() {
+        let (now, mut in_each_tenth) = (Time(1_800_000_000_123_456), [0; 10]);
+        for incarnation in (7 << 40..).take(1000) {
+            let welcome = Welcome { incarnation, heartbeat_ms: 1000, ..Welcome::default() };
+            let beat = welcome.next_heartbeat(now);
+            in_each_tenth[(beat.0 - now.0 - 1) as usize / 100_000] += 1;
+            assert_eq!(welcome.next_heartbeat(beat), beat + Duration::from_secs(1));
+        }
+        assert!(in_each_tenth.iter().all(|beats| (90..=110).contains(beats)), "{in_each_tenth:?}");
+    }
 
     #[test]
     fn a_moved_timer_fires_once_at_its_last_time() {

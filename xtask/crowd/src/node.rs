@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     convert::Infallible,
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
@@ -19,7 +20,7 @@ use heddle_protocol::{
 use tokio::{
     sync::mpsc,
     task::{AbortHandle, JoinSet},
-    time::{MissedTickBehavior, interval},
+    time::{Instant, sleep},
 };
 use tonic::Status;
 
@@ -112,12 +113,12 @@ impl Node {
         let welcome = orders.message().await?.and_then(|first| first.welcome).ok_or_else(closed)?;
         on_welcome();
         let _attached = self.stage.attached.count();
-        let mut heartbeats = interval(Duration::from_millis(welcome.heartbeat_ms));
-        heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut heartbeat = pin!(sleep(Duration::ZERO));
         self.news = self.containers.keys().copied().collect();
         loop {
             reports.try_send(vec![self.report()]).map_err(|_| closed())?;
-            heartbeats.reset();
+            let now = self.clock.now();
+            heartbeat.as_mut().reset(Instant::now() + welcome.next_heartbeat(now).since(now));
             while self.news.is_empty() {
                 tokio::select! {
                     next = orders.message() => self.obey(next?.ok_or_else(closed)?),
@@ -128,7 +129,7 @@ impl Node {
                         }
                     }
                     Some(Ok(master)) = self.masters.join_next() => self.end(master, ExitReason::Exited),
-                    _ = heartbeats.tick() => break,
+                    () = &mut heartbeat => break,
                 }
             }
         }

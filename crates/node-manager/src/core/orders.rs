@@ -28,7 +28,7 @@ const MASTER_GRACE_MS: u64 = 1000;
 
 /// The stream, from its welcome on.
 pub struct Session {
-    heartbeat: Duration,
+    welcome: Welcome,
     /// Containers whose status it has yet to be sent.
     changed: BTreeSet<ContainerId>,
     /// What it has yet to be sent of those that are not here: grants never used, and containers just forgotten.
@@ -144,7 +144,7 @@ impl Core {
         }
         if !reports.is_empty() {
             session.snapshot_sent = true;
-            self.timers.set(Timer::Heartbeat, self.now + session.heartbeat);
+            self.timers.set(Timer::Heartbeat, session.welcome.next_heartbeat(self.now));
             self.effects.push(Effect::Report(reports));
         }
     }
@@ -162,7 +162,7 @@ impl Core {
         self.fence.raise(welcome.incarnation);
         self.cut_lease(Duration::from_millis(welcome.lease_ms));
         self.session = Some(Session {
-            heartbeat: Duration::from_millis(welcome.heartbeat_ms),
+            welcome,
             changed: self.containers.keys().copied().collect(),
             absent: Vec::new(),
             problem: String::new(),

@@ -138,6 +138,10 @@ impl Job {
         self.definition.scheduled_by.as_ref().map_or(&self.spec().name, |by| &by.name)
     }
 
+    pub fn task_count(&self) -> usize {
+        self.roles.iter().map(|role| role.tasks as usize).sum()
+    }
+
     /// Whether a task has ever left its spec.
     pub fn has_dropped(&self, task: TaskId) -> bool {
         self.definition.former_tasks.iter().any(|tasks| tasks.range().contains(&task.0))

@@ -28,6 +28,7 @@ mod jobs;
 mod journal;
 mod kept_room;
 mod leases;
+mod losses;
 mod master_moves;
 mod masters;
 mod nodes;
@@ -93,6 +94,7 @@ use self::{
     hosts::HostLists,
     jobs::Job,
     journal::{AfterCommit, Journal},
+    losses::LossLine,
     nodes::Node,
     peers::PeerLine,
     preemption::Notices,
@@ -174,6 +176,9 @@ enum Timer {
     NodeSilent(NodeId),
     /// While most nodes are silent, another may be given up.
     NextLoss,
+    /// The next of the nodes that have timed out together may be given up.
+    LossPace,
+    LossesToTell,
     /// The longer leases of an earlier epoch are out.
     LeasesOutlived,
     DrainDeadline(NodeId),
@@ -279,6 +284,7 @@ pub struct Core {
     /// Containers whose masters are to be told their status at the end of the turn.
     to_describe: BTreeSet<ContainerId>,
     peer_line: PeerLine,
+    loss_line: LossLine,
     footprints: Footprints,
     resumption: Resumption,
 }
@@ -314,6 +320,8 @@ impl Core {
             match timer {
                 Timer::NodeSilent(node) => self.on_node_silent(node, due),
                 Timer::NextLoss => self.on_next_loss_due(),
+                Timer::LossPace => self.call_next_in_line(due),
+                Timer::LossesToTell => self.tell_losses(),
                 Timer::LeasesOutlived => self.store_lease_length(),
                 Timer::DrainDeadline(node) => self.drains.touch(node),
                 Timer::EarlyLogs(node) => self.order_early_logs(node),

@@ -5,7 +5,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    iter, mem,
+    mem,
     time::Duration,
 };
 
@@ -15,7 +15,14 @@ use heddle_protocol::{
 };
 use prost::Message;
 
-use super::{Core, Timer, jobs::Job, nodes::Link, outbox::ITEMS_PER_MESSAGE, pace::Pace, roster::Condition};
+use super::{
+    Core, Timer,
+    jobs::{Job, Live},
+    nodes::Link,
+    outbox::ITEMS_PER_MESSAGE,
+    pace::Pace,
+    roster::Condition,
+};
 use crate::{scheduler::NodeId, tally::pack};
 
 /// How long changes are gathered for tasks that are likely to look for each other, and for the rest.
@@ -26,23 +33,25 @@ const DELAY_PER_ENTRY: Duration = Duration::from_nanos(500);
 const DELAY_LIMIT: Duration = Duration::from_secs(5);
 /// A job is wide if its nodes' lists can have more entries than this, all together.
 const NARROW: usize = 2500;
-/// A message takes as long as this many entries.
-const ENTRIES_PER_MESSAGE: usize = 15;
-/// The most entries that one change sends, to all nodes together.
-const CHANGE_LIMIT: usize = 20_000;
+/// Writing to a node at all takes as long as this many entries.
+const ENTRIES_PER_WRITE: usize = 80;
 
 #[derive(Default)]
 pub struct PeerList {
-    /// What the job's nodes have been told. Encoded, a [`Peer`] takes a quarter of the memory.
+    /// What the job's nodes have been told, or are being told. Encoded, a [`Peer`] takes a quarter of the memory.
     told: BTreeMap<u32, Box<[u8]>>,
     /// Tasks of which that may no longer be true. They are gathered until the timer, and are then due.
     stale: BTreeSet<u32>,
     due: BTreeSet<u32>,
+    /// The tasks of the last change to `told`, and the nodes that are yet to hear of it. The next waits for them.
+    changed: Vec<u32>,
+    behind: BTreeSet<NodeId>,
     /// Nodes that are yet to be told the whole list. A change would mean nothing to them.
     unaware: BTreeSet<NodeId>,
-    /// Nodes are greeted in rotation, and in turns with changes, so that neither can put the other off for ever.
+    /// Nodes are greeted in rotation.
     last_greeted: Option<NodeId>,
-    has_just_greeted: bool,
+    /// After a greeting, changes may take as many entries as it did, so that neither puts the other off for long.
+    credit: usize,
     is_in_line: bool,
 }
 
@@ -73,7 +82,9 @@ impl Core {
         let job = &self.jobs[&id];
         let PeerList { told, unaware, .. } = &job.live.peers;
         if self.tells_peers(job) && !(is_new && told.is_empty() && unaware.is_empty()) {
-            self.job_mut(id).live.peers.unaware.insert(node);
+            let PeerList { behind, unaware, .. } = &mut self.job_mut(id).live.peers;
+            behind.remove(&node);
+            unaware.insert(node);
             self.line_up_peers(id);
         }
     }
@@ -118,8 +129,8 @@ impl Core {
     }
 
     fn line_up_peers(&mut self, id: JobId) {
-        let PeerList { due, unaware, is_in_line, .. } = &mut self.job_mut(id).live.peers;
-        let has_news = !due.is_empty() || !unaware.is_empty();
+        let PeerList { due, behind, unaware, is_in_line, .. } = &mut self.job_mut(id).live.peers;
+        let has_news = !(due.is_empty() && behind.is_empty() && unaware.is_empty());
         if has_news && !mem::replace(is_in_line, true) {
             self.peer_line.jobs.insert((self.backlog_of(&self.jobs[&id]), id));
         }
@@ -127,60 +138,71 @@ impl Core {
 
     /// About how many entries a wide job's nodes are owed. Zero for any other job.
     fn backlog_of(&self, job: &Job) -> usize {
-        let tasks: usize = job.roles.iter().map(|role| role.tasks as usize).sum();
+        let tasks = job.task_count();
         if tasks * tasks.min(self.nodes.len()) <= NARROW {
             return 0;
         }
-        let PeerList { told, stale, due, unaware, .. } = &job.live.peers;
-        1 + told.len() * unaware.len() + (due.len() + stale.len()) * job.live.hosts.keys().len()
+        let PeerList { told, stale, due, changed, behind, unaware, .. } = &job.live.peers;
+        let to_come = (due.len() + stale.len()) * job.live.hosts.keys().len();
+        1 + told.len() * unaware.len() + changed.len() * behind.len() + to_come
     }
 
-    /// Greets one node, or tells all the others of some changes. Says how many entries that was worth.
+    /// Greets one node, or takes a step with the changes. Says how many entries that was worth.
     fn tell_some_peers(&mut self, id: JobId) -> usize {
-        let PeerList { told, due, unaware, last_greeted, has_just_greeted, .. } =
+        let PeerList { told, due, behind, unaware, last_greeted, credit, .. } =
             &mut self.job_mut(id).live.peers;
         // A list that has been started over must be whole before any node is told it.
-        let may_greet = due.is_empty() || !(told.is_empty() || *has_just_greeted);
+        let may_greet = (due.is_empty() && behind.is_empty()) || (!told.is_empty() && *credit == 0);
         let next = last_greeted.and_then(|last| unaware.range(last..).find(|&&node| node != last));
-        let next = next.or(unaware.first()).copied().filter(|_| may_greet);
-        *has_just_greeted = next.is_some();
-        let Some(node) = next else { return self.send_peer_changes(id) };
+        let Some(node) = next.or(unaware.first()).copied().filter(|_| may_greet) else {
+            let sent = self.advance_peer_change(id);
+            let credit = &mut self.job_mut(id).live.peers.credit;
+            *credit = credit.saturating_sub(sent);
+            return sent;
+        };
         unaware.remove(last_greeted.insert(node));
         let everyone = Vec::from_iter(told.values().filter_map(|peer| Peer::decode(&**peer).ok()));
-        self.send_peers(node, Peers { job: id.0, afresh: true, running: everyone, ..Peers::default() })
+        let sent =
+            self.send_peers(node, Peers { job: id.0, afresh: true, running: everyone, ..Peers::default() });
+        self.job_mut(id).live.peers.credit = sent;
+        sent
     }
 
-    fn send_peer_changes(&mut self, id: JobId) -> usize {
-        let live = &mut self.job_mut(id).live;
-        let PeerList { told, due, unaware, .. } = &mut live.peers;
-        let mut hearers = Vec::from_iter(live.hosts.keys().copied().filter(|node| !unaware.contains(node)));
-        // Whole lists are then little more work, and can be sent one at a time.
-        if due.len() * hearers.len() > CHANGE_LIMIT && due.len() * 2 > told.len() {
-            unaware.extend(hearers.drain(..));
-        }
-        let most = CHANGE_LIMIT.checked_div(hearers.len()).map_or(usize::MAX, |tasks| tasks.max(1));
-        let tasks = Vec::from_iter(iter::from_fn(|| due.pop_first()).take(most));
+    /// Tells one node of the last change, or else takes up the next.
+    fn advance_peer_change(&mut self, id: JobId) -> usize {
+        let PeerList { told, changed, behind, .. } = &mut self.job_mut(id).live.peers;
+        let Some(node) = behind.pop_first() else { return self.take_up_peer_change(id) };
         let mut change = Peers { job: id.0, ..Peers::default() };
-        for &task in &tasks {
-            let peer = self.peer(&self.jobs[&id], task);
-            let told = &mut self.job_mut(id).live.peers.told;
-            match peer.map(|peer| (peer.encode_to_vec().into_boxed_slice(), peer)) {
-                None => change.gone.extend(told.remove(&task).map(|_| task)),
-                Some((encoded, _)) if told.get(&task) == Some(&encoded) => {}
-                Some((encoded, peer)) => {
-                    told.insert(task, encoded);
-                    change.running.push(peer);
-                }
+        for task in &*changed {
+            match told.get(task) {
+                Some(peer) => change.running.extend(Peer::decode(&**peer)),
+                None => change.gone.push(*task),
             }
         }
-        let told = &mut self.job_mut(id).live.peers.told;
-        if tasks.len() * 2 > told.len() {
-            pack(told);
+        self.send_peers(node, change)
+    }
+
+    /// Brings `told` up to date with the tasks that are due, and says how many those were.
+    fn take_up_peer_change(&mut self, id: JobId) -> usize {
+        let (due, mut changed) = (mem::take(&mut self.job_mut(id).live.peers.due), Vec::new());
+        for &task in &due {
+            let peer = self.peer(&self.jobs[&id], task).map(|peer| peer.encode_to_vec().into_boxed_slice());
+            let told = &mut self.job_mut(id).live.peers.told;
+            changed.extend((told.get(&task) != peer.as_ref()).then_some(task));
+            match peer {
+                Some(peer) => told.insert(task, peer),
+                None => told.remove(&task),
+            };
         }
-        if change.running.is_empty() && change.gone.is_empty() {
-            return tasks.len();
+        let Live { peers, hosts, .. } = &mut self.job_mut(id).live;
+        if due.len() * 2 > peers.told.len() {
+            pack(&mut peers.told);
         }
-        tasks.len() + hearers.into_iter().map(|node| self.send_peers(node, change.clone())).sum::<usize>()
+        if !changed.is_empty() {
+            peers.behind = hosts.keys().copied().filter(|node| !peers.unaware.contains(node)).collect();
+        }
+        peers.changed = changed;
+        due.len()
     }
 
     /// Sends a change in as many messages as it needs, and says how many entries they are worth.
@@ -188,11 +210,10 @@ impl Core {
         let Link::Ready(connection) = self.nodes[node.0].link else { return 0 };
         let (pages, mut rest) =
             (self.outbox.node_pages(connection), mem::take(&mut change.running).into_iter());
-        let (job, mut entries) = (change.job, rest.len());
+        let (job, entries) = (change.job, ENTRIES_PER_WRITE + rest.len() + change.gone.len());
         loop {
             let running = rest.by_ref().take(ITEMS_PER_MESSAGE).collect();
             pages.add(Peers { running, more: rest.len() > 0, ..change }, |orders| &mut orders.peers);
-            entries += ENTRIES_PER_MESSAGE;
             if rest.len() == 0 {
                 return entries;
             }

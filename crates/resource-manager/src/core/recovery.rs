@@ -89,6 +89,7 @@ impl Core {
             milestones: Vec::new(),
             to_describe: BTreeSet::new(),
             peer_line: Default::default(),
+            loss_line: Default::default(),
             footprints: Default::default(),
             resumption: Default::default(),
         };

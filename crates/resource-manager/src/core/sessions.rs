@@ -1,6 +1,9 @@
 //! A master's stream: its snapshot, its requests, and what it is told.
 
-use std::{collections::BTreeSet, mem};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    mem,
+};
 
 use heddle_protocol::{
     ContainerId, JobId, Time, clip,
@@ -19,7 +22,9 @@ use crate::{
 pub struct Session {
     pub connection: Connection,
     pub asks: Asks,
-    snapshot_sent: bool,
+    pub snapshot_sent: bool,
+    /// Containers that were lost with their nodes, until its turn to hear of them.
+    pub untold_losses: VecDeque<ContainerId>,
     /// The nodes that it has been told how to reach, each with the connection that the node had then.
     pub introduced: BTreeSet<(NodeId, Option<Connection>)>,
 }
@@ -47,8 +52,13 @@ impl Core {
         self.review_master(id);
         self.timers.cancel(Timer::MasterSilent(id));
         let connection = self.open_connection(Remote::Master(id));
-        let session =
-            Session { connection, asks: Asks::default(), snapshot_sent: false, introduced: BTreeSet::new() };
+        let session = Session {
+            connection,
+            asks: Asks::default(),
+            snapshot_sent: false,
+            untold_losses: VecDeque::new(),
+            introduced: BTreeSet::new(),
+        };
         self.job_mut(id).attempt.as_mut().ok_or(Refusal::StaleMaster)?.session = Some(session);
         if self.has_rivals() {
             self.prove_lead();
@@ -148,7 +158,12 @@ impl Core {
         let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.announced) else { return };
         job.live.unstored -= 1;
         match job.listener() {
-            Some(to) => updates.into_iter().for_each(|update| self.outbox.master_pages(to).push(update)),
+            Some(to) => {
+                if updates.iter().any(|update| update.spec.is_some()) {
+                    self.flush_losses(id);
+                }
+                updates.into_iter().for_each(|update| self.outbox.master_pages(to).push(update))
+            }
             None => self.send_snapshot_if_complete(id),
         }
     }

@@ -42,8 +42,10 @@ pub struct Silence {
     is_store_failing: bool,
     /// When a node last sent its first snapshot since we started.
     last_return: Time,
-    /// Of the containers of lost nodes. Each is a record to store, and another to place.
-    pace: Pace<200, 500>,
+    /// Those that would be lost by now, but for the pace.
+    in_line: BTreeSet<NodeId>,
+    /// Of the containers of lost nodes. It is ahead of that at which masters hear, so that each job's gather.
+    pace: Pace<100, 100>,
 }
 
 impl Silence {
@@ -172,11 +174,23 @@ impl Core {
         } else if counts && self.silence.is_widespread() {
             self.doubt_loss(id);
         } else if let Some(later) = self.silence.pace.pause(self.now) {
-            self.timers.set(Timer::NodeSilent(id), later);
+            self.silence.in_line.insert(id);
+            self.timers.set(Timer::LossPace, later);
         } else {
             self.silence.pace.count(self.nodes[id.0].containers.len(), self.now);
             self.lose(id);
         }
+    }
+
+    /// Each is judged afresh when its turn comes.
+    pub(super) fn call_next_in_line(&mut self, due: Time) {
+        if let Some(later) = self.silence.pace.pause(self.now) {
+            return self.timers.set(Timer::LossPace, later);
+        }
+        let Some(id) = self.silence.in_line.pop_first() else { return };
+        // Of two timers with the same time, the node's fires first.
+        self.timers.set(Timer::NodeSilent(id), due);
+        self.timers.set(Timer::LossPace, due);
     }
 
     pub(super) fn on_next_loss_due(&mut self) {
@@ -200,6 +214,7 @@ impl Core {
         for container in self.nodes[id.0].containers.clone() {
             self.end_container(container, exit.clone());
         }
+        self.tell_losses();
         self.on_node_accounted_for(id);
     }
 
@@ -221,6 +236,7 @@ impl Core {
     }
 
     fn lose(&mut self, id: NodeId) {
+        self.silence.in_line.remove(&id);
         if self.drains.is_decommissioned(id) {
             self.note_of_node(id, "node_gone", "has gone, after it was decommissioned");
         } else {

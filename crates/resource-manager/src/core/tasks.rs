@@ -136,7 +136,10 @@ impl Core {
         if self.jobs[&id].is_ending() {
             self.settle_exit(id, container);
         } else if !repeated {
-            self.tell_of_container(id, self.placed_on(was.node, ended));
+            match self.nodes[was.node.0].record.lost {
+                true => self.line_up_loss(id, container),
+                false => self.tell_of_container(id, self.placed_on(was.node, ended)),
+            }
             self.pace_grants(id);
         }
         self.on_grant_settled(id, container);

@@ -69,6 +69,37 @@ fn full_nodes_that_fall_silent_together_are_given_up_in_turn() {
 }
 
 #[test]
+fn a_node_that_is_heard_before_its_turn_is_not_given_up() {
+    let (mut world, _) = World::crowded(7, 200);
+    world.pass_without(TIMEOUT, &["n1", "n2", "n3"]);
+    world.pass_without(TIMEOUT / 10, &["n1", "n3"]);
+    assert_eq!([1, 2, 3].map(|node| world.core.nodes[node].record.lost), [true, false, true]);
+}
+
+#[test]
+fn a_master_hears_of_many_losses_at_a_pace_and_of_each_once() {
+    let (mut world, _) = World::crowded(2, 300);
+    let master = world.core.jobs[&JOB].session().unwrap().connection;
+    let lost = Vec::from_iter(world.core.nodes[1].containers.iter().map(|id| (id.0, ExitReason::NodeLost)));
+    world.lose("n1");
+    let mut heard = world.exits(master);
+    assert!((1..100).contains(&heard.len()));
+    world.pass_without(TIMEOUT / 10, &["n1"]);
+    heard.extend(world.exits(master));
+    assert_eq!(heard, lost);
+}
+
+#[test]
+fn a_master_that_connects_again_meanwhile_has_them_in_its_snapshot_alone() {
+    let (mut world, _) = World::crowded(2, 300);
+    world.lose("n1");
+    let master = world.attach(&world.master_claims());
+    assert_eq!(world.exits(master).len(), 300);
+    world.pass_without(TIMEOUT / 10, &["n1"]);
+    assert_eq!(world.exits(master), []);
+}
+
+#[test]
 fn after_a_restart_no_node_is_lost_while_others_are_still_coming_back() {
     let (world, names) = World::crowded(120, 1);
     let mut world = world.crash();

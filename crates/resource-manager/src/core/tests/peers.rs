@@ -99,3 +99,20 @@ fn a_wide_job_s_nodes_are_told_at_a_pace_and_each_ends_with_the_whole_list() {
     world.pass(100 * MOMENT, &[]);
     assert_eq!(count_lists_of(&mut world, 1..WIDTH), names.len() - 1);
 }
+
+#[test]
+fn a_wide_job_s_change_goes_to_a_few_nodes_at_a_time_and_not_to_one_that_has_connected_since() {
+    let names = Vec::from_iter((0..100).map(|number| format!("n{number}")));
+    let (mut world, master) = World::running(names.iter().map(|name| node(name)), job_of([main_role(100)]));
+    let tasks = Vec::from_iter((0..).zip(&names).map(|(task, name)| world.start(master, task, name)));
+    world.pass(100 * MOMENT, &[]);
+    world.orders.clear();
+
+    world.tell("n0", ended(tasks[0].container, Some(0), Exit::with_code(1)));
+    world.pass(2 * MOMENT, &[]);
+    assert!((1..20).contains(&world.orders.values().flatten().filter(|it| !it.peers.is_empty()).count()));
+    world.connect_node("n99", vec![tasks[99].clone()]);
+    world.pass(100 * MOMENT, &[]);
+    assert_eq!(world.peers_told("n98"), [(false, vec![], vec![0])]);
+    assert_eq!(world.peers_told("n99"), [(true, Vec::from_iter(1..100), vec![])]);
+}
