@@ -25,7 +25,7 @@ pub async fn keep_sweeping(core: Handle, packages: PackageStore) {
 /// Sweeps the packages of jobs that have just been purged.
 pub async fn release(core: &Handle, packages: &PackageStore, released: PackageSet) -> Result<(), Status> {
     if !released.is_empty() {
-        let unused = &released - &in_use(core).await?;
+        let unused = core.read_stored(|core, now| Ok(core.unused_among(released, now))).await?;
         _ = core.while_running(packages.delete_untouched(unused, LEAST_WAIT)).await?.inspect_err(report);
     }
     Ok(())
@@ -36,7 +36,8 @@ async fn sweep_at_intervals(core: &Handle, packages: &PackageStore) -> Result<In
     // Room in etcd is scarce, and a purge has to free it.
     let wait = if packages.is_in_etcd() { LEAST_WAIT } else { life.clamp(LEAST_WAIT, USUAL_WAIT) };
     loop {
-        let (asked_at, in_use) = (Instant::now(), in_use(core).await?);
+        let asked_at = Instant::now();
+        let in_use = core.read_stored(|core, now| Ok(core.packages_in_use(now))).await?;
         let deleting = async {
             // A client may have asked the last leader about a package, and be about to name it.
             if !packages.remembers_touches() && began.elapsed() < LEAST_WAIT {
@@ -48,10 +49,6 @@ async fn sweep_at_intervals(core: &Handle, packages: &PackageStore) -> Result<In
         let outcome = deleting.await.and(packages.tidy(&in_use).await).inspect_err(report);
         sleep(if outcome.is_ok() { INTERVAL } else { SHORT_INTERVAL }).await;
     }
-}
-
-async fn in_use(core: &Handle) -> Result<PackageSet, Status> {
-    core.read_stored(|core, now| Ok(core.packages_in_use(now))).await
 }
 
 fn report(error: &FileError) {

@@ -1,13 +1,13 @@
 //! The finished jobs that are remembered, and forgetting them: past a limit, or when asked.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry::Occupied},
     time::Duration,
 };
 
 use heddle_protocol::{
     JobId, Time,
-    wire::{JobSpec, PurgeReply, PurgeRequest, claims, purge_request::Which},
+    wire::{JobSpec, JobState, PurgeReply, PurgeRequest, claims, purge_request::Which},
 };
 use prost::Message;
 
@@ -21,8 +21,9 @@ const PURGE_LIMIT: usize = 10_000;
 /// The most that one page forgets. sled holds a copy of a leaf for each deletion until its commit has ended.
 const PURGE_PAGE: usize = 100;
 
-/// Packages, by user and digest.
-pub type PackageSet = BTreeSet<(String, String)>;
+/// A user, and a digest.
+type Package = (String, String);
+pub type PackageSet = BTreeSet<Package>;
 
 #[derive(Default)]
 pub struct History {
@@ -31,7 +32,17 @@ pub struct History {
     entries: BTreeMap<JobId, Entry>,
     /// Those that are not among the latest runs of their schedule, and so make room first.
     old_runs: BTreeSet<JobId>,
+    by_class: BTreeMap<Class, BTreeSet<JobId>>,
+    /// The jobs that have each package, and when they finished.
+    by_package: BTreeMap<Package, BTreeSet<(Time, JobId)>>,
     bytes: u64,
+}
+
+/// What a search can ask for without looking at other jobs.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Class {
+    pub state: JobState,
+    pub is_application: bool,
 }
 
 struct Entry {
@@ -49,17 +60,34 @@ impl History {
         self.old_runs.extend(self.entries.contains_key(&run).then_some(run));
     }
 
-    fn add(&mut self, id: JobId, bytes: u64) {
-        let rank = self.by_rank.last_key_value().map_or(0, |(last, _)| last + 1);
-        self.by_rank.insert(rank, id);
-        self.entries.insert(id, Entry { rank, bytes });
+    pub fn classes(&self) -> impl Iterator<Item = (Class, &BTreeSet<JobId>)> {
+        self.by_class.iter().map(|(&class, jobs)| (class, jobs))
+    }
+
+    fn add(&mut self, job: &Job) {
+        let (rank, bytes) = (self.by_rank.last_key_value().map_or(0, |(last, _)| last + 1), job.footprint());
+        self.by_rank.insert(rank, job.id);
+        self.entries.insert(job.id, Entry { rank, bytes });
+        self.by_class.entry(job.class()).or_default().insert(job.id);
+        for package in job.packages() {
+            self.by_package.entry(package).or_default().insert((job.finished_at(), job.id));
+        }
         self.bytes += bytes;
     }
 
-    fn remove(&mut self, id: JobId) {
-        let Some(Entry { rank, bytes }) = self.entries.remove(&id) else { return };
+    fn remove(&mut self, job: &Job) {
+        let Some(Entry { rank, bytes }) = self.entries.remove(&job.id) else { return };
         self.by_rank.remove(&rank);
-        self.old_runs.remove(&id);
+        self.old_runs.remove(&job.id);
+        self.by_class.entry(job.class()).or_default().remove(&job.id);
+        for package in job.packages() {
+            if let Occupied(mut jobs) = self.by_package.entry(package)
+                && jobs.get_mut().remove(&(job.finished_at(), job.id))
+                && jobs.get().is_empty()
+            {
+                jobs.remove();
+            }
+        }
         self.bytes -= bytes;
     }
 }
@@ -73,7 +101,15 @@ impl Job {
         records.map(|length| (length + RECORD_OVERHEAD) as u64).sum()
     }
 
-    fn packages(&self) -> impl Iterator<Item = (String, String)> {
+    pub fn class(&self) -> Class {
+        Class { state: self.state(), is_application: self.application().is_some() }
+    }
+
+    fn finished_at(&self) -> Time {
+        Time(self.progress.finished_at.unwrap_or(0))
+    }
+
+    fn packages(&self) -> impl Iterator<Item = Package> {
         self.kept_specs()
             .flat_map(JobSpec::packages)
             .map(|digest| (self.user().to_owned(), digest.to_owned()))
@@ -107,7 +143,8 @@ impl Core {
                         && (age.is_zero() || job.finished_for(age) <= Some(now))
                 };
                 let mut ids = self.history.entries.range(JobId(start)..).map(|(&id, _)| id);
-                (ids.by_ref().take(PURGE_LIMIT).filter(|id| is_wanted(&self.jobs[id])).collect(), ids.next())
+                let wanted = ids.by_ref().take(PURGE_LIMIT).filter(|id| is_wanted(&self.jobs[id]));
+                (wanted.take(PURGE_PAGE + 1).collect(), ids.next())
             }
         };
         let (mut jobs, mut packages) = (Vec::new(), PackageSet::new());
@@ -126,14 +163,26 @@ impl Core {
 
     /// The packages that may yet be asked for. No crash brings back a job with others, from the next barrier on.
     pub fn packages_in_use(&mut self, now: Time) -> PackageSet {
+        let named =
+            PackageSet::from_iter(self.active_packages().chain(self.history.by_package.keys().cloned()));
+        &named - &self.unused_among(named.clone(), now)
+    }
+
+    /// Those of `packages` that are not [in use](Self::packages_in_use). It looks at no finished job.
+    pub fn unused_among(&mut self, mut packages: PackageSet, now: Time) -> PackageSet {
         self.journal.hurry();
-        let needs_them =
-            |job: &&Job| job.finished_for(self.settings.keep_packages).is_none_or(|until| until > now);
-        self.jobs.values().map(Box::as_ref).filter(needs_them).flat_map(Job::packages).collect()
+        self.active_packages().for_each(|package| _ = packages.remove(&package));
+        let last_use = |package: &Package| Some(self.history.by_package.get(package)?.last()?.0);
+        packages.retain(|package| last_use(package).is_none_or(|at| at + self.settings.keep_packages <= now));
+        packages
+    }
+
+    fn active_packages(&self) -> impl Iterator<Item = Package> {
+        self.active.iter().flat_map(|id| self.jobs[id].packages())
     }
 
     pub(super) fn add_to_history(&mut self, id: JobId) {
-        self.history.add(id, self.jobs[&id].footprint());
+        self.history.add(&self.jobs[&id]);
         self.count_if_run(id);
     }
 
@@ -186,8 +235,8 @@ impl Core {
 
     /// All its records go in one commit. Its name's homes stay.
     fn forget_job(&mut self, id: JobId) {
-        self.history.remove(id);
         let Some(job) = self.jobs.remove(&id) else { return };
+        self.history.remove(&job);
         self.job_names.remove(&(job.user().to_owned(), job.spec().name.clone(), id));
         job.application().and_then(|it| self.applications.remove(it.id.as_ref()?));
         self.census.drop_job(&job);

@@ -10,8 +10,9 @@ use heddle_protocol::{
         container_page::{Entry, State},
     },
 };
+use itertools::Itertools;
 
-use super::{Core, jobs::Job, pages::page_of, system_roles::as_submitted};
+use super::{Core, history::Class, pages::page_of, system_roles::as_submitted};
 use crate::{refusal::Refusal, scheduler::Purpose};
 
 /// The longest text to search for.
@@ -60,19 +61,19 @@ impl Core {
     ) -> Result<JobPage, Refusal> {
         let (range, states) =
             (..=JobId(request.start.unwrap_or(u64::MAX)), BTreeSet::from_iter(request.states()));
-        let only_active = !states.is_empty() && !states.iter().any(|state| state.is_final());
-        let jobs: &mut dyn Iterator<Item = &Job> = match only_active {
-            true => &mut self.active.range(range).rev().map(|id| &*self.jobs[id]),
-            false => &mut self.jobs.range(range).rev().map(|(_, job)| &**job),
+        let is_asked_for = |Class { state, is_application }| {
+            (states.is_empty() || states.contains(&state)) && (is_application || !request.applications)
         };
+        let finished = self.history.classes().filter_map(|(class, jobs)| is_asked_for(class).then_some(jobs));
+        let sets = finished.chain([&self.active]).map(|ids| ids.range(range).rev());
+        let jobs = sets.kmerge_by(|a, b| a > b).map(|id| &*self.jobs[id]);
         let mut search = Search::new(&request.search)?;
         let id = search.words.iter().find_map(|word| Some((word.clone(), word.parse::<JobId>().ok()?)));
         let (jobs, next) = page_of(request.limit, jobs, |job| {
             let (user, queue) = (job.user(), job.spec().queue_name());
             let is_its_id = |word: &str| id.as_ref().is_some_and(|(text, id)| *id == job.id && text == word);
-            let is_wanted = (states.is_empty() || states.contains(&job.state()))
+            let is_wanted = is_asked_for(job.class())
                 && (request.user.is_empty() || request.user == user)
-                && (!request.applications || job.application().is_some())
                 && is_within(queue, &request.queue)
                 && search.matches([user, "/", &job.spec().name, " ", queue], is_its_id);
             is_wanted.then(|| self.status_for(caller, job))

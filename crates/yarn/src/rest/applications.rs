@@ -1,5 +1,7 @@
 //! Listing, showing and killing applications.
 
+use std::collections::BTreeMap;
+
 use axum::{
     Json,
     body::Bytes,
@@ -12,7 +14,7 @@ use heddle_protocol::{
     wire::{ApplicationId, JobStatus},
 };
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::to_raw_value};
 
 use super::{
     Answer,
@@ -43,7 +45,7 @@ struct NewPriority {
     priority: Number,
 }
 
-pub async fn list(caller: Caller, asked: Parameters) -> Answer {
+pub async fn list(caller: Caller, asked: Parameters) -> Result<Response, Refusal> {
     let states = [asked.words::<YarnApplicationState>("states")?, asked.words("state")?].concat();
     let (endings, limit) = (asked.words::<FinalApplicationStatus>("finalStatus")?, asked.number("limit", 1)?);
     let request = GetApplicationsRequest {
@@ -67,9 +69,9 @@ pub async fn list(caller: Caller, asked: Parameters) -> Answer {
         .map(|job| (job, caller.report(job)))
         .filter(|(_, report)| endings.is_empty() || endings.contains(&report.final_application_status()))
         .take(limit.map_or(usize::MAX, |limit| limit as usize));
-    Ok(Json(
-        json!({ "apps": { "app": Value::from_iter(wanted.map(|(job, report)| describe(job, &report))) } }),
-    ))
+    // Each is written out at once, since as a tree it takes ten times the memory.
+    let apps = Vec::from_iter(wanted.flat_map(|(job, report)| to_raw_value(&describe(job, &report))));
+    Ok(Json(BTreeMap::from([("apps", BTreeMap::from([("app", apps)]))])).into_response())
 }
 
 pub async fn statistics(caller: Caller, asked: Parameters) -> Answer {

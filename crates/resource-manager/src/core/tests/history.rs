@@ -224,3 +224,49 @@ fn a_schedule_goes_on_when_its_runs_are_purged() {
         world = world.crash();
     }
 }
+
+#[test]
+fn a_search_by_state_finds_finished_and_active_jobs_in_order_and_no_purged_one() {
+    use JobState::*;
+    let mut world = World::with_nodes(nodes(["n1"]));
+    for (number, ending) in
+        [Some(Failed), None, Some(Succeeded), Some(Failed), Some(Failed), None].into_iter().enumerate()
+    {
+        let job = world.submit_as("ada", batch(&format!("job{number}"), &[]), "");
+        ending.into_iter().for_each(|state| world.end(job, state));
+    }
+    world.purge("ada", named(&[4])).unwrap();
+    for (states, start, expected) in [
+        (&[][..], None, &[6, 5, 3, 2, 1][..]),
+        (&[Failed], None, &[5, 1]),
+        (&[Failed, Pending], Some(5), &[5, 2, 1]),
+        (&[Killed], None, &[]),
+    ] {
+        let states = states.iter().map(|&state| state.into()).collect();
+        let page =
+            world.core.search_jobs(&admin(), &SearchJobsRequest { states, start, ..Default::default() });
+        assert_eq!(Vec::from_iter(page.unwrap().jobs.iter().map(|job| job.job)), expected);
+    }
+}
+
+#[test]
+fn a_package_is_in_use_until_the_last_job_that_has_it_is_old_or_purged() {
+    let mut world = World::keeping(Settings { keep_packages: 2 * MINUTE, ..SETTINGS });
+    let run = |world: &mut World| {
+        let (mut spec, digest) = (batch("job", &[]), "a".repeat(64));
+        let launch = spec.roles[0].launch.get_or_insert_default();
+        launch.resources.push(Resource { digest, ..Resource::default() });
+        let job = world.submit_as("ada", spec, "");
+        assert_eq!(world.core.packages_in_use(world.now + 10 * MINUTE).len(), 1);
+        world.end(job, JobState::Succeeded);
+        job.0
+    };
+    let (_, began) = (run(&mut world), world.now);
+    world.pass(MINUTE, &[]);
+    let second = run(&mut world);
+    let is_in_use =
+        |world: &mut World| [1, 2, 4].map(|n| world.core.packages_in_use(began + n * MINUTE).len());
+    assert_eq!(is_in_use(&mut world), [1, 1, 0]);
+    world.purge("ada", named(&[second])).unwrap();
+    assert_eq!(is_in_use(&mut world), [1, 0, 0]);
+}
