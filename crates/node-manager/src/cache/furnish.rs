@@ -5,20 +5,26 @@ use std::{
     io::{self, ErrorKind, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::Path,
+    sync::Arc,
 };
 
 use heddle_protocol::{contract::Furnishing, wire::Account};
 use nix::unistd::Uid;
+use walkdir::WalkDir;
 
 use super::{
     Cache, Furnished, Pinned,
     copy::{copy_contents, link_contents},
     hand_over, lock,
+    overlay::own_layer,
+    shelf::Entry,
 };
 use crate::removal::remove_tree;
 
 /// Up to this size, copying a tree is no slower than mounting it.
 const SMALL: u64 = 128 * 1024;
+/// Up to this many files, linking to each is no slower.
+const FEW: usize = 500;
 
 impl Cache {
     /// Makes `folder`, fills it, and hands it to `account`. Even if that fails, it needs a `clear`. It blocks.
@@ -62,8 +68,7 @@ impl Cache {
         resources.iter().try_for_each(|resource| resource.entry.note_use())?;
         let entries = Vec::from_iter(resources.iter().map(|resource| resource.entry.clone()));
         if resources.iter().all(|resource| resource.is_shared) {
-            if entries.iter().all(|entry| link_contents(&entry.content(), folder, account).is_ok()) {
-                lock(&self.furnished).insert(folder.to_owned(), Furnished { entries, mounted: false });
+            if self.share(folder, &entries, account).is_ok() {
                 return Ok(());
             }
             // Most likely the cache is on another file system.
@@ -93,6 +98,29 @@ impl Cache {
             copy_contents(&resource.entry.content(), folder, account)?;
         }
         Ok(())
+    }
+
+    /// Shows the entries' own files: through an overlay where they are many, or else by hard links.
+    fn share(&self, folder: &Path, entries: &[Arc<Entry>], account: Option<&Account>) -> io::Result<()> {
+        let link = |entries: &[&Entry], to: &Path| {
+            entries.iter().try_for_each(|entry| link_contents(&entry.content(), to, account))
+        };
+        let is_layer = |entry: &&Entry| {
+            Uid::effective().is_root() && WalkDir::new(entry.content()).into_iter().nth(FEW).is_some()
+        };
+        let (layers, others): (Vec<_>, Vec<_>) = entries.iter().map(Arc::as_ref).partition(is_layer);
+        let mounted = !layers.is_empty();
+        lock(&self.furnished).insert(folder.to_owned(), Furnished { entries: entries.into(), mounted });
+        if mounted {
+            // No link can be made through the mount.
+            link(&others, &own_layer(folder)?)?;
+            // Root in a container may not be allowed to.
+            if self.mounts.mount(folder, &layers).is_ok() {
+                return Ok(());
+            }
+            remove_tree(folder).and_then(|()| create(folder))?;
+        }
+        link(&[layers, others].concat(), folder)
     }
 }
 

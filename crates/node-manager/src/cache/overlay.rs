@@ -48,9 +48,9 @@ impl Mounts {
         Ok(found)
     }
 
-    /// Mounts on an empty folder. The task's own layer is kept in that folder, hidden beneath the mount.
+    /// Mounts on a folder that has nothing, or only its [`own_layer`].
     pub fn mount(&self, folder: &Path, layers: &[&Entry]) -> io::Result<()> {
-        let (upper, work) = (folder.join("upper"), folder.join("work"));
+        let (upper, work) = (own_layer(folder)?, folder.join("work"));
         let lower = layers.iter().map(|layer| escaped(&layer.content())).collect::<Vec<_>>().join(&b':');
         let options = [
             OPTIONS.as_bytes(),
@@ -67,7 +67,7 @@ impl Mounts {
         }
         let keys: String = layers.iter().flat_map(|layer| [&layer.key, "\n"]).collect();
         fs::write(self.record_of(folder), [keys.as_bytes(), folder.as_os_str().as_bytes()].join(&0))?;
-        create_private_dir(&upper).and_then(|()| create_private_dir(&work))?;
+        create_private_dir(&work)?;
         let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
         Ok(mount(Some("heddle"), folder, Some("overlay"), flags, Some(&*options))?)
     }
@@ -89,6 +89,12 @@ impl Mounts {
         hasher.update(folder.as_os_str().as_bytes());
         self.records.join(hasher.finish())
     }
+}
+
+/// Makes the layer that takes what a task changes. It is in the task's folder, hidden beneath the mount.
+pub fn own_layer(folder: &Path) -> io::Result<PathBuf> {
+    let upper = folder.join("upper");
+    create_private_dir(&upper).map(|()| upper)
 }
 
 fn escaped(path: &Path) -> Vec<u8> {

@@ -111,6 +111,27 @@ fn a_users_applications_share_one_copy_and_eviction_takes_nothing_from_a_contain
 }
 
 #[test]
+fn an_archive_of_many_files_is_mounted_beside_the_other_resources() {
+    if !as_root() {
+        return;
+    }
+    let (cluster, admin) = yarn_cluster(1, &[]);
+    let names = Vec::from_iter((0..1000).map(|number| format!("lib/{number}")));
+    let many = tar(&Vec::from_iter(names.iter().map(|name| (&**name, TEXT))));
+    let resources = [
+        local_file("a/env", &cluster.write("env.tar", many), Archive),
+        local_file("a/plain", &cluster.write("plain", "text\n"), File),
+    ];
+    let command = "stat -f -c %T a; ls a/env/lib | wc -l; cat a/plain a/env/lib/7; rm -f a/env/lib/7";
+    let mut master = admin.play();
+    for _ in 0..2 {
+        let seen = output(&cluster, &mut master, having(resources.clone(), command));
+        assert_eq!(seen, "overlayfs\n1000\ntext\ntext");
+    }
+    until("the mounts to go", || cluster.mounts().is_empty());
+}
+
+#[test]
 fn an_archive_may_start_with_the_folder_that_its_key_is_in() {
     let (cluster, admin) = yarn_cluster(1, &[]);
     let archive = local_file("lib/a", &cluster.write("a.zip", zip(&[("lib/b", TEXT)])), Archive);
