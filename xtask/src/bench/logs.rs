@@ -44,7 +44,7 @@ fn rate(rig: &Rig, megabytes: u32, arguments: &[&str]) -> Result<f64> {
     Ok(f64::from(megabytes) * 1000.0 / millis(began, ended))
 }
 
-fn peak_mib(pids: &[i32]) -> Result<f64> {
+pub fn peak_mib(pids: &[i32]) -> Result<f64> {
     let kib = |pid: &i32| {
         let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
         let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;

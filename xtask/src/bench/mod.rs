@@ -13,6 +13,7 @@ mod scale;
 mod scheduler;
 mod silence;
 mod systems;
+mod tenfold;
 mod web;
 mod workloads;
 mod yarn;

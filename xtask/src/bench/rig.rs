@@ -37,12 +37,16 @@ impl Tools {
 
     /// The same, with more flags for the nodes.
     pub fn rig_with(&self, slots: u32, flags: &[&str]) -> anyhow::Result<Rig> {
-        self.equip(Cluster::without_nodes(self.programs.clone(), &[]), slots, flags)
+        self.rig_with_both(slots, &[], flags)
     }
 
     /// The same, with flags for the resource manager instead.
     pub fn rig_with_manager(&self, slots: u32, flags: &[&str]) -> anyhow::Result<Rig> {
-        self.equip(Cluster::without_nodes(self.programs.clone(), flags), slots, &[])
+        self.rig_with_both(slots, flags, &[])
+    }
+
+    pub fn rig_with_both(&self, slots: u32, manager: &[&str], nodes: &[&str]) -> anyhow::Result<Rig> {
+        self.equip(Cluster::without_nodes(self.programs.clone(), manager), slots, nodes)
     }
 
     /// The same as [`Self::rig`], with two resource managers on three members of etcd.
@@ -95,11 +99,7 @@ impl Rig {
     /// A node's manager, its keeper, and the masters there.
     pub fn node_processes(&self, node: &str) -> anyhow::Result<Vec<i32>> {
         let keeper = self.cluster.keeper(node).context("the node has no keeper")?;
-        let children = fs::read_to_string(format!("/proc/{keeper}/task/{keeper}/children"))?;
-        let is_master =
-            |pid: &i32| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"heddle-am\n");
-        let masters = children.split_whitespace().filter_map(|pid| pid.parse().ok()).filter(is_master);
-        Ok([self.cluster.daemon(node).pid(), keeper].into_iter().chain(masters).collect())
+        Ok([vec![self.cluster.daemon(node).pid(), keeper], self.cluster.masters_on(node)].concat())
     }
 
     /// Every process of the cluster other than tasks.

@@ -58,7 +58,7 @@ pub fn scale(tools: &Tools) -> Result<Vec<Figure>> {
         figure("declared lost so far", "nodes", AtMost(0.0), of("nodes_lost")?),
         figure("a tenth of the nodes cut off, to tasks replaced", "s", Unset, of("replacing_s")?),
         figure("meanwhile, a new job's start", "ms", Unset, of("starts_in_loss_ms")?),
-        figure("the 99th percentile", "ms", Unset, [percentile_99(of("starts_in_loss_ms")?)]),
+        figure("the 99th percentile", "ms", AtMost(50.0), [percentile_99(of("starts_in_loss_ms")?)]),
     ])
 }
 
@@ -112,7 +112,7 @@ fn until_succeeded(rig: &Rig, job: &str, tasks: usize) -> Result<usize> {
     }
 }
 
-fn sized(whole: usize) -> Result<usize> {
+pub fn sized(whole: usize) -> Result<usize> {
     let fraction = env::var("BENCH_FRACTION").map_or(Ok(1.0), |text| text.parse::<f64>());
     let fraction =
         fraction.ok().filter(|&it| it >= 0.01).context("BENCH_FRACTION is a number from 0.01 up")?;

@@ -3,12 +3,14 @@
 use std::{thread, time::Duration};
 
 use anyhow::Result;
+use integration_tests::until;
 
 use super::{
     Figure,
     Target::{self, AtLeast, AtMost, Unset},
     races::{Effort, rounds},
     rig::{Rig, Tools, cpu_time, memory_mib, millis},
+    systems::NODES,
 };
 
 type Workload = fn(&Tools) -> Result<Vec<Figure>>;
@@ -32,6 +34,12 @@ pub const ALL: &[(&str, Workload)] = &[
     ("yarn", super::yarn::yarn),
     ("scale", super::scale::scale),
     ("million", super::scale::million),
+    ("tenfold-package", super::tenfold::package),
+    ("tenfold-files", super::tenfold::files),
+    ("tenfold-log", super::tenfold::log),
+    ("tenfold-service", super::tenfold::service),
+    ("tenfold-history", super::tenfold::history),
+    ("tenfold-queues", super::tenfold::queues),
 ];
 
 pub fn figure(
@@ -74,6 +82,8 @@ fn stateful(tools: &Tools) -> Result<Vec<Figure>> {
 fn idle(tools: &Tools) -> Result<Vec<Figure>> {
     const SPAN: Duration = Duration::from_secs(20);
     let rig = tools.rig(128)?;
+    let has_only_a_spare = |node| rig.cluster.masters_on(node).len() <= 1;
+    until("the first job's master to go", || NODES.into_iter().all(has_only_a_spare));
     let processes = rig.processes()?;
     let before = cpu_time(&processes)?;
     thread::sleep(SPAN);
