@@ -10,7 +10,7 @@ use tonic::{Code, Request, Status};
 
 use super::{Revoked, guarded::end_of, rules::wrong_kind};
 use crate::{
-    JobId,
+    Clock, JobId,
     wire::{AuditEntry, audit_entry::Outcome, claims::Holder},
 };
 
@@ -42,6 +42,11 @@ impl Call {
     /// that has set something going which must stop all the same.
     pub fn ended(self: &Arc<Self>) -> impl Future<Output = Status> + use<> {
         end_of(self.clone())
+    }
+
+    /// Fails once its token has ended.
+    pub fn check(&self) -> Result<(), Status> {
+        self.revoked.borrow().check(&self.holder, Clock::wall())
     }
 
     /// Changes whenever anything more is revoked.

@@ -37,7 +37,7 @@ pub fn end_of(call: Arc<Call>) -> End {
                 Some(at) => _ = timeout(Time(at).since(Clock::wall()).min(LONGEST_NAP), change).await,
                 None => change.await,
             }
-            if let Err(status) = revoked.borrow_and_update().check(&call.holder, Clock::wall()) {
+            if let Err(status) = call.check() {
                 return status;
             }
         }

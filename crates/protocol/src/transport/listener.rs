@@ -23,14 +23,19 @@ use tonic_health::{
     server::{HealthReporter, HealthService},
 };
 
-use super::{CONNECT_TIMEOUT, Identity, PING_INTERVAL, PING_TIMEOUT, split_address};
-use crate::{auth::Authenticate, files::write_private, wire};
+use super::{CONNECT_TIMEOUT, Identity, PING_INTERVAL, PING_TIMEOUT, reflection, split_address};
+use crate::{auth::Authenticate, files::write_private};
 
 /// A process that is out of descriptors would otherwise spin until one is freed.
 const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(5);
 /// Every node dials at once when a resource manager restarts, and one that finds the queue full waits a second
 /// or more. Linux cuts this down to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
+/// h2 closes a connection whose unread frames, counted as 256 bytes at least, would fill half of this. So it must be far
+/// more than a stream's window, or typing to a process that is not reading would end the session.
+const CONNECTION_WINDOW: u32 = 128 << 20;
+/// h2 also closes one that has more calls than this waiting and already given up, as they are after we have stalled.
+const CANCELLED_CALLS: usize = 1024;
 
 /// An address that cannot be listened on.
 #[derive(Debug, thiserror::Error)]
@@ -136,16 +141,11 @@ impl Listener {
         identity: Identity,
         gate: impl Into<Authenticate>,
     ) -> Result<(), tonic::transport::Error> {
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(wire::DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        };
-        let routes = routes
-            .add_service(HealthServer::new(HealthService::from_health_reporter(self.health)))
-            .add_service(reflection().build_v1().expect("the descriptors were compiled in"))
-            .add_service(reflection().build_v1alpha().expect("the descriptors were compiled in"));
+        let health = HealthServer::new(HealthService::from_health_reporter(self.health));
+        let routes = reflection::add_to(routes.add_service(health));
         Server::builder()
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .http2_max_pending_accept_reset_streams(Some(CANCELLED_CALLS))
             .http2_keepalive_interval(Some(PING_INTERVAL))
             .http2_keepalive_timeout(Some(PING_TIMEOUT))
             .layer(gate.into())

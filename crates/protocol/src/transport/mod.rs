@@ -3,6 +3,7 @@
 mod codec;
 mod identity;
 mod listener;
+mod reflection;
 
 use std::{
     error::Error,

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{StreamExt, future::join_all, stream};
+use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
 use heddle_protocol::{
     JobId, OwnConnection,
     auth::Call,
@@ -127,11 +127,12 @@ impl NodeCalls {
             }
             drop(connection);
         });
-        Ok(output
-            .inspect(move |_| {
-                let _kept = &reader;
-            })
-            .boxed())
+        let call = call.clone();
+        let explain = move |broken| {
+            let _kept = &reader;
+            call.check().err().unwrap_or(broken)
+        };
+        Ok(output.map_err(explain).boxed())
     }
 
     fn endpoint(&self, access: &NodeAccess) -> Result<Endpoint, BadEndpoint> {
