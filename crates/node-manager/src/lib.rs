@@ -172,6 +172,7 @@ async fn serve(
         identity: [&node.identity, mark.as_bytes()].concat(),
         only_user,
         enforcement: greeting.enforcement,
+        capacity: greeting.capacity,
         rack: options.rack.clone().unwrap_or_default(),
         labels,
         protocol: PROTOCOL,

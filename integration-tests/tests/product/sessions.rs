@@ -3,8 +3,10 @@
 use std::{
     fs::{self, File},
     process::Stdio,
+    time::Duration,
 };
 
+use heddle_client::{Client, Output, SessionEvent};
 use integration_tests::{Cluster, Run, eventually, is_alive, signal, until};
 use nix::sys::signal::Signal;
 
@@ -230,4 +232,26 @@ fn what_cannot_be_interactive_is_refused() {
         cluster.heddle(["run", "-i", flag, "true"]).fails(2, &["must be 1, with no retries"]);
     }
     assert_eq!(cluster.heddle(["list", "--all", "--json"]).json().as_array().unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn many_small_writes_wait_for_a_process_that_is_not_reading() {
+    // More than its pipe holds, and then more frames than HTTP/2 lets wait by default.
+    const FILLER: usize = 256 * 1024;
+    const LINES: usize = 4000;
+    let cluster = with_host();
+    let client = Client::from_file(cluster.admin()).await.unwrap();
+    let script = format!("until [ -e {} ]; do sleep 0.02; done; wc -c", cluster.path("go").display());
+    let job = client.find("host").await.unwrap().id;
+    let mut session = client.exec(job, 0, ["sh", "-c", &script], None).await.unwrap();
+    session.input.write(&vec![0; FILLER]).await;
+    for _ in 0..LINES {
+        session.input.write(b"\n").await;
+        // So that each is a frame of its own, on both legs.
+        tokio::time::sleep(Duration::from_micros(100)).await;
+    }
+    session.input.close().await;
+    cluster.write("go", "");
+    let counted = SessionEvent::Wrote(Output::Stdout, format!("{}\n", FILLER + LINES).into());
+    assert_eq!(session.output.next().await.unwrap(), Some(counted));
 }

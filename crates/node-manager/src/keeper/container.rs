@@ -166,6 +166,8 @@ impl Container {
             || Exit::because(ExitReason::ExitUnknown, "the node's keeper died, and the exit code with it"),
             exit_of,
         );
+        let was_kernel = self.overuse.is_none();
+        let is_blameless = || was_kernel && group.is_some_and(Group::has_kept_its_limit);
         self.overuse = self.overuse.or_else(|| group?.oom_peak());
         match (self.overuse.map(Size), self.memory_limit().map(Size)) {
             _ if self.is_shut_down => {
@@ -176,7 +178,7 @@ impl Container {
             (Some(used), limit) => {
                 let message = match limit {
                     // The kernel may refuse a whole huge page, so a group can be stopped a little short.
-                    Some(limit) if used.0 + HUGE_PAGE_BYTES < limit.0 => {
+                    Some(limit) if used.0 + HUGE_PAGE_BYTES < limit.0 || is_blameless() => {
                         format!("the node ran short while it used {used}, within its limit of {limit}")
                     }
                     Some(limit) => format!("it used {used}, and its limit is {limit}\nhint: raise `memory`"),

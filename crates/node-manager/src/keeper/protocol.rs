@@ -5,7 +5,10 @@
 
 use std::collections::VecDeque;
 
-use heddle_protocol::wire::{Account, Enforcement, Exit, Usage};
+use heddle_protocol::{
+    Resources,
+    wire::{Account, Enforcement, Exit, Usage},
+};
 use prost::{Enumeration, Message, Oneof, bytes::Bytes};
 
 pub const VERSION: u32 = 1;
@@ -250,6 +253,9 @@ pub struct Greeting {
     /// As in the last `Command::Lease`.
     #[prost(uint64, tag = "5")]
     pub lease_until: u64,
+    /// What containers can have, beneath the keeper's cgroup. Under systemd that is not the node manager's.
+    #[prost(message, optional, tag = "6")]
+    pub capacity: Option<Resources>,
 }
 
 #[derive(Clone, PartialEq, Message)]

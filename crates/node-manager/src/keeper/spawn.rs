@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 use std::{
+    cell::Cell,
     ffi::{CString, OsStr, c_char, c_int, c_void},
     fs::{File, OpenOptions},
     io, iter,
@@ -26,6 +27,7 @@ use nix::sys::signal::SigSet;
 use rustix::{
     fs::{Mode, OFlags},
     io::Errno,
+    mm::{MapFlags, ProtFlags, mmap_anonymous},
     process::{self, Gid, Pid, Uid, WaitOptions},
     stdio, thread,
 };
@@ -51,7 +53,11 @@ pub struct Spawner {
     stack: Vec<u128>,
     null: File,
     watchdog: Watchdog,
+    failure: &'static Failure,
 }
+
+/// Why the last child could not start. It writes that in a page that it shares with us.
+type Failure = Cell<Option<(Step, Errno)>>;
 
 /// Where a process's standard streams come from.
 pub enum Stdio {
@@ -65,6 +71,8 @@ pub struct Confinement<'a> {
     pub stamp: Option<Stamp<'a>>,
     /// The cgroups to enter.
     pub doors: Vec<File>,
+    /// The kernel may kill it at any moment for what others use, and would then kill whoever shares its memory.
+    pub shares_a_fate: bool,
     pub yields_cpu: bool,
     /// Makes it among the first to be killed when the node runs short of memory.
     pub expendability: Option<&'static [u8]>,
@@ -76,6 +84,7 @@ impl Confinement<'_> {
             group.map(Group::doors).transpose().map_err(|error| node_fault("cannot open a cgroup", error))?;
         Ok(Self {
             stamp: None,
+            shares_a_fate: false,
             yields_cpu: limits.is_some() && doors.is_none(),
             doors: doors.unwrap_or_default(),
             expendability: limits.and_then(Limits::expendability),
@@ -112,8 +121,7 @@ struct Child<'a> {
     stdio: [BorrowedFd<'a>; 3],
     on_terminal: bool,
     confinement: Confinement<'a>,
-    /// Written by the child, in the memory that it shares with us.
-    failure: Option<(Step, Errno)>,
+    failure: &'a Failure,
 }
 
 #[derive(Clone, Copy)]
@@ -130,6 +138,7 @@ impl Spawner {
             stack: vec![0; STACK_BYTES / size_of::<u128>()],
             null: File::open("/dev/null")?,
             watchdog: Watchdog::start()?,
+            failure: shared_page()?,
         })
     }
 
@@ -159,6 +168,7 @@ impl Spawner {
         let (argv, env) = (c_strings(process.argv.iter().cloned())?, c_strings(process.env.iter().cloned())?);
         let pointers =
             |strings: &[CString]| strings.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
+        let memory = if confinement.shares_a_fate { 0 } else { libc::CLONE_VM };
         let mut child = Child {
             programs: c_strings(candidates(process))?,
             argv: pointers(&argv),
@@ -171,9 +181,9 @@ impl Spawner {
             stdio: [stdin.as_ref().map_or(self.null.as_fd(), AsFd::as_fd), stdout.as_fd(), stderr.as_fd()],
             on_terminal: process.streams() == Streams::Terminal,
             confinement,
-            failure: None,
+            failure: self.failure,
         };
-        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PARENT_SETTID | libc::SIGCHLD;
+        let flags = memory | libc::CLONE_VFORK | libc::CLONE_PARENT_SETTID | libc::SIGCHLD;
         let stack = self.stack.as_mut_ptr_range().end.cast();
         let (pid, stuck) = self.watchdog.guard(|pid| {
             // SAFETY: CLONE_VFORK suspends this thread until the child has exec'd or exited. So the child has
@@ -183,7 +193,7 @@ impl Spawner {
             (pid > 0).then(|| Pid::from_raw(pid)).flatten().ok_or_else(io::Error::last_os_error)
         });
         let pid = pid.map_err(|error| node_fault("cannot make a process", error))?;
-        let failure = match child.failure {
+        let failure = match self.failure.take() {
             Some((step, errno)) => explain(process, step, errno),
             None if stuck => {
                 let message = format!(
@@ -201,8 +211,18 @@ impl Spawner {
 extern "C" fn enter(child: *mut c_void) -> c_int {
     // SAFETY: `spawn` passed a `Child` that nothing else touches until this process execs or exits.
     let child = unsafe { &mut *child.cast::<Child<'_>>() };
-    child.failure = Some(child.prepare().err().unwrap_or_else(|| (Step::Exec, child.exec())));
+    child.failure.set(Some(child.prepare().err().unwrap_or_else(|| (Step::Exec, child.exec()))));
     127
+}
+
+fn shared_page() -> io::Result<&'static Failure> {
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the kernel gives a fresh, aligned page, which is written before it is read and is never unmapped.
+    unsafe {
+        let page = mmap_anonymous(ptr::null_mut(), size_of::<Failure>(), access, MapFlags::SHARED)?.cast();
+        ptr::write(page, Failure::default());
+        Ok(&*page)
+    }
 }
 
 impl Child<'_> {

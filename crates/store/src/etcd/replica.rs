@@ -12,9 +12,10 @@ use super::{
 };
 use crate::{Contents, Error, batch};
 
-/// How many pieces are read at a time. Those of a base are all large.
+/// How many pieces are read at a time. Those of a base are all large, and any may be. A page that is slow to come
+/// is asked of other members too, and is then slower still.
 const BASE_PAGE: i64 = 16;
-const LOG_PAGE: i64 = 256;
+const LOG_PAGE: i64 = 64;
 
 /// The records in etcd, as of one commit.
 pub struct Replica {

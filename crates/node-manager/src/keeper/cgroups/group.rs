@@ -81,6 +81,11 @@ impl Group<'_> {
             .collect()
     }
 
+    /// Whether the kernel kills all its processes when it kills one for memory.
+    pub fn dies_as_one(self) -> bool {
+        matches!(self.tree, Layout::V2(_))
+    }
+
     /// Becomes readable when the group runs out of memory. v2 needs none: it kills the whole group by itself.
     pub fn oom_alarm(self) -> io::Result<Option<OwnedFd>> {
         let Layout::V1(_) = self.tree else { return Ok(None) };
@@ -99,8 +104,14 @@ impl Group<'_> {
             Layout::V2(_) => ("memory.events", "memory.peak"),
         };
         // Before Linux 5.19, v2 keeps no peak.
-        let peak = || self.number(Memory, peak).or_else(|| self.number(Memory, "memory.max"));
+        let limit = || self.number(Memory, "memory.max").filter(|_| !self.has_kept_its_limit());
+        let peak = || self.number(Memory, peak).or_else(limit);
         (self.field(Memory, events, "oom_kill")? > 0).then(|| peak().unwrap_or_else(|| self.charged()))
+    }
+
+    /// Whether it is known never to have run out by itself. Its peak cannot tell, since that counts cached files.
+    pub fn has_kept_its_limit(self) -> bool {
+        self.field(Memory, "memory.events", "oom") == Some(0)
     }
 
     pub fn cpu_micros(self) -> u64 {

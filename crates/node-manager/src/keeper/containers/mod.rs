@@ -159,6 +159,7 @@ impl Containers {
             notes: self.notes.all(),
             enforcement: self.cgroups.as_ref().map_or(Enforcement::Watch, Cgroups::enforcement).into(),
             lease_until: self.lease.until(),
+            capacity: heddle_protocol::machine::capacity().ok(),
         }
     }
 

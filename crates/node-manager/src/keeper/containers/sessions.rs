@@ -5,6 +5,7 @@ use rustix::process::{self, Signal};
 
 use super::{Child, Containers};
 use crate::keeper::{
+    cgroups::Group,
     protocol::{Exec, News, SessionEnd},
     spawn::Confinement,
 };
@@ -19,7 +20,10 @@ impl Containers {
                 .filter(|container| container.leader.is_some() && !container.is_still() && !freezing);
             let container = container
                 .ok_or_else(|| Exit::because(ExitReason::LaunchFailed, "the task is not running"))?;
-            let confinement = Confinement::of(container.group(&self.cgroups), container.entry.limits)?;
+            let group = container.group(&self.cgroups);
+            let shares_a_fate = group.is_some_and(Group::dies_as_one);
+            let confinement =
+                Confinement { shares_a_fate, ..Confinement::of(group, container.entry.limits)? };
             self.spawner.spawn(process, stdio, confinement).inspect(|&pid| container.sessions.push(pid))
         });
         match started {
