@@ -31,19 +31,13 @@ pub async fn await_job() -> anyhow::Result<Option<Driver>> {
     // Either kind of channel connects again by itself when it is next used.
     let node = node.connect().await.unwrap_or_else(|_| node.connect_lazy());
 
-    let Some(Assignment { job, token, account, mut manager_addresses, replicated }) = input.next().await?
-    else {
+    let Some(Assignment { job, token, account, manager_addresses, replicated }) = input.next().await? else {
         return Ok(None);
     };
     account.as_ref().map_or(Ok(()), assume).context("cannot take the job's account")?;
-    // A node manager of an earlier release sends none, and cannot know whether there are standbys.
-    let is_alone = !replicated && !manager_addresses.is_empty();
-    if manager_addresses.is_empty() {
-        manager_addresses.push(manager_address);
-    }
     let search = Search {
         head_start: Some(head_start),
-        is_alone,
+        is_alone: !replicated,
         reread: Some(Arc::new(move || memory::read(Path::new(&managers_file)))),
         ..Search::new(manager_addresses, &authority, Bearer::new(&token)?)
     };

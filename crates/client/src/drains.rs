@@ -62,6 +62,8 @@ pub struct DrainProgress {
     pub in_place: bool,
     /// How many containers the deadline stopped, or were lost with the node.
     pub killed: u32,
+    /// How many schedules have state on it that their next runs need, once it is decommissioned other than in place.
+    pub schedules_left: u32,
     /// Anything else that it waits for, or that it had to leave behind.
     pub note: Option<String>,
 }
@@ -243,6 +245,7 @@ impl DrainProgress {
             blockers: drain.blockers.into_iter().map(blocker).collect(),
             in_place: drain.in_place,
             killed: drain.killed,
+            schedules_left: drain.schedules_left,
             note: unless_unset(drain.note),
         })
     }

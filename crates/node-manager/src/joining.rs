@@ -35,13 +35,13 @@ pub struct Member {
     pub manager: manager::Membership,
 }
 
-/// `node` lacks its address and capacity, which come from the options.
+/// `node` lacks its address, and has the machine's capacity, if that is known. The options decide both.
 pub async fn join(options: &Options, file: &JoinFile, node: NodeInfo) -> anyhow::Result<Member> {
     let (listener, address) = listen(options, file).await?;
-    let capacity = capacity(options)?;
+    let capacity = capacity(options, node.capacity)?;
     let node = NodeInfo { address: address.clone(), capacity: Some(capacity), tells_past: true, ..node };
     let key = certificate::new_key()?;
-    let request = JoinRequest { node: Some(node), public_key: key.public_key_raw().into(), renews: true };
+    let request = JoinRequest { node: Some(node), public_key: key.public_key_raw().into() };
     let as_joiner = file.search(&options.data_dir)?.start()?;
     let joined = manager::join(&as_joiner, file, request.clone()).await?;
     let channel = as_joiner.with_token(Bearer::new(&joined.token)?);
@@ -111,8 +111,8 @@ async fn route_to(address: &str) -> anyhow::Result<IpAddr> {
     route
 }
 
-fn capacity(options: &Options) -> anyhow::Result<Resources> {
-    let machine = machine::capacity().context("cannot find the machine's size")?;
+fn capacity(options: &Options, machine: Option<Resources>) -> anyhow::Result<Resources> {
+    let machine = machine.map_or_else(machine::capacity, Ok).context("cannot find the machine's size")?;
     Ok(Resources {
         millicpus: options.cpus.map_or(machine.millicpus, |cpus| cpus.0),
         memory_bytes: options.memory.map_or(machine.memory_bytes, |memory| memory.0),

@@ -117,7 +117,8 @@ impl TaskId {
 }
 
 impl ContainerId {
-    const SERIAL_BITS: u32 = 40;
+    /// The epoch is above these.
+    pub const SERIAL_BITS: u32 = 40;
 
     /// The first container of an epoch.
     pub fn first_of(epoch: u32) -> Self {

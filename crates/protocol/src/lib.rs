@@ -24,6 +24,7 @@ pub mod packages;
 pub mod paging;
 mod resources;
 mod role;
+pub mod s3;
 mod schedule;
 pub mod settings;
 pub mod sharing;

@@ -195,6 +195,21 @@ fn table_and_name(key: &str) -> (&str, &str) {
     key.rsplit_once('.').unwrap_or(("", key))
 }
 
+/// What to do about the usual slips, which the parser describes in its own terms.
+fn fix_for(line: &str, complaint: &str) -> Option<&'static str> {
+    let value = line.split_once('=')?.1.trim();
+    let is_number = |text: &str| text.parse::<u64>().is_ok();
+    Some(match value.chars().next()? {
+        '“' | '”' | '„' | '‘' | '’' => "use straight quotes",
+        '"' if value.contains('\\') => "put text with a backslash in single quotes",
+        _ if value.split_once(',').is_some_and(|(whole, part)| is_number(whole) && is_number(part)) => {
+            "write a fraction with a point, as in 0.5"
+        }
+        first if first.is_alphanumeric() && !complaint.contains("duplicate") => "put the value in quotes",
+        _ => return None,
+    })
+}
+
 /// A file's text, for finding the line that an offset is on.
 pub struct Source<'a> {
     path: &'a Path,
@@ -224,12 +239,13 @@ impl<'a> Source<'a> {
             .fold(text.to_owned(), |text, &space| text.replace(space, &" ".repeat(space.len_utf8())));
         let remains =
             DeTable::parse(&plain).is_err_and(|other| self.line(start(&other)) == self.line(start(error)));
-        let cause = if remains {
-            error.message()
-        } else {
-            "it has a non-breaking space\nhint: type the line's spaces again"
+        let line = text.lines().nth(self.line(start(error)) - 1).unwrap_or_default();
+        let (cause, hint) = match remains {
+            true => (error.message(), fix_for(line, error.message())),
+            false => ("it has a non-breaking space", Some("type the line's spaces again")),
         };
-        self.error(start(error), format!("this is not TOML: {cause}"))
+        let hint = hint.map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
+        self.error(start(error), format!("this is not TOML: {cause}{hint}"))
     }
 
     fn flatten(&self, prefix: &str, table: &DeTable<'_>, entries: &mut Vec<Entry>) -> Result<(), FileError> {

@@ -88,6 +88,18 @@ pub fn check_name(name: &str) -> Result<(), String> {
     }
 }
 
+/// The longest name in the DNS.
+pub const HOST_LIMIT: usize = 253;
+
+/// Checks the name of a node, or that of a host, which may be longer.
+pub fn check_host(name: &str) -> Result<(), String> {
+    match name.len() {
+        ..=NAME_LIMIT => check_name(name),
+        length if length <= HOST_LIMIT => name.split_terminator('.').try_for_each(check_name),
+        _ => Err(format!("is longer than the limit of {HOST_LIMIT} bytes")),
+    }
+}
+
 /// Checks the labels that a node has, or that a job asks for.
 pub fn check_labels(key: &str, labels: &BTreeMap<String, String>) -> Result<(), Invalid> {
     require(labels.len() <= LABEL_LIMIT, key, format!("has more than the limit of {LABEL_LIMIT}"))?;

@@ -68,7 +68,7 @@ impl Authority {
         let authority = self.clone();
         let issue = move || {
             let (key, validity) = (KeyPair::generate_for(ALGORITHM)?, authority.validity());
-            let certificate = authority.certify(names.clone(), &key, Some(validity))?;
+            let certificate = authority.certify(names.clone(), &key, validity)?;
             anyhow::Ok((Certified::from_pem(&certificate, &key.serialize_pem())?, validity))
         };
         let current = Mutex::new(issue()?);
@@ -89,12 +89,12 @@ impl Authority {
         Validity::starting(Clock::wall(), self.life)
     }
 
-    /// A certificate that lets its holder pass as this node, and as nothing else. With no `validity` it lasts.
+    /// A certificate that lets its holder pass as this node, and as nothing else.
     pub fn certify_node(
         &self,
         name: &str,
         public_key: &[u8],
-        validity: Option<Validity>,
+        validity: Validity,
     ) -> Result<String, rcgen::Error> {
         self.certify(vec![Peer::Node(name).certificate_name()], &P256(public_key), validity)
     }
@@ -103,18 +103,16 @@ impl Authority {
         &self,
         names: Vec<String>,
         key: &impl PublicKeyData,
-        validity: Option<Validity>,
+        validity: Validity,
     ) -> Result<String, rcgen::Error> {
         let mut params = CertificateParams::new(names)?;
         params.distinguished_name.push(DnType::CommonName, "Heddle daemon");
         // Strict verifiers, such as Python's, insist on it.
         params.use_authority_key_identifier_extension = true;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        if let Some(Validity { issued_at, expires_at }) = validity {
-            let origin = rcgen::date_time_ymd(1970, 1, 1);
-            params.not_before = origin + Duration::from_micros(issued_at).saturating_sub(BACKDATING);
-            params.not_after = origin + Duration::from_micros(expires_at);
-        }
+        let origin = rcgen::date_time_ymd(1970, 1, 1);
+        params.not_before = origin + Duration::from_micros(validity.issued_at).saturating_sub(BACKDATING);
+        params.not_after = origin + Duration::from_micros(validity.expires_at);
         Ok(params.signed_by(key, &self.issuer)?.pem())
     }
 }

@@ -56,9 +56,9 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
     pub keep_jobs: u32,
 
-    /// About how much memory finished jobs may take. Past it, the oldest are forgotten [default: no limit]
-    #[arg(long, value_name = "SIZE")]
-    pub keep_jobs_size: Option<Size>,
+    /// About how much memory finished jobs may take. Past it, the oldest are forgotten
+    #[arg(long, value_name = "SIZE", default_value = "512MiB")]
+    pub keep_jobs_size: Size,
 
     /// How long a finished job is remembered at most [default: no limit]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]

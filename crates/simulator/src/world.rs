@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use heddle_protocol::{Resources, Time};
+use heddle_protocol::{Resources, Time, units::Size};
 use heddle_resource_manager::pure::{Core, Settings};
 
 use crate::{
@@ -44,7 +44,7 @@ impl<'a> World<'a> {
             node_timeout,
             restart_grace: 30 * SECOND,
             keep_jobs: 1000,
-            keep_size: None,
+            keep_size: Size::mib(512),
             keep_for: None,
             keep_keys: PATIENCE,
             keep_packages: PATIENCE,

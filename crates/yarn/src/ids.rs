@@ -16,7 +16,7 @@ pub const MILLICPUS_PER_VCORE: u64 = 1000;
 /// What a request for no memory gets: Hadoop's usual least.
 const DEFAULT_MEMORY: u64 = 1024 * MIB;
 /// The bits of a container's number that are below its epoch.
-const SERIAL_BITS: u32 = 40;
+const SERIAL_BITS: u32 = ContainerId::SERIAL_BITS;
 
 pub fn application(id: ApplicationId) -> hadoop::ApplicationId {
     hadoop::ApplicationId { id: Some(id.number), cluster_timestamp: Some(id.cluster_timestamp) }

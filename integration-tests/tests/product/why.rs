@@ -149,3 +149,31 @@ fn an_end_is_explained_but_only_to_the_owner_and_admins() {
     cluster.heddle(["kill", "ada/hers"]).ok();
     assert_eq!(as_user(&cluster, "ada", "why hers").ok(), "killed by admin");
 }
+
+#[test]
+fn a_service_that_runs_again_is_not_called_well_after_a_crash_or_a_failed_update() {
+    let cluster = Cluster::start(1);
+    let service = |command: &str| format!("name = 'web'\nkind = 'service'\ncommand = '{command}'");
+    cluster.write("web.toml", service("echo $$ >&2; exec sleep 999"));
+    cluster.heddle(["apply", "web.toml", "--wait"]).ok();
+    let first = cluster.pids("web")[0];
+    integration_tests::signal(first, nix::sys::signal::Signal::SIGKILL);
+    cluster
+        .status_when("web", |status| status["tasks"][0]["restarts"] == 1 && status["counts"]["running"] == 1);
+    let answer = cluster.heddle(["why", "web"]).ok();
+    assert!(answer.starts_with("it has had 1 failure, and has started again"), "{answer}");
+    let hinted = answer.split('`').nth(1).unwrap().split(' ').skip(1);
+    assert_eq!(cluster.heddle(hinted).ok(), first.to_string());
+
+    cluster.write("web.toml", service("exit 3"));
+    cluster.heddle(["apply", "web.toml", "--wait"]).fails(1, &[]);
+    assert!(cluster.heddle(["why", "web"]).ok().contains("the update to version 2 failed"));
+}
+
+#[test]
+fn the_hint_is_about_the_task_that_is_named() {
+    let cluster = Cluster::start(1);
+    cluster.heddle(["run", "--name", "three", "--tasks", "3", "--parallel", "1", "false"]).fails(1, &[]);
+    let answer = cluster.heddle(["why", "three"]).ok();
+    assert!(answer.contains("task 0 on n1") && answer.contains("--task 0 --stderr"), "{answer}");
+}

@@ -82,7 +82,7 @@ impl Node {
             ..NodeInfo::default()
         };
         let as_joiner = stage.credentials.search()?.start()?;
-        let request = JoinRequest { node: Some(info), public_key, renews: true };
+        let request = JoinRequest { node: Some(info), public_key };
         let joined = NodesClient::new(as_joiner.clone()).join(request).await?.into_inner();
         Ok(Self {
             stage,

@@ -13,6 +13,8 @@
 //!   `relief`.
 //! - `gang` runs the tasks that start and stop together, and `scouts` finds them room before they move.
 
+#![deny(clippy::disallowed_types)]
+
 mod actions;
 mod by_node;
 mod change;

@@ -97,8 +97,16 @@ pub fn report(nodes: &[NodeStatus], format: Format) -> io::Result<()> {
 
 /// Of a node that is no longer draining.
 fn problem(node: &NodeStatus) -> Option<String> {
-    match (node.state, node.drain.as_ref().map_or(0, |drain| drain.killed)) {
-        (NodeState::Decommissioned, 0) => None,
+    let (killed, schedules) =
+        node.drain.as_ref().map_or((0, 0), |drain| (drain.killed, drain.schedules_left));
+    match (node.state, killed) {
+        (NodeState::Decommissioned, 0) if schedules == 0 => None,
+        (NodeState::Decommissioned, 0) => Some(format!(
+            "{} still has the only copy of the state of {}\n\
+             hint: keep its node manager running until each has had a run, which fetches that",
+            node.name,
+            plural(schedules, "schedule")
+        )),
         (NodeState::Decommissioned, killed) => Some(format!(
             "the drain of {} cut short {}\nhint: `heddle events` shows whose",
             node.name,

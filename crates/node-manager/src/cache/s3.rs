@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use heddle_protocol::{shipping::unescaped_path, wire::Variable};
+use heddle_protocol::{
+    s3::{ADDRESS_HINT, Site},
+    shipping::unescaped_path,
+    wire::Variable,
+};
 use rusty_s3::{Bucket, Credentials, S3Action, UrlStyle};
 use url::Url;
 
 use super::failure::Failure;
 
-const DEFAULT_REGION: &str = "us-east-1";
 /// Only the start of a download must fall within it. It allows for a clock that is somewhat off.
 const SIGNATURE_LIFE: Duration = Duration::from_secs(900);
 
@@ -32,17 +35,12 @@ pub fn locate(object: &Url, variables: &[Variable]) -> Result<Url, Failure> {
         }
     };
     let name = object.host_str().unwrap_or_default().to_owned();
-    let region = get("AWS_REGION").unwrap_or(DEFAULT_REGION.into());
-    let endpoint = get("AWS_ENDPOINT_URL");
-    // Amazon's certificates do not cover a bucket with a dot in its name.
-    let style = if endpoint.is_some() || name.contains('.') { UrlStyle::Path } else { UrlStyle::VirtualHost };
-    let endpoint = endpoint.unwrap_or(format!("https://s3.{region}.amazonaws.com"));
+    let Site { endpoint, region, is_path_style } = Site::of(&name, get);
+    let style = if is_path_style { UrlStyle::Path } else { UrlStyle::VirtualHost };
     let bucket =
         Url::parse(&endpoint).ok().and_then(|endpoint| Bucket::new(endpoint, style, name, region).ok());
-    let bucket = bucket.ok_or_else(|| {
-        let hint = "hint: check AWS_REGION, and that AWS_ENDPOINT_URL starts with http:// or https://";
-        Failure::Resource(format!("its bucket has no valid address\n{hint}"))
-    })?;
+    let bucket = bucket
+        .ok_or_else(|| Failure::Resource(format!("its bucket has no valid address\n{ADDRESS_HINT}")))?;
     let path = unescaped_path(object);
     let key = String::from_utf8_lossy(path.strip_prefix(b"/").unwrap_or(&path));
     Ok(bucket.get_object(credentials.as_ref(), &key).sign(SIGNATURE_LIFE))

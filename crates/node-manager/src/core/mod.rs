@@ -7,6 +7,8 @@
 //! provide one part, and `room` another. `checks` watches its health. `sharing` decides what becomes of
 //! opportunistic containers, and `yielding` and `evictions` carry that out.
 
+#![deny(clippy::disallowed_types)]
+
 mod amount;
 mod checks;
 mod container;

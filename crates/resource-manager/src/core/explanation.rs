@@ -6,13 +6,14 @@ use heddle_protocol::{
     JobId, Resources, TaskId,
     sharing::WHOLE,
     units::format_duration,
-    wire::{Exit, ExitReason, Explanation, JobState, QueueStatus, claims, explanation::Reason},
+    wire::{Exit, ExitReason, Explanation, JobState, QueueStatus, Rollout, claims, explanation::Reason},
 };
 
 use super::{
     Core, count,
     diagnostics::{flags_for, last_failure},
     jobs::Job,
+    overview::TASK_FAILURE_AGE,
     preemption::Notice,
 };
 use crate::{
@@ -60,7 +61,8 @@ impl Core {
         let asks = asks.take(ASKS_SHOWN).flat_map(|(id, ask)| self.reasons_for_ask(job, id, ask));
         let (before, after) =
             (self.troubles_before_asks(job).map(reason), self.troubles_after_asks(job).map(reason));
-        let failure = last_failure(job).map(|text| with_hint(job, reason(text)));
+        let failure = last_failure(job).or_else(|| self.recent_failures(job));
+        let failure = failure.map(|text| with_hint(job, reason(text)));
         let paused =
             job.is_paused().then(|| reason(format!("it is paused\nhint: `heddle resume {}`", job.id)));
         (self.coming_preemption(job).into_iter())
@@ -69,10 +71,19 @@ impl Core {
             .chain(self.need_to_move(job))
             .chain(after)
             .chain(self.opportunism(job))
+            .chain(failed_update(job))
             .chain(failure)
             .chain(self.limit_on_parallel(job))
             .chain(paused)
             .collect()
+    }
+
+    /// Of tasks that run again, and so would seem to be well.
+    fn recent_failures(&self, job: &Job) -> Option<String> {
+        let ago = self.now.since(job.live.runs.last_failure_at?);
+        let last = job.tasks.last_failure().filter(|_| ago < TASK_FAILURE_AGE)?.describe(job.spec());
+        let failures = count(job.live.runs.failures, "failure");
+        Some(format!("it has had {failures}, and has started again after the last: {last}"))
     }
 
     fn reasons_for_ask(&self, job: &Job, id: AskId, ask: &Ask) -> Vec<Reason> {
@@ -192,6 +203,11 @@ impl Core {
     }
 }
 
+fn failed_update(job: &Job) -> Option<Reason> {
+    let Rollout { version, failure, .. } = &job.definition.rollout;
+    (!failure.is_empty()).then(|| reason(format!("the update to version {version} failed: {failure}")))
+}
+
 fn some_or_nothing(amount: Resources) -> String {
     if amount == Resources::default() { "nothing".into() } else { amount.to_string() }
 }
@@ -222,12 +238,18 @@ fn help_with_room(id: AskId, ask: &Ask, hindrance: &Hindrance) -> Option<&'stati
     })
 }
 
-/// Adds what would help with the job's last failure, unless that has been said.
+/// Adds what would help with the failure that is named, or else the job's last, unless that has been said.
 fn with_hint(job: &Job, mut reason: Reason) -> Reason {
-    if let Some(record) = job.tasks.last_failure().filter(|_| reason.help.is_empty()) {
+    let named = job.tasks.failures().find(|record| reason.cause.contains(&record.describe(job.spec())));
+    if let Some(record) = named.or(job.tasks.last_failure()).filter(|_| reason.help.is_empty()) {
         let task = TaskId(record.task);
         let is_opportunistic = job.spec().role(task.role()).is_some_and(|role| role.opportunistic);
-        let logs = format!("`heddle logs {} {} --stderr` shows what it wrote", job.id, flags_for(job, task));
+        let previous = if job.live.roster.running().contains_key(&task.0) { " --previous" } else { "" };
+        let logs = format!(
+            "`heddle logs {} {}{previous} --stderr` shows what it wrote",
+            job.id,
+            flags_for(job, task)
+        );
         reason.help = match record.exit.as_ref().map(Exit::reason) {
             Some(ExitReason::Preempted) if !is_opportunistic => AGAINST_PREEMPTION.into(),
             Some(ExitReason::Preempted | ExitReason::Drained | ExitReason::NodeLost) => String::new(),

@@ -205,8 +205,7 @@ impl Core {
         let (history, settings) = (&self.history, &self.settings);
         let oldest = history.jobs().next()?;
         // The latest job is kept however large it is, since someone is about to ask how it went.
-        let is_too_large =
-            history.entries.len() > 1 && settings.keep_size.is_some_and(|it| history.bytes > it.0);
+        let is_too_large = history.entries.len() > 1 && history.bytes > settings.keep_size.0;
         if history.entries.len() > settings.keep_jobs || is_too_large {
             return Some((self.now, history.old_runs.first().copied().unwrap_or(oldest)));
         }
@@ -235,6 +234,7 @@ impl Core {
 
     /// All its records go in one commit. Its name's homes stay.
     fn forget_job(&mut self, id: JobId) {
+        self.pass_on_outcome(id);
         let Some(job) = self.jobs.remove(&id) else { return };
         self.history.remove(&job);
         self.job_names.remove(&(job.user().to_owned(), job.spec().name.clone(), id));

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use heddle_protocol::{
     Time,
     settings::nearest,
+    spec::HOST_LIMIT,
     units::Size,
     wire::{Hosts, HostsReply, NodeInfo, SetHostsRequest, claims, hosts::Exclusion},
 };
@@ -21,8 +22,6 @@ use crate::{records::RecordKey, refusal::Refusal, scheduler::NodeId};
 /// The most entries in both lists together, and the most that they take.
 const ENTRY_LIMIT: usize = 100_000;
 const SIZE_LIMIT: Size = Size::mib(2);
-/// The longest name in the DNS.
-const HOST_LIMIT: usize = 253;
 /// How many entries that match no node are named, and for how many of those the nearest is looked for.
 const UNMATCHED_NAMED: usize = 100;
 const NEAREST_NAMED: usize = 10;

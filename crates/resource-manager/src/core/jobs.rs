@@ -270,6 +270,7 @@ impl Core {
         self.applications.extend(job.application().and_then(|it| Some((it.id?, id))));
         if !job.announced {
             self.active.insert(id);
+            self.schedules.extend(job.has_schedule().then_some(id));
         }
         self.jobs.insert(id, Box::new(job));
         if self.active.contains(&id) {
@@ -340,6 +341,7 @@ impl Core {
         self.job_mut(id).live = Live::default();
         self.changed.insert(id);
         self.active.remove(&id);
+        self.schedules.remove(&id);
         self.scheduler.retire(id);
         self.leave_drains(id);
         self.settle_dependants(id);

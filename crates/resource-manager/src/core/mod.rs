@@ -4,6 +4,8 @@
 //! [`Core::finish_turn`] and carries out the effects. Memory may be ahead of the disk; whatever
 //! must not be is held in the [`journal`] until its commit.
 
+#![deny(clippy::disallowed_types)]
+
 mod access;
 mod actions;
 mod admission;
@@ -136,7 +138,7 @@ pub struct Settings {
     pub overlap: Duration,
     /// How many finished jobs are remembered, in how much memory, and for how long.
     pub keep_jobs: usize,
-    pub keep_size: Option<Size>,
+    pub keep_size: Size,
     pub keep_for: Option<Duration>,
     /// How long after a job has finished its keys are known at least, and its packages are kept at most.
     pub keep_keys: Duration,
@@ -256,6 +258,8 @@ pub struct Core {
     /// By user and submit key. A job that is not in `jobs` has a receipt.
     job_keys: BTreeMap<(String, String), JobId>,
     applications: BTreeMap<ApplicationId, JobId>,
+    /// The active jobs that have a schedule.
+    schedules: BTreeSet<JobId>,
     /// The active jobs that have a system role.
     system_jobs: BTreeSet<JobId>,
     /// Jobs whose masters have asked for nodes that have not joined.

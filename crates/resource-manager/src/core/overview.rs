@@ -15,7 +15,7 @@ const SHOWN: usize = 5;
 const LOOKED_AT: usize = 50;
 /// For how long a job's failure is a concern, and a container's.
 const JOB_FAILURE_AGE: Duration = Duration::from_hours(1);
-const TASK_FAILURE_AGE: Duration = Duration::from_mins(10);
+pub const TASK_FAILURE_AGE: Duration = Duration::from_mins(10);
 
 impl Core {
     /// `store_trouble` is why nothing can be stored, if nothing can.

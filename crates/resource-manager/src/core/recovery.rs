@@ -68,6 +68,7 @@ impl Core {
             job_names: BTreeSet::new(),
             job_keys: Default::default(),
             applications: BTreeMap::new(),
+            schedules: BTreeSet::new(),
             system_jobs: BTreeSet::new(),
             jobs_naming_strangers: BTreeSet::new(),
             dependants: BTreeSet::new(),

@@ -60,7 +60,7 @@ impl Core {
         let expected = self.wall();
         if wall.since(expected).max(expected.since(wall)) >= CLOCK_STEP {
             self.wall_ahead = wall.0.wrapping_sub(now.0).cast_signed();
-            for id in self.active.clone() {
+            for id in self.schedules.clone() {
                 self.plan_next_run(id);
             }
         }
@@ -180,6 +180,24 @@ impl Core {
         }
     }
 
+    /// Has the schedules that come after a job remember how it ended, before it is forgotten.
+    pub(super) fn pass_on_outcome(&mut self, finished: JobId) {
+        let mut mentions = Vec::new();
+        for job in self.schedules.iter().map(|id| &self.jobs[id]) {
+            let means_it =
+                |entry: &&String| self.job_meant_by(job.user(), entry).is_some_and(|it| it.id == finished);
+            mentions.extend(job.spec().after.iter().filter(means_it).map(|entry| (job.id, entry.clone())));
+        }
+        for (id, entry) in mentions {
+            let has_succeeded = self.jobs[&finished].state() == JobState::Succeeded;
+            let after = self.jobs[&id].spec().after.clone();
+            let satisfied = &mut self.timetable_mut(id).satisfied;
+            satisfied.retain(|other| *other != entry && after.contains(other));
+            satisfied.extend(has_succeeded.then_some(entry));
+            self.save_progress(id);
+        }
+    }
+
     fn run_or_skip(&mut self, id: JobId) {
         let job = &self.jobs[&id];
         let (Some(schedule), Some(due)) = (&job.spec().schedule, job.live.next_run) else { return };
@@ -195,7 +213,10 @@ impl Core {
         let missed_more = schedule.next_after(due).is_some_and(|next| next <= self.wall());
         let time = if missed_more { format!("{time} and the times missed since") } else { time };
         let name = self.name_run(job, schedule);
-        let spec = JobSpec { name: name.clone(), schedule: None, ..as_submitted(job.spec()) };
+        let mut spec = JobSpec { name: name.clone(), schedule: None, ..as_submitted(job.spec()) };
+        let satisfied = job.progress.timetable.as_ref().map_or(&[][..], |record| &record.satisfied);
+        spec.after
+            .retain(|entry| self.job_meant_by(job.user(), entry).is_some() || !satisfied.contains(entry));
         let owner = job.owner();
         let by = ScheduledBy { job: id.0, name: job.spec().name.clone() };
         let storage = if self.is_disk_full { Err(Refusal::DiskFull) } else { Ok(()) };

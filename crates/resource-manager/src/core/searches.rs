@@ -17,6 +17,7 @@ use crate::{refusal::Refusal, scheduler::Purpose};
 
 /// The longest text to search for.
 const SEARCH_LIMIT: usize = 256;
+const HIDDEN: &str = "(hidden)";
 
 /// Words that must all be found, in any case.
 struct Search {
@@ -112,7 +113,8 @@ impl Core {
         Ok(ContainerPage { containers, next: next.map(|id| id.0) })
     }
 
-    /// As it was submitted and scaled. Whoever may look at a job need not be able to fetch its files.
+    /// As it was submitted and scaled. Whoever may look at a job need not be able to fetch its files, or to read the
+    /// keys in the environment that `heddle run` took from its owner's shell.
     pub fn shown_spec(&self, caller: &claims::Client, id: JobId) -> Result<JobSpec, Refusal> {
         let job = self.job(id)?;
         job.require_open_to(caller)?;
@@ -121,6 +123,9 @@ impl Core {
         let launches = spec.roles.iter_mut().flat_map(|role| &mut role.launch).chain(master);
         for launch in launches {
             launch.contract.clear();
+            if job.require_owner(caller).is_err() {
+                launch.env.iter_mut().for_each(|variable| variable.value = HIDDEN.into());
+            }
             launch.resources.iter_mut().for_each(|it| it.url = it.shown_url().unwrap_or_default());
         }
         Ok(spec)

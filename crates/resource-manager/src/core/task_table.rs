@@ -193,6 +193,10 @@ impl TaskTable {
         self.details(self.last_failure?).filter(|record| is_failure(record))
     }
 
+    pub fn failures(&self) -> impl Iterator<Item = &TaskRecord> {
+        self.records.values().map(Box::as_ref).filter(|record| is_failure(record))
+    }
+
     /// How a task finished, if it has.
     pub fn final_state(&self, task: u32) -> Option<TaskState> {
         self.finished.get(&task).copied()

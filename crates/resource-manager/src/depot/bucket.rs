@@ -4,6 +4,7 @@ use std::{env, fmt, fs, time::Duration};
 
 use anyhow::{Context, ensure};
 use heddle_protocol::{
+    s3::{ADDRESS_HINT, Site},
     transport::{install_crypto, root_cause},
     units::format_duration,
 };
@@ -14,7 +15,6 @@ use tokio::time::{sleep, timeout};
 
 use super::{FileError, Location, listing::Page};
 
-const DEFAULT_REGION: &str = "us-east-1";
 /// It allows for a clock that is somewhat off.
 const SIGNATURE_LIFE: Duration = Duration::from_mins(15);
 /// A request has this long, and a second more for each so many bytes that it is to carry.
@@ -53,18 +53,12 @@ impl Bucket {
             Some(token) => Credentials::new_with_token(id, secret, token),
             None => Credentials::new(id, secret),
         };
-        let region =
-            variable("AWS_REGION").or(variable("AWS_DEFAULT_REGION")).unwrap_or(DEFAULT_REGION.into());
-        let endpoint = variable("AWS_ENDPOINT_URL_S3").or(variable("AWS_ENDPOINT_URL"));
-        // Amazon's certificates do not cover a bucket with a dot in its name.
-        let style =
-            if endpoint.is_some() || name.contains('.') { UrlStyle::Path } else { UrlStyle::VirtualHost };
-        let endpoint = Url::parse(&endpoint.unwrap_or(format!("https://s3.{region}.amazonaws.com"))).ok();
-        let bucket =
-            endpoint.and_then(|it| rusty_s3::Bucket::new(it, style, name.to_owned(), region).ok()).context(
-                "the bucket has no valid address\n\
-             hint: check AWS_REGION, and that AWS_ENDPOINT_URL starts with http:// or https://",
-            )?;
+        let Site { endpoint, region, is_path_style } = Site::of(name, variable);
+        let style = if is_path_style { UrlStyle::Path } else { UrlStyle::VirtualHost };
+        let bucket = Url::parse(&endpoint)
+            .ok()
+            .and_then(|it| rusty_s3::Bucket::new(it, style, name.to_owned(), region).ok());
+        let bucket = bucket.with_context(|| format!("the bucket has no valid address\n{ADDRESS_HINT}"))?;
         install_crypto();
         let client = Client::builder()
             .tls_certs_only(roots(variable("AWS_CA_BUNDLE"))?)

@@ -193,6 +193,9 @@ pub struct TimetableRecord {
     /// Why the last run was not accepted, if it was not.
     #[prost(string, tag = "4")]
     pub refusal: String,
+    /// The entries of its `after` whose jobs had succeeded when they were forgotten.
+    #[prost(string, repeated, tag = "5")]
+    pub satisfied: Vec<String>,
 }
 
 impl TimetableRecord {

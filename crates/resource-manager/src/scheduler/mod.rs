@@ -7,6 +7,8 @@
 //!   free, and `reservations` keeps it.
 //! - `hindrance` and `shortfall` say why an ask waits.
 
+#![deny(clippy::disallowed_types)]
+
 mod accounts;
 mod blocked;
 mod capacity;

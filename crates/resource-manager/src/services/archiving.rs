@@ -12,14 +12,13 @@ use futures_util::{Stream, TryStreamExt};
 use heddle_protocol::{
     Backoff, Time,
     transport::root_cause,
-    units::format_duration,
     wire::{CollectRequest, JobLogs, collect_request::Wanted},
 };
 use prost::Message;
 use tokio::{
     sync::Semaphore,
     task::JoinHandle,
-    time::{Instant, sleep, timeout, timeout_at},
+    time::{sleep, timeout},
 };
 use tonic::Status;
 
@@ -33,8 +32,7 @@ use crate::{
 };
 
 const NODES_AT_ONCE: usize = 8;
-/// The longest that one fetch takes, and that a node may say nothing during it.
-const TIME_LIMIT: Duration = Duration::from_secs(120);
+/// The longest that a node may say nothing during a fetch.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How many calls may fail in one fetch.
 const ATTEMPTS: u32 = 3;
@@ -129,7 +127,7 @@ impl Archivist {
         now: Time,
     ) -> io::Result<Option<(usize, String)>> {
         let pack = PackWriter::new(self.logs.archive.clone(), node, now)?;
-        let mut fetch = Fetch { pack, wanted, left: None, deadline: Instant::now() + TIME_LIMIT };
+        let mut fetch = Fetch { pack, wanted, left: None };
         let (mut backoff, mut failures) = (Backoff::up_to(Duration::from_secs(1)), 0);
         while !fetch.wanted.is_empty() {
             match fetch.call(&self.nodes, node).await {
@@ -138,7 +136,7 @@ impl Archivist {
                 Err(Broken::Call(why)) => {
                     fetch.pack.drop_section().await?;
                     failures += 1;
-                    match failures < ATTEMPTS && Instant::now() < fetch.deadline {
+                    match failures < ATTEMPTS {
                         true => backoff.wait().await,
                         false => fetch.leave(fetch.wanted.len(), why),
                     }
@@ -183,7 +181,6 @@ struct Fetch {
     /// The open section is that of the first.
     wanted: VecDeque<Span>,
     left: Option<(usize, String)>,
-    deadline: Instant,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -202,7 +199,7 @@ impl Fetch {
                 Wanted { job, first_container: first, last_container: before - 1 }
             }));
         let asked_for = jobs.len();
-        let answers = in_time(self.deadline, client.collect_logs(CollectRequest { jobs })).await?;
+        let answers = in_time(client.collect_logs(CollectRequest { jobs })).await?;
         self.take_in(answers.into_inner(), asked_for).await
     }
 
@@ -213,7 +210,7 @@ impl Fetch {
         asked_for: usize,
     ) -> Result<(), Broken> {
         let (not_asked_for, mut wasted) = (self.wanted.len() - asked_for, 0);
-        while let Some(logs) = in_time(self.deadline, answers.try_next()).await? {
+        while let Some(logs) = in_time(answers.try_next()).await? {
             // Jobs come newest first, so all that are newer are whole.
             while self.wanted.len() > not_asked_for && self.wanted[0].job > logs.job {
                 self.close_section().await?;
@@ -272,9 +269,8 @@ impl Fetch {
     }
 }
 
-async fn in_time<T>(deadline: Instant, answer: impl Future<Output = Result<T, Status>>) -> Result<T, Broken> {
-    let why = match timeout_at(deadline.min(Instant::now() + PATIENCE), answer).await {
-        _ if Instant::now() >= deadline => format!("a fetch may take only {}", format_duration(TIME_LIMIT)),
+async fn in_time<T>(answer: impl Future<Output = Result<T, Status>>) -> Result<T, Broken> {
+    let why = match timeout(PATIENCE, answer).await {
         Ok(Ok(answer)) => return Ok(answer),
         Ok(Err(status)) => format!("it cannot be reached: {}", root_cause(&status)),
         Err(_) => "it does not answer".into(),
@@ -315,7 +311,7 @@ mod tests {
             let archive = Arc::new(LogArchive::open(folder.path().into(), Size(1000)).unwrap());
             let pack = PackWriter::new(archive.clone(), "n1", Time(0)).unwrap();
             let wanted = [4, 3, 2, 1].map(|job| Span { job, first: 0, before: 9 }).into();
-            let mut fetch = Fetch { pack, wanted, left: None, deadline: Instant::now() + TIME_LIMIT };
+            let mut fetch = Fetch { pack, wanted, left: None };
             let _ = fetch.take_in(stream::iter(answers), 4).await;
             fetch.pack.finish().await.unwrap();
             let kept = Vec::from_iter(archive.jobs().into_iter().map(|JobId(job)| job));

@@ -28,7 +28,7 @@ impl Nodes for Services {
     type AttachStream = Replies<NodeOrders>;
 
     async fn join(&self, request: Request<JoinRequest>) -> Reply<JoinReply> {
-        let (call, JoinRequest { node, public_key, renews }) = (Call::of(&request)?, request.into_inner());
+        let (call, JoinRequest { node, public_key }) = (Call::of(&request)?, request.into_inner());
         let info = node.unwrap_or_default();
         call.set_subject(0, format!("{} at {}", info.name, info.address));
         let claims = claims_of(&info);
@@ -39,10 +39,10 @@ impl Nodes for Services {
             Code::ResourceExhausted | Code::DeadlineExceeded => Status::unavailable(status.message()),
             _ => status,
         })?;
-        let validity = renews.then(|| self.authority.validity());
+        let validity = self.authority.validity();
         Ok(Response::new(JoinReply {
             certificate: self.authority.certify_node(&claims.name, &public_key, validity).map_err(bad_key)?,
-            validity,
+            validity: Some(validity),
             key: self.authority.key.node_secret(&claims.name, &claims.identity),
             token: self.authority.key.issue_token(claims::Holder::Node(claims)),
         }))
@@ -67,10 +67,10 @@ impl Nodes for Services {
 
     async fn renew(&self, request: Request<RenewRequest>) -> Reply<RenewReply> {
         let node: claims::Node = caller(&request)?;
-        let (name, validity) = (node.name.clone(), Some(self.authority.validity()));
+        let (name, validity) = (node.name.clone(), self.authority.validity());
         self.core.read(move |core| core.check_holds_its_name(&node)).await?;
         let certificate = self.authority.certify_node(&name, &request.get_ref().public_key, validity);
-        Ok(Response::new(RenewReply { certificate: certificate.map_err(bad_key)?, validity }))
+        Ok(Response::new(RenewReply { certificate: certificate.map_err(bad_key)?, validity: Some(validity) }))
     }
 }
 

@@ -24,6 +24,8 @@ use crate::{
     tokens::Purpose,
 };
 
+/// The variable by which a container asks for an image.
+const RUNTIME: &str = "YARN_CONTAINER_RUNTIME_TYPE";
 /// In a container's folder.
 pub(crate) const TOKENS_FILE: &str = "container_tokens";
 pub(crate) const LOG_FOLDER: &str = ".logs";
@@ -95,6 +97,10 @@ impl Contract {
         } else if let Some(name) = self.environment.keys().find(|name| !is_name(name)) {
             let name = name.escape_debug().to_string();
             Err(format!("bash cannot have a variable named `{name:.100}`\nhint: use letters, digits and `_`"))
+        } else if self.environment.get(RUNTIME).is_some_and(|it| ["docker", "runc"].contains(&it.trim())) {
+            Err(format!(
+                "Heddle cannot run a container in an image\nhint: leave out {RUNTIME}, to run on the node"
+            ))
         } else if self.texts().any(|text| text.contains('\0')) {
             Err("the launch context has a NUL in its command or in a variable".into())
         } else {

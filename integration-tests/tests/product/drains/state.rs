@@ -93,3 +93,22 @@ fn a_drain_says_that_it_leaves_the_state_of_an_ended_job_and_the_next_job_fetche
     cluster.submit_writers("kv", STORE);
     assert_eq!(cluster.heir_of(&old).node, "n2");
 }
+
+#[test]
+fn a_drain_is_no_success_until_a_schedules_next_run_has_fetched_its_state() {
+    let mut cluster = Cluster::start(1);
+    let command = "echo $HEDDLE_NODE >> $HEDDLE_STATE_DIR/nodes; cat $HEDDLE_STATE_DIR/nodes";
+    cluster.submit("tick", &format!("stateful = true\nschedule = '* * * * * *'\ncommand = '{command}'"));
+    let log = |cluster: &Cluster| {
+        String::from_utf8(cluster.heddle(["logs", "tick", "--task", "0"]).stdout).unwrap()
+    };
+    until("a run", || log(&cluster).contains("n1"));
+    cluster.heddle(["pause", "tick"]).ok();
+    until("the run to end", || cluster.heddle(["list", "--json"]).json().as_array().unwrap().len() == 1);
+    cluster.add_node("n2", &[]);
+    cluster.heddle(["drain", "n1", "--wait"]).fails(1, &["the only copy of the state of 1 schedule"]);
+
+    cluster.heddle(["resume", "tick"]).ok();
+    until("a run with the state", || log(&cluster).contains("n1\nn2"));
+    cluster.heddle(["drain", "n1", "--wait"]).ok();
+}

@@ -275,8 +275,7 @@ async fn node_token(cluster: &Cluster) -> String {
     let channel = Bearer::new(&join.token).unwrap().on(join.endpoint().unwrap().connect_lazy());
     let (name, address, protocol) = ("played".into(), "127.0.0.1:1".into(), heddle_protocol::PROTOCOL);
     let node = Some(NodeInfo { name, address, protocol, ..NodeInfo::default() });
-    let joined =
-        NodesClient::new(channel).join(JoinRequest { node, public_key: vec![4; 65], renews: true }).await;
+    let joined = NodesClient::new(channel).join(JoinRequest { node, public_key: vec![4; 65] }).await;
     joined.unwrap().into_inner().token
 }
 

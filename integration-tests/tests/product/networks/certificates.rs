@@ -91,7 +91,7 @@ fn each_daemon_gets_a_new_key_in_time_and_no_connection_is_dropped() {
 }
 
 #[tokio::test]
-async fn a_certificate_lasts_thirty_days_unless_its_node_cannot_renew_it() {
+async fn every_certificate_lasts_thirty_days() {
     let cluster = Cluster::with_flags(1, &["--node-timeout", "2s"], &[]);
     for peer in [Peer::Manager, Peer::Node("n1")] {
         let certificate = certificate_of(&cluster, peer);
@@ -104,12 +104,12 @@ async fn a_certificate_lasts_thirty_days_unless_its_node_cannot_renew_it() {
     let join = async |identity: &[u8]| {
         let (name, address, identity) = ("old".into(), "127.0.0.1:1".into(), identity.into());
         let node = Some(NodeInfo { name, address, identity, protocol: PROTOCOL, ..NodeInfo::default() });
-        let request = JoinRequest { node, public_key: public_key.clone(), renews: false };
+        let request = JoinRequest { node, public_key: public_key.clone() };
         NodesClient::new(manager.clone()).join(request).await.unwrap().into_inner()
     };
     let joined = join(b"first").await;
     let certificate = CertificateDer::from_pem_slice(joined.certificate.as_bytes()).unwrap();
-    assert!(joined.validity.is_none() && is_good(&cluster, &certificate, Peer::Node("old"), 36_500));
+    assert_eq!([29, 31].map(|days| is_good(&cluster, &certificate, Peer::Node("old"), days)), [true, false]);
 
     // Once its name has passed to another machine, it is certified no more.
     let mut first = NodesClient::new(manager.with_token(Bearer::new(&joined.token).unwrap()));

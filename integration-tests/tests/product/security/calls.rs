@@ -195,7 +195,7 @@ async fn every_method_serves_only_those_with_a_right_to_it() {
     let port = TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, protocol) = (port.local_addr().unwrap().to_string(), heddle_protocol::PROTOCOL);
     let played = NodeInfo { name: "played".into(), address, protocol, ..NodeInfo::default() };
-    let join = JoinRequest { node: Some(played), public_key: vec![4; 65], renews: true };
+    let join = JoinRequest { node: Some(played), public_key: vec![4; 65] };
     let joined = NodesClient::new(on_manager(&joiner.token)).join(join.clone()).await.unwrap().into_inner();
     let ticket = SignInClient::new(on_manager(&admin.token)).issue_ticket(IssueTicketRequest {}).await;
     let containers = ListContainersRequest { node: "n1".into(), ..Default::default() };

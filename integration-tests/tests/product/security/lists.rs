@@ -1,6 +1,6 @@
 //! A job's lists of who may view and modify it.
 
-use integration_tests::{Cluster, until};
+use integration_tests::{Cluster, Outcome, until};
 use nix::sys::signal::Signal;
 
 use super::run_as;
@@ -58,4 +58,17 @@ fn a_batch_job_is_shared_from_the_command_line() {
     cluster.add_user("ada", "ada", &[]);
     cluster.heddle(["run", "--set", "access.view=ada", "echo", "shared"]).ok();
     assert_eq!(run_as(&cluster, "ada", &["logs", "j1", "--task", "0"]).ok(), "shared");
+}
+
+#[test]
+fn only_its_owner_is_shown_the_values_in_a_jobs_environment() {
+    let cluster = Cluster::start(0);
+    ["ada", "bob"].into_iter().for_each(|user| cluster.add_user(user, user, &[]));
+    let mut run = cluster.command("heddle");
+    run.args(["--config", "ada", "run", "-d", "--name", "job", "--set", "access.view=*", "true"]);
+    Outcome::of(run.env("CLOUD_KEY", "sesame")).ok();
+    let shown = ["ada", "bob", "rm/admin.toml"].map(|file| {
+        run_as(&cluster, file, &["inspect", "ada/job", "--json"]).json()["env"]["CLOUD_KEY"].take()
+    });
+    assert_eq!(shown, ["sesame", "(hidden)", "(hidden)"]);
 }

@@ -149,6 +149,8 @@ fn what_a_node_cannot_run_is_refused_with_its_cause() {
     let service_data = vec![StringBytesMap { key: Some("spark_shuffle".into()), value: None }];
     let shuffling = ContainerLaunchContext { service_data, ..shell("true") };
     master.start(&container, shuffling).fails("InvalidAuxServiceException", "spark_shuffle");
+    let in_image = with_variables("true", &[("YARN_CONTAINER_RUNTIME_TYPE", "docker")]);
+    master.start(&container, in_image).fails("YarnException", "in an image");
     master.run(&container, "{{JAVA_HOME}}/bin/java");
     let end = master.end_of(&container);
     assert!(end.diagnostics().contains("--java-home"), "{end:?}");

@@ -15,7 +15,7 @@ pub struct DrainFlags {
     /// Stop stateful tasks until the node is back, instead of moving them
     #[arg(long)]
     pub in_place: bool,
-    /// Wait until all are decommissioned. Exits with 1 if work had to be killed, or a drain was called off
+    /// Wait until all are decommissioned. Exits with 1 if work had to be killed, a schedule's state is left, or a drain was called off
     #[arg(long)]
     pub wait: bool,
     #[command(flatten)]

@@ -74,8 +74,18 @@ impl Core {
             blockers: shown.map(|(job, there)| self.blocker(caller, &self.jobs[job], node, there)).collect(),
             jobs: blockers.count() as u32,
             killed: order.killed,
+            schedules_left: if order.decommissioned && !order.in_place {
+                self.count_schedules_on(node)
+            } else {
+                0
+            },
             note: Vec::from_iter(notes).join("; "),
         })
+    }
+
+    fn count_schedules_on(&self, node: NodeId) -> u32 {
+        let has_state = |id: &&JobId| self.homes_on(&self.jobs[id], node).next().is_some();
+        self.schedules.iter().filter(has_state).count() as u32
     }
 
     /// What a drain waits for that is no job's.

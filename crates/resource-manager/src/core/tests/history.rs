@@ -105,7 +105,7 @@ fn a_repeated_submit_gets_its_job_although_that_is_forgotten() {
 
 #[test]
 fn large_jobs_make_room_for_each_other_but_the_latest_stays() {
-    let mut world = World::keeping(Settings { keep_size: Some(Size::mib(1)), ..SETTINGS });
+    let mut world = World::keeping(Settings { keep_size: Size::mib(1), ..SETTINGS });
     let mut run = |tasks: u32| {
         let job = world.submit(job_of([of_kind(JobKind::Batch, main_role(tasks))])).unwrap();
         for task in 0..tasks {

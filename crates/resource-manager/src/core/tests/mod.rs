@@ -51,7 +51,7 @@ const SETTINGS: Settings = Settings {
     node_timeout: TIMEOUT,
     restart_grace: GRACE,
     keep_jobs: 10,
-    keep_size: None,
+    keep_size: Size::mib(512),
     keep_for: None,
     keep_keys: Duration::from_mins(15),
     keep_packages: Duration::from_hours(1),

@@ -253,17 +253,27 @@ fn a_schedules_old_runs_are_forgotten_before_any_other_job() {
 }
 
 #[test]
-fn a_run_is_refused_once_the_job_that_it_comes_after_is_forgotten() {
-    let mut world = World::empty();
-    world.submit(batch("setup", &[])).unwrap();
-    world.end_latest();
-    let tick = world.submit(scheduled("tick", "@hourly", &["setup"])).unwrap();
-    for _ in 0..SETTINGS.keep_jobs {
-        world.submit(batch("filler", &[])).unwrap();
-        world.end_latest();
+fn runs_go_on_once_the_job_that_they_come_after_is_forgotten_if_it_had_succeeded() {
+    for (endings, runs) in [(&[JobState::Succeeded][..], 1), (&[JobState::Succeeded, JobState::Failed], 0)] {
+        let mut world = World::empty();
+        world.submit(batch("setup", &[])).unwrap();
+        let tick = world.submit(scheduled("tick", "@hourly", &["setup"])).unwrap();
+        world.end(JOB, endings[0]);
+        for &ending in &endings[1..] {
+            let again = world.submit(batch("setup", &[])).unwrap();
+            world.end(again, ending);
+        }
+        for _ in 0..SETTINGS.keep_jobs {
+            world.submit(batch("filler", &[])).unwrap();
+            world.end_latest();
+        }
+        let mut world = world.crash();
+        world.jump(HOUR);
+        assert_eq!(world.runs().len(), runs);
+        if runs == 0 {
+            world.assert_says(tick, "`setup`, which is no longer remembered");
+        }
     }
-    world.jump(HOUR);
-    world.assert_says(tick, "`setup`, which is no longer remembered");
 }
 
 #[test]
