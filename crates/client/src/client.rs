@@ -96,11 +96,7 @@ impl Client {
             spec: Some(job.spec.clone()),
             key: key.map_or_else(fresh_key, str::to_owned),
         };
-        match self.call(request, async |mut cluster, request| cluster.submit(request).await).await {
-            // A release without roles finds the job empty, and would blame its keys.
-            Err(Error::Refused(_)) if self.predates_roles().await => Err(Error::ClusterOutdated),
-            submitted => Ok(submitted?.into()),
-        }
+        Ok(self.call(request, async |mut cluster, request| cluster.submit(request).await).await?.into())
     }
 
     /// A release without queues would ignore the keys that came with them, and so run some other job.
@@ -123,11 +119,6 @@ impl Client {
             self.has_queues.get_or_try_init(probe).await?;
         }
         Ok(())
-    }
-
-    async fn predates_roles(&self) -> bool {
-        let probe = wire::ApplyRequest { dry_run: true, ..wire::ApplyRequest::default() };
-        self.cluster().apply(probe).await.is_err_and(|status| status.code() == Code::Unimplemented)
     }
 
     /// Submits one of your finished jobs again.

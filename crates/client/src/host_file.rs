@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr, path::Path, time::Duration};
 
 use heddle_protocol::{
     settings::{self, FileError, Source},
-    spec::check_name,
+    spec::check_host,
 };
 use quick_xml::{Reader, events::Event};
 
@@ -47,7 +47,7 @@ fn checked(entries: Vec<Placed<Exclusion>>, list: List) -> Result<Vec<Exclusion>
     for (at, entry) in entries {
         if entry.host.parse::<IpAddr>().is_err() {
             let hint = if entry.host.contains(':') { "\nhint: leave out the port" } else { "" };
-            check_name(&entry.host).map_err(|problem| (at, format!("a host's name {problem}{hint}")))?;
+            check_host(&entry.host).map_err(|problem| (at, format!("a host's name {problem}{hint}")))?;
         }
         if list == List::Include && entry.timeout.is_some() {
             return Err((at, "a host that is included takes no timeout\nhint: was --exclude meant?".into()));

@@ -2,6 +2,7 @@
 
 use std::{fs::File, io::Read, path::Path};
 
+use encoding_rs::{Encoding, UTF_8};
 use heddle_protocol::spec::{self, Invalid};
 
 /// The lines that are not blank, each without the spaces around it and ending in a newline; and their count.
@@ -19,12 +20,18 @@ pub fn read_lines(path: &Path) -> Result<(Vec<u8>, u32), Invalid> {
 
 /// The same for a file's content. An error is a clause about the file.
 pub fn tidy(mut raw: Vec<u8>) -> Result<(Vec<u8>, u32), String> {
-    // With no byte-order mark the bytes pass as they are: file names need not be UTF-8.
-    if let Some((encoding, _)) = encoding_rs::Encoding::for_bom(&raw) {
-        raw = encoding.decode(&raw).0.into_owned().into_bytes();
+    // Any other bytes pass as they are: file names need not be UTF-8.
+    if Encoding::for_bom(&raw).is_some_and(|(encoding, _)| encoding != UTF_8) {
+        let (text, _, is_malformed) = UTF_8.decode(&raw);
+        if is_malformed {
+            return Err("which begins as UTF-16, and is not\nhint: save it as UTF-8".into());
+        }
+        raw = text.into_owned().into_bytes();
     }
     let (mut lines, mut count) = (Vec::with_capacity(raw.len() + 1), 0);
     for (number, line) in (1..).zip(raw.split(|&byte| byte == b'\n')) {
+        // Files that have been joined have one each.
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
         for line in line.split(|&byte| byte == b'\r').filter(|line| !line.trim_ascii().is_empty()) {
             // Tabs stay, since they may mark empty columns.
             let start = line.iter().take_while(|&&byte| byte == b' ').count();
@@ -55,7 +62,8 @@ mod tests {
     #[test]
     fn input_lists_as_people_save_them_mean_the_same() {
         let utf16: Vec<u8> = "\u{feff}a b\r\né\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let texts = ["a b\né", "a b\r\né\r\n", "a b\ré\r", "\u{feff}a b\né\n", "\n a b  \n\t\n\né\n\n"];
+        let texts =
+            ["a b\né", "a b\r\né\r\n", "a b\ré\r", "\u{feff}a b\n\u{feff}é\n", "\n a b  \n\t\n\né\n\n"];
         for content in texts.map(str::as_bytes).into_iter().chain([&*utf16]) {
             assert_eq!(lines_of(content).unwrap(), ("a b\né\n".into(), 2), "{}", content.escape_ascii());
         }
@@ -64,6 +72,8 @@ mod tests {
     #[test]
     fn other_bytes_pass_or_are_refused_by_line() {
         assert_eq!(lines_of(b"\xff\t\n").unwrap().0, b"\xff\t\n");
+        assert_eq!(lines_of(b"\xef\xbb\xbfcaf\xe9").unwrap().0, b"caf\xe9\n");
+        assert!(lines_of(b"\xff\xfea\0\0\xd8").unwrap_err().problem.contains("UTF-16"));
         assert!(lines_of(b"a\n\nb\0c\n").unwrap_err().problem.contains("line 3 holds a NUL byte"));
         assert!(lines_of(b"\n \n").unwrap_err().problem.contains("has no lines"));
     }

@@ -11,7 +11,12 @@ use heddle_protocol::{
     spec::{Invalid, MAIN_ROLE},
 };
 
-use crate::{Error, Job, PreparedJob, job_keys::role_and_key, resources::Files, samza};
+use crate::{
+    Error, Job, PreparedJob,
+    job_keys::{is_key, role_and_key},
+    resources::Files,
+    samza,
+};
 
 impl Job {
     /// Reads a job file: Samza's if its name ends in `.properties`, and otherwise TOML. A Samza job's
@@ -95,7 +100,8 @@ impl JobFile {
         }
         job.set_all(&entries, path.parent().unwrap_or(Path::new("")))
             .map_err(|bad| FileError::new(path, Some(bad.line), bad.problem))?;
-        let file = Self { path: path.to_owned(), job, files, origins, warnings: Vec::new(), obstacle: None };
+        let warnings = entries.iter().filter_map(|entry| warn_if_misplaced(path, entry)).collect();
+        let file = Self { path: path.to_owned(), job, files, origins, warnings, obstacle: None };
         file.check_required().map(|()| file)
     }
 
@@ -123,6 +129,15 @@ impl JobFile {
     }
 }
 
+/// A line that is added to the end of a file joins its last table, and `[env]` takes any name.
+fn warn_if_misplaced(path: &Path, Entry { key, line, .. }: &Entry) -> Option<String> {
+    let name =
+        role_and_key(key).map_or(&**key, |(_, key)| key).strip_prefix("env.").filter(|name| is_key(name))?;
+    let problem =
+        format!("`{name}` is a variable here\nhint: to set the job's `{name}`, move it above [env]");
+    Some(FileError::new(path, Some(*line), problem).to_string())
+}
+
 #[cfg(test)]
 mod tests {
     use std::fs;
@@ -137,6 +152,17 @@ mod tests {
         let path = folder.path().join("job.toml");
         fs::write(&path, text).unwrap();
         PreparedJob::load(&path).map_err(|error| error.to_string().replace(&*path.to_string_lossy(), "FILE"))
+    }
+
+    #[test]
+    fn a_job_key_that_has_landed_among_the_variables_is_warned_of() {
+        let (path, text) =
+            (Path::new("FILE"), "name = 'a'\ncommand = 'b'\n[env]\nMEMORY = '1'\nmemory = '2G'");
+        let file = JobFile::from_entries(path, settings::parse(path, text).unwrap(), Files::Local).unwrap();
+        assert_eq!(
+            file.warnings,
+            ["FILE:5: `memory` is a variable here\nhint: to set the job's `memory`, move it above [env]"]
+        );
     }
 
     #[test]
@@ -160,6 +186,11 @@ mod tests {
             ("tasks\u{a0}= 2", "FILE:3: this is not TOML: it has a non-breaking space"),
             ("tasks =\u{a0}2", "FILE:3: this is not TOML: it has a non-breaking space"),
             ("env.A = 'a\u{a0}b", "FILE:3: this is not TOML: invalid literal string"),
+            ("memory = 512MB", "hint: put the value in quotes"),
+            ("env.V = 007", "hint: put the value in quotes"),
+            ("queue = \u{201c}a\u{201d}", "hint: use straight quotes"),
+            (r#"env.P = "C:\Users\x""#, "hint: put text with a backslash in single quotes"),
+            ("cpus = 0,5", "hint: write a fraction with a point"),
             ("workdir = '~/x'", "FILE:3: `workdir` starts with `~`, which is not expanded"),
             ("memory = 512", "FILE:3: `memory` is wrong: `512` needs a unit"),
             ("tasks = 0", "FILE:3: `tasks` must be from 1 to 10000000"),

@@ -237,6 +237,10 @@ impl BadKey {
     }
 }
 
+pub fn is_key(name: &str) -> bool {
+    KEYS.iter().any(|(key, _)| *key == name)
+}
+
 /// Splits `role.NAME.KEY`. The key is empty for the role's own table.
 pub fn role_and_key(key: &str) -> Option<(&str, &str)> {
     key.strip_prefix("role.").map(|rest| rest.split_once('.').unwrap_or((rest, "")))

@@ -107,3 +107,13 @@ fn the_task_bar_fits_in_80_columns() {
     let last = shown.rsplit("\x1b[2K").find(|line| line.contains("1 failed")).unwrap();
     assert!(last.trim_end().len() <= 80, "{last:?}");
 }
+
+#[test]
+fn a_task_that_empties_its_log_is_pointed_out_to_a_follower() {
+    let cluster = Cluster::start(1);
+    let script = format!("echo a long first line >&2; {}; echo next > /dev/stderr", crate::AWAIT_GO);
+    let run = cluster.background(["run", "sh", "-c", &script]);
+    until("the first line", || run.stderr().contains("first line"));
+    cluster.write("go", "");
+    run.finish().fails(0, &["task 0 emptied its log here", "`>&2`", "next"]);
+}

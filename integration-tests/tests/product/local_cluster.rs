@@ -22,7 +22,7 @@ impl<D: Fn() -> Outcome> Drop for Up<D> {
     }
 }
 
-fn heddle(home: &Path, arguments: &[&str]) -> Outcome {
+pub fn heddle(home: &Path, arguments: &[&str]) -> Outcome {
     let mut command = Command::new(programs("debug").join("heddle"));
     Outcome::of(
         command.env_clear().env("HOME", home).env("PATH", "/usr/bin:/bin").current_dir(home).args(arguments),
@@ -86,16 +86,40 @@ fn up_never_overwrites_another_clusters_credentials() {
 }
 
 #[test]
-fn a_cluster_grows_only_while_it_is_down_and_never_shrinks() {
+fn a_cluster_grows_while_its_jobs_run_and_never_shrinks() {
     let home = scratch();
     let heddle = |arguments: &[&str]| heddle(home.path(), arguments);
     let _cluster = Up::new(|| heddle(&["up", "--nodes", "2"]), || heddle(&["down"]));
-    for count in ["1", "3"] {
-        heddle(&["up", "--nodes", count]).fails(1, &["is up with --nodes 2", "`heddle down` first"]);
-    }
+    heddle(&["run", "--detach", "--name", "long", "sleep", "999"]).ok();
+    heddle(&["wait", "long", "--running"]).ok();
+    let task = crate::pid(&heddle(&["status", "long", "--json"]).json()["tasks"][0]["pid"]);
+    assert!(heddle(&["up", "--nodes", "3"]).ok().contains("3 nodes is up") && is_alive(task));
+    heddle(&["down"]).fails(0, &["killing long"]);
+    heddle(&["up", "--nodes", "1"]).fails(1, &["has 3 nodes, and cannot shrink", "--dir"]);
+}
+
+#[test]
+fn up_restores_a_backup_with_the_state_that_its_folder_has() {
+    let home = scratch();
+    let heddle = |arguments: &[&str]| heddle(home.path(), arguments);
+    let _cluster = Up::new(|| heddle(&["up", "--nodes", "2"]), || heddle(&["down"]));
+    let command = "echo start >> $HEDDLE_STATE_DIR/starts; wc -l < $HEDDLE_STATE_DIR/starts; exec sleep 999";
+    let job = format!("name = 'kv'\nkind = 'service'\nstateful = true\ncommand = '{command}'");
+    fs::write(home.path().join("kv.toml"), job).unwrap();
+    heddle(&["apply", "kv.toml", "--wait"]).ok();
+    heddle(&["backup", "saved"]).ok();
+    heddle(&["up", "--restore", "saved"]).fails(1, &["`heddle down` first"]);
     heddle(&["down"]).ok();
-    heddle(&["up", "--nodes", "1"]).fails(1, &["has 2 nodes, and cannot shrink", "--dir"]);
-    assert!(heddle(&["up", "--nodes", "3"]).ok().contains("3 nodes is up"));
+
+    heddle(&["up", "--restore", "kv.toml"]).fails(1, &["cannot restore kv.toml"]);
+    assert!(home.path().join(".local/share/heddle/rm/store").is_dir());
+    heddle(&["up", "--restore", "saved"]).fails(0, &["store.replaced-"]);
+    until("it to start with its state", || heddle(&["logs", "kv", "--task", "0"]).stdout == b"2\n");
+    heddle(&["down"]).ok();
+
+    let elsewhere =
+        heddle(&["up", "--restore", "saved", "--dir", "other"]).fails(0, &["n1, n2 will start empty"]);
+    assert!(elsewhere.stdout.starts_with(b"a cluster of 2 nodes is up"));
 }
 
 #[test]

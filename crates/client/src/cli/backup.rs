@@ -19,7 +19,11 @@ pub async fn backup(client: &Client, file: &Path, format: Format) -> anyhow::Res
     backup.warnings.iter().for_each(|warning| tell("warning", warning));
     match format.json {
         true => print_json(&backup)?,
-        false => print(format!("wrote {} bytes to {}", backup.bytes, file.display()))?,
+        false => print(format!(
+            "wrote {} bytes to {}; tasks' state and logs are not in it",
+            backup.bytes,
+            file.display()
+        ))?,
     }
     Ok(ExitCode::SUCCESS)
 }

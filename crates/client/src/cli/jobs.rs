@@ -95,19 +95,11 @@ pub async fn notable_tasks(
     if tasks.is_empty() {
         tasks = client.task_page(job, &query).await?.items;
     }
-    // An earlier release knows of no limit.
-    tasks.truncate(query.limit as usize);
     Ok(tasks)
 }
 
 pub async fn list(client: &Client, list: &List) -> anyhow::Result<()> {
-    let query = list.query();
-    let Page { items: jobs, next } = match client.search_jobs(&query).await {
-        Err(Error::ClusterOutdated | Error::OtherProtocol(_)) if !list.is_search() => {
-            Page { items: client.list(&query.states).await?, next: None }
-        }
-        found => found?,
-    };
+    let Page { items: jobs, next } = client.search_jobs(&list.query()).await?;
     if list.format.json {
         return Ok(print_json(&jobs)?);
     }

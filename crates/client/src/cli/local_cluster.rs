@@ -1,9 +1,11 @@
 //! `heddle up` and `heddle down`: the real daemons, in the background on this machine.
 
 use std::{
+    collections::BTreeSet,
     env,
     ffi::OsStr,
     fs::{self, File},
+    io,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
@@ -13,6 +15,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use futures_util::future::join_all;
 use heddle_protocol::{
+    Clock,
     credentials::Credentials,
     files::{DAEMON_LOCK, KEEPER_LOCK, PidLock, write_private},
     machine,
@@ -26,6 +29,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     default_cluster,
+    tables::plural,
     terminal::{print, tell},
 };
 use crate::{Client, JobState, config::user_folder};
@@ -62,10 +66,11 @@ impl LocalCluster {
     }
 
     /// Starts whichever daemons are not running, and returns when every node takes work.
-    pub async fn up(mut self, nodes: Option<u32>) -> anyhow::Result<()> {
+    pub async fn up(mut self, nodes: Option<u32>, backup: Option<&Path>) -> anyhow::Result<()> {
         let nodes = self.node_count(nodes)?;
-        let credentials = match self.start(nodes).await {
-            Ok(credentials) => credentials,
+        backup.map_or(Ok(()), |backup| self.restore(backup))?;
+        let (credentials, nodes) = match self.start(nodes, backup.is_some()).await {
+            Ok(started) => started,
             Err(error) => {
                 for (_, child) in &mut self.started {
                     let _ = child.kill().and_then(|()| child.wait());
@@ -75,10 +80,10 @@ impl LocalCluster {
         };
         let admin = self.folder.join("admin.toml");
         write_private(&admin, &credentials.to_toml())?;
-        let (already, plural) =
-            (if self.started.is_empty() { "already " } else { "" }, if nodes == 1 { "" } else { "s" });
+        let already = if self.started.is_empty() { "already " } else { "" };
         print(format_args!(
-            "a cluster of {nodes} node{plural} is {already}up at {}, in {}\n`heddle ui` shows it in a browser",
+            "a cluster of {} is {already}up at {}, in {}\n`heddle ui` shows it in a browser",
+            plural(nodes, "node"),
             credentials.address,
             self.folder.display()
         ))?;
@@ -120,27 +125,62 @@ impl LocalCluster {
         })
     }
 
-    /// How many nodes to have. A cluster can only grow, and only while it is down.
+    /// How many nodes to have. A cluster can only grow.
     fn node_count(&self, asked: Option<u32>) -> anyhow::Result<u32> {
         let (present, folder) = (self.node_names().count() as u32, self.folder.display());
         let asked = asked.unwrap_or(present.max(1));
-        let start_afresh =
-            "start another with --dir, or delete this one's folder and with it every job and log";
-        if present > 0 && asked != present && self.is_up() {
-            let then = if asked < present {
-                format!(". A cluster cannot shrink, so then {start_afresh}")
-            } else {
-                String::new()
-            };
-            bail!(
-                "the cluster in {folder} is up with --nodes {present}\nhint: run `heddle down` first{then}"
-            );
-        }
         ensure!(
             asked >= present,
-            "the cluster in {folder} has {present} nodes, and cannot shrink, since they hold its jobs' logs\nhint: {start_afresh}"
+            "the cluster in {folder} has {present} nodes, and cannot shrink, since they hold its jobs' logs\n\
+             hint: start another with --dir, or delete this one's folder and with it every job and log"
         );
         Ok(asked)
+    }
+
+    /// Has a backup take the place of the resource manager's store, which is kept under another name.
+    fn restore(&self, backup: &Path) -> anyhow::Result<()> {
+        ensure!(
+            !self.is_up(),
+            "the cluster in {} is up\nhint: run `heddle down` first",
+            self.folder.display()
+        );
+        let manager = self.folder.join(MANAGER);
+        let (store, aside) =
+            (manager.join("store"), manager.join(format!("store.replaced-{}", Clock::wall().0)));
+        let had_store = store.exists();
+        if had_store {
+            fs::rename(&store, &aside).with_context(|| format!("cannot move {} aside", store.display()))?;
+        }
+        let restore = || {
+            let mut command = daemon("heddle-rm", &manager)?;
+            let ended = command.arg("--restore").arg(backup).output().context("cannot start heddle-rm")?;
+            ensure!(ended.status.success(), "{}", last_words(&String::from_utf8_lossy(&ended.stderr)));
+            Ok(())
+        };
+        restore().inspect_err(|_| _ = fs::rename(&aside, &store))?;
+        if had_store {
+            tell("note", &format!("the store that the backup replaces is now {}", aside.display()));
+        }
+        Ok(())
+    }
+
+    /// How many nodes a cluster that has just been restored is to have: no fewer than its backup had.
+    async fn nodes_after_restore(&self, client: &Client, asked: u32) -> anyhow::Result<u32> {
+        let known = BTreeSet::from_iter(client.nodes().await?.into_iter().map(|node| node.name));
+        let (known, present) = (
+            (1..).take_while(|&number| known.contains(&node_name(number))).count(),
+            self.node_names().count(),
+        );
+        if known > present {
+            let names = Vec::from_iter((present as u32 + 1..=known as u32).map(node_name)).join(", ");
+            let hint = "hint: to keep those, restore in the cluster's own folder, or copy its nodes' folders here first";
+            tell(
+                "warning",
+                &format!("a backup has no state folders or logs, so {names} will start empty\n{hint}"),
+            );
+        }
+        tell("note", "for about ten seconds no task starts, while the nodes say what they have");
+        Ok(asked.max(known as u32))
     }
 
     fn is_up(&self) -> bool {
@@ -165,14 +205,17 @@ impl LocalCluster {
         tell("note", &note);
     }
 
-    async fn start(&mut self, nodes: u32) -> anyhow::Result<Credentials> {
+    /// Also says how many nodes there are.
+    async fn start(&mut self, nodes: u32, is_restored: bool) -> anyhow::Result<(Credentials, u32)> {
         fs::create_dir_all(&self.folder)
             .with_context(|| format!("cannot make the folder {}", self.folder.display()))?;
         // A node manager that is not root can only run tasks as itself. One that is must be told to.
         let as_root = |flag| if Uid::effective().is_root() { vec![flag, "root"] } else { vec![] };
         let ports = vec!["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"];
         let yarn = if self.serves_yarn { vec!["--yarn", "127.0.0.1:0"] } else { vec![] };
-        self.spawn("heddle-rm", MANAGER, &[ports, yarn, as_root("--admin-account")].concat())?;
+        // All its nodes are on this machine, so none can be away with a lease.
+        let grace = if is_restored { vec!["--restart-grace", "0s"] } else { vec![] };
+        self.spawn("heddle-rm", MANAGER, &[ports, yarn, grace, as_root("--admin-account")].concat())?;
         let admin = self.folder.join(MANAGER).join("admin.toml");
         let client = self
             .until("the resource manager to answer", async || Client::from_file(&admin).await.ok())
@@ -183,6 +226,7 @@ impl LocalCluster {
             self.folder.display()
         );
 
+        let nodes = if is_restored { self.nodes_after_restore(&client, nodes).await? } else { nodes };
         let machine = machine::capacity()?;
         let cpus = Cpus((machine.millicpus / 1000 / u64::from(nodes)).max(1) * 1000).to_string();
         let memory = Size(machine.memory_bytes / u64::from(nodes)).to_string();
@@ -203,7 +247,7 @@ impl LocalCluster {
                 .then_some(())
         })
         .await?;
-        Ok(client.credentials().clone())
+        Ok((client.credentials().clone(), nodes))
     }
 
     fn spawn(&mut self, program: &str, name: &str, flags: &[&str]) -> anyhow::Result<()> {
@@ -211,21 +255,17 @@ impl LocalCluster {
         if PidLock::holder(&data_dir, DAEMON_LOCK).is_some() {
             return Ok(());
         }
-        let program = env::current_exe()?.with_file_name(program);
         let is_passed_on = |name: &OsStr| self.serves_yarn && YARN_VARIABLES.iter().any(|it| name == *it);
-        let child = Command::new(&program)
-            .arg("--data-dir")
-            .arg(data_dir)
+        let child = daemon(program, &data_dir)?
             .args(flags)
             .current_dir(&self.folder)
-            .env_clear()
             .envs(env::vars_os().filter(|(name, _)| is_passed_on(name)))
             .process_group(0)
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(File::create(self.log_of(name))?)
             .spawn()
-            .with_context(|| format!("cannot start {}", program.display()))?;
+            .with_context(|| format!("cannot start {program}, which belongs beside `heddle`"))?;
         self.started.push((name.to_owned(), child));
         Ok(())
     }
@@ -243,10 +283,7 @@ impl LocalCluster {
                 .find_map(|(name, child)| child.try_wait().ok()?.map(|_| name.clone()));
             if let Some(name) = exited {
                 let log = fs::read_to_string(self.log_of(&name))?;
-                bail!(
-                    "{name} could not start: {}",
-                    log.rsplit("error: ").next().unwrap_or_default().trim_end()
-                );
+                bail!("{name} could not start: {}", last_words(&log));
             }
             sleep(POLL).await;
         }
@@ -262,6 +299,17 @@ impl LocalCluster {
     }
 }
 
+/// One of the programs beside ours, with none of our environment.
+fn daemon(program: &str, data_dir: &Path) -> io::Result<Command> {
+    let mut command = Command::new(env::current_exe()?.with_file_name(program));
+    command.env_clear().arg("--data-dir").arg(data_dir);
+    Ok(command)
+}
+
+fn last_words(log: &str) -> &str {
+    log.rsplit("error: ").next().unwrap_or_default().trim_end()
+}
+
 fn node_name(number: u32) -> String {
     format!("n{number}")
 }
@@ -269,6 +317,10 @@ fn node_name(number: u32) -> String {
 async fn kill_jobs(manager: &Path) -> Result<(), crate::Error> {
     let client = Client::from_file(manager.join("admin.toml")).await?;
     let jobs = client.list(&[JobState::Pending, JobState::Running]).await?;
+    if let Some(first) = jobs.first() {
+        let others = (jobs.len() > 1).then(|| format!(" and {}", plural(jobs.len() as u32 - 1, "other job")));
+        tell("note", &format!("killing {}{}", first.name, others.unwrap_or_default()));
+    }
     join_all(jobs.iter().map(|job| client.kill(job.id))).await;
     Ok(())
 }

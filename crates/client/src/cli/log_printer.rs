@@ -80,7 +80,7 @@ impl LogText {
         if let Some(mut piece) = self.pending.pop_front() {
             if self.printer.style != Style::Exact && piece.data.len() > LABELLED_AT_ONCE {
                 let data = piece.data.split_off(LABELLED_AT_ONCE);
-                self.pending.push_front(LogPiece { data, dropped: 0, skipped: 0, ..piece });
+                self.pending.push_front(LogPiece { data, rewound: false, dropped: 0, skipped: 0, ..piece });
                 piece.ended = false;
             }
             self.taken += piece.data.len();
@@ -168,8 +168,14 @@ impl LogPrinter {
             return;
         }
         self.saw_output |= piece.dropped > 0 || piece.skipped > 0 || !piece.data.is_empty();
-        if piece.dropped > 0 {
-            self.note_gap(piece);
+        if piece.rewound {
+            let why = "as `> /dev/stderr` and `> /dev/stdout` do, so output may be missing\nhint: write `>&2`, or `>>`";
+            self.note_gap(piece, |writer| format!("{writer} emptied its log here, {why}"));
+        }
+        if let dropped @ 1.. = piece.dropped {
+            let why = "to keep within the log limits";
+            self.note_gap(piece, |writer| format!("{dropped} bytes from {writer} were dropped here, {why}"));
+            self.dropped += dropped;
         }
         if self.style == Style::Exact {
             return self.buffer(piece.output).extend_from_slice(&piece.data);
@@ -191,17 +197,18 @@ impl LogPrinter {
         }
     }
 
-    fn note_gap(&mut self, &LogPiece { task, container, output, dropped, .. }: &LogPiece) {
+    fn note_gap(
+        &mut self,
+        &LogPiece { task, container, output, .. }: &LogPiece,
+        note: impl Fn(&str) -> String,
+    ) {
         // Or the two sides of the gap would pass for one line.
         if let Some(line) = self.unfinished.remove(&(task, container, output)) {
             self.push_line(task, output, &line);
         }
         let writer =
             task.map_or("the master".into(), |task| format!("task {}", self.job.label(TaskId(task))));
-        let note =
-            format!("note: {dropped} bytes from {writer} were dropped here, to keep within the log limits\n");
-        self.ready.push((Output::Stderr, note.into_bytes()));
-        self.dropped += dropped;
+        self.ready.push((Output::Stderr, format!("note: {}\n", note(&writer)).into_bytes()));
     }
 
     fn push_line(&mut self, task: Option<u32>, output: Output, line: &[u8]) {

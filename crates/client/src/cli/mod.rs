@@ -99,7 +99,9 @@ async fn dispatch(
             let problem = "`up` and `down` take no --config\nhint: name the cluster's folder with --dir";
             return Err(Error::InvalidJob(problem.into()).into());
         }
-        Command::Up { nodes, yarn, dir } => LocalCluster::at(dir)?.serving_yarn(yarn).up(nodes).await?,
+        Command::Up { nodes, yarn, restore, dir } => {
+            LocalCluster::at(dir)?.serving_yarn(yarn).up(nodes, restore.as_deref()).await?
+        }
         Command::Down { dir } => LocalCluster::at(dir.or_else(default_cluster::folder))?.down().await?,
         Command::Run(run) => return run::run(*run, connect()).await,
         Command::Exec(exec) => return exec::exec(&connect().await?, exec).await,

@@ -1,17 +1,28 @@
 //! Looks keys up in a Samza file, and remembers where each came from.
 
-use std::{collections::BTreeMap, fmt::Display, path::Path, str::FromStr};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    path::Path,
+    str::FromStr,
+};
 
 use heddle_protocol::settings::FileError;
 
 use super::properties::Properties;
 use crate::{job_file::Origin, resources::Files};
 
+/// How many letters of a key may be wrong, for it to be taken for a slip.
+const SLIPS: usize = 2;
+
 pub struct Config<'a> {
     pub path: &'a Path,
     pub files: Files,
     pub properties: &'a Properties,
     pub origins: BTreeMap<String, Origin>,
+    /// The keys that were looked for, and that the file lacks.
+    pub absent: RefCell<BTreeSet<String>>,
 }
 
 /// A key that the file has.
@@ -25,7 +36,10 @@ pub struct Found<'a> {
 
 impl<'a> Config<'a> {
     pub fn find(&self, key: &str) -> Option<Found<'a>> {
-        let (key, property) = self.properties.get_key_value(key)?;
+        let Some((key, property)) = self.properties.get_key_value(key) else {
+            self.absent.borrow_mut().insert(key.to_owned());
+            return None;
+        };
         Some(Found { path: self.path, key, value: &property.value, line: property.line })
     }
 
@@ -43,11 +57,32 @@ impl<'a> Config<'a> {
     }
 
     pub fn number<T: FromStr>(&mut self, blamed_for: &str, keys: &[&str]) -> Result<Option<T>, FileError> {
-        self.take(blamed_for, keys).map(|found| found.parse("a whole number in its range")).transpose()
+        let expected = |key: &str| match key.rsplit('.').next() {
+            Some("mb") => "a whole number of MiB, such as 512",
+            Some("ms") => "a whole number of milliseconds",
+            _ => "a whole number in its range",
+        };
+        self.take(blamed_for, keys).map(|found| found.parse(expected(found.key))).transpose()
     }
 
     pub fn flag(&mut self, blamed_for: &str, keys: &[&str]) -> Result<Option<bool>, FileError> {
         self.take(blamed_for, keys).map(|found| found.parse("true or false")).transpose()
+    }
+
+    /// A warning for each key that is nearly one which was looked for in vain. Any other is taken for the job's own.
+    pub fn slips(&self) -> Vec<String> {
+        let mut absent = self.absent.take();
+        // Those hold names of the file's own, which may well be alike.
+        absent.retain(|key| !key.starts_with("yarn.resources."));
+        let slip = |key: &String| {
+            let is_near = |known: &&String| {
+                [".mb", ".ms"].iter().any(|unit| known.strip_suffix(unit) == Some(key))
+                    || (known.len().abs_diff(key.len()) <= SLIPS && strsim::osa_distance(known, key) <= SLIPS)
+            };
+            let meant = absent.iter().find(is_near)?;
+            Some(self.find(key)?.error(format!("means nothing to Heddle; was `{meant}` meant?")).to_string())
+        };
+        self.properties.keys().filter_map(slip).collect()
     }
 
     pub fn missing(&self, key: &str, example: &str) -> FileError {

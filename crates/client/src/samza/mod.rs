@@ -30,7 +30,13 @@ const NEEDS_COORDINATOR: &str = "with no `task.execute`, this job needs Samza's 
 pub fn parse(path: &Path, text: &[u8], files: Files) -> Result<JobFile, FileError> {
     let properties =
         properties::parse(text).map_err(|(line, problem)| FileError::new(path, Some(line), problem))?;
-    let config = &mut Config { path, files, properties: &properties, origins: BTreeMap::new() };
+    let config = &mut Config {
+        path,
+        files,
+        properties: &properties,
+        origins: BTreeMap::new(),
+        absent: Default::default(),
+    };
     let autosizing = config.flag("autosizing", &["job.autosizing.enabled"])?.unwrap_or(false);
     let execute = config.take("command", &["task.execute"]).map(|found| found.value);
 
@@ -49,6 +55,7 @@ pub fn parse(path: &Path, text: &[u8], files: Files) -> Result<JobFile, FileErro
         (Some(_), None) => job.attachments = resources::attachments(config)?,
         (None, refusal) => warnings.extend(refusal.map(|refusal| refusal.to_string())),
     }
+    warnings.extend(config.slips());
     // Exit 0 completes a task, and yet the job is running only once all are up.
     job.role(MAIN_ROLE);
     job.kind = Kind::Service;

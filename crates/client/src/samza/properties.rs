@@ -18,7 +18,8 @@ type Mistake = (usize, &'static str);
 
 /// Reads as Java does, except that spaces at the end of a value are dropped unless they are escaped.
 pub fn parse(bytes: &[u8]) -> Result<Properties, Mistake> {
-    let text = decode(bytes).replace("\r\n", "\n");
+    // Files that have been joined have a byte-order mark each.
+    let text = decode(bytes).replace("\r\n", "\n").replace("\n\u{feff}", "\n");
     let (mut lines, mut properties) = ((1..).zip(text.split(['\n', '\r'])).peekable(), Properties::new());
     while let Some((first, mut line)) = lines.next() {
         if line.contains('\0') {

@@ -166,3 +166,21 @@ fn a_task_gets_samzas_environment_and_its_properties() {
     let is_config = |package: &Package| matches!(package, Package::Bytes(text) if text.starts_with(b"job.name=a\nsystems.kafka.servers=k:9092\n"));
     assert!(job.packages.values().any(is_config));
 }
+
+#[test]
+fn a_key_that_is_nearly_a_known_one_is_warned_of() {
+    for (line, meant) in [
+        ("job.container.cuont=3", Some("job.container.count")),
+        ("cluster-manager.container.memory=4096", Some("cluster-manager.container.memory.mb")),
+        ("app.name=a\ntask.inputs=b\ntask.class=C\njob.container.thread.pool.size=2", None),
+        ("\u{feff}job.container.count=3", None),
+    ] {
+        let warnings = with_file(&format!("{RUNNABLE}{line}"), JobFile::read).unwrap().warnings;
+        let hints = warnings.iter().filter_map(|warning| warning.split('`').nth(3));
+        assert_eq!(
+            (warnings.len(), Vec::from_iter(hints)),
+            (meant.iter().len(), Vec::from_iter(meant)),
+            "{line}"
+        );
+    }
+}

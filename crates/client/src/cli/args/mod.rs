@@ -69,6 +69,9 @@ pub enum Command {
         /// Also serve Hadoop's clients, such as Spark and Flink, on loopback. Nodes get your JAVA_HOME and HADOOP_CLASSPATH
         #[arg(long)]
         yarn: bool,
+        /// Go back to this file from `heddle backup`. The cluster must be down
+        #[arg(long, value_name = "FILE")]
+        restore: Option<PathBuf>,
         /// Where the cluster keeps its state [default: ~/.local/share/heddle]
         #[arg(long, value_name = "DIR")]
         dir: Option<PathBuf>,

@@ -37,7 +37,9 @@ pub fn jobs(jobs: &[JobStatus]) -> String {
 
 /// What a job's state does not say, on one line.
 pub fn job_notes(job: &JobStatus) -> String {
-    let runs = job.schedule.iter().flat_map(|timetable| runs(job, timetable));
+    // A schedule's diagnostics say when it runs next.
+    let said = usize::from(!job.diagnostics.is_empty());
+    let runs = job.schedule.iter().flat_map(|timetable| runs(job, timetable).skip(said));
     let application = job.application.as_ref().map(|application| application.id.clone());
     let notes = runs.chain(origin(job)).chain(application).chain(wording::rollout_note(job));
     let notes = notes.map(text).chain([text(&job.diagnostics)]);
