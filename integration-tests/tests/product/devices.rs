@@ -58,6 +58,25 @@ fn two_nodes_on_one_machine_share_a_range_with_a_stranger_and_never_collide() {
 }
 
 #[test]
+fn a_service_that_stops_slowly_is_rolled_and_no_bind_fails() {
+    let (range, _stranger) = three_ports(17_000..18_000);
+    let cluster = Cluster::with_flags(2, &[], &["--ports", &range]);
+    let server = "use IO::Socket::INET;\n\
+        my $socket = IO::Socket::INET->new(LocalAddr => \"127.0.0.1:$ENV{HEDDLE_PORT_HTTP}\", Listen => 1) or die $!;\n\
+        $SIG{TERM} = sub { select(undef, undef, undef, 0.3); exit };\n\
+        sleep 999;";
+    let server = cluster.write("server.pl", server);
+    // A new size takes a new container, and so a port anew.
+    for memory in [64, 96, 128] {
+        let keys = "name = 'web'\nkind = 'service'\ntasks = 2\nports.http = 'auto'\nmin_uptime = '200ms'";
+        cluster.write("web.toml", format!("{keys}\nmemory = '{memory}MiB'\ncommand = ['perl', {server:?}]"));
+        cluster.heddle(["apply", "web.toml", "--wait"]).ok();
+    }
+    assert_eq!(ports(&cluster.status("web")).len(), 2);
+    assert_eq!(cluster.heddle(["logs", "web", "--stderr"]).ok(), "");
+}
+
+#[test]
 fn a_fixed_port_is_waited_for_and_held_by_one_task_on_a_node() {
     let (_, stranger) = three_ports(16_000..17_000);
     let (cluster, port) = (Cluster::start(1), stranger.local_addr().unwrap().port());

@@ -26,6 +26,7 @@ mod leases;
 mod limits;
 mod local_cluster;
 mod logs;
+mod manual;
 mod many_folders;
 mod masters;
 mod metrics;
