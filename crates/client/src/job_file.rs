@@ -155,6 +155,14 @@ mod tests {
     }
 
     #[test]
+    fn a_mistake_that_is_not_in_a_value_gets_no_hint_about_one() {
+        for lines in ["max per node = 2", "files = [\n'a'\n\"--seed=1\" x,\n]", "a = 1\na = \"b\\nc\""] {
+            let error = load(lines).unwrap_err();
+            assert!(error.contains("this is not TOML") && !error.contains("hint"), "{error}");
+        }
+    }
+
+    #[test]
     fn a_job_key_that_has_landed_among_the_variables_is_warned_of() {
         let (path, text) =
             (Path::new("FILE"), "name = 'a'\ncommand = 'b'\n[env]\nMEMORY = '1'\nmemory = '2G'");
@@ -190,7 +198,7 @@ mod tests {
             ("env.V = 007", "hint: put the value in quotes"),
             ("queue = \u{201c}a\u{201d}", "hint: use straight quotes"),
             (r#"env.P = "C:\Users\x""#, "hint: put text with a backslash in single quotes"),
-            ("cpus = 0,5", "hint: write a fraction with a point"),
+            ("cpus = 0,5", "hint: write a number with no comma"),
             ("workdir = '~/x'", "FILE:3: `workdir` starts with `~`, which is not expanded"),
             ("memory = 512", "FILE:3: `memory` is wrong: `512` needs a unit"),
             ("tasks = 0", "FILE:3: `tasks` must be from 1 to 10000000"),

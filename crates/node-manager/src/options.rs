@@ -73,11 +73,11 @@ pub struct Options {
     #[arg(long, value_name = "SIZE", default_value = "20GiB")]
     pub cache_limit: Size,
 
-    /// CPUs to offer [default: all that the machine or its cgroup has]
+    /// CPUs to offer [default: all that the machine or the keeper's cgroup has]
     #[arg(long, value_name = "N")]
     pub cpus: Option<Cpus>,
 
-    /// Memory to offer [default: all that the machine or its cgroup has]
+    /// Memory to offer [default: all that the machine or the keeper's cgroup has]
     #[arg(long, value_name = "SIZE")]
     pub memory: Option<Size>,
 

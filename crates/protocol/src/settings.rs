@@ -195,17 +195,20 @@ fn table_and_name(key: &str) -> (&str, &str) {
     key.rsplit_once('.').unwrap_or(("", key))
 }
 
-/// What to do about the usual slips, which the parser describes in its own terms.
-fn fix_for(line: &str, complaint: &str) -> Option<&'static str> {
-    let value = line.split_once('=')?.1.trim();
+/// What to do about the usual slips in a value, which the parser describes in its own terms. It is given their line, split
+/// at the mistake.
+fn fix_for(before: &str, after: &str) -> Option<&'static str> {
+    let (key, start) = before.split_once('=')?;
+    DeTable::parse(&format!("{key} = 0")).ok()?;
+    let value = format!("{start}{after}").trim().to_owned();
     let is_number = |text: &str| text.parse::<u64>().is_ok();
     Some(match value.chars().next()? {
         '“' | '”' | '„' | '‘' | '’' => "use straight quotes",
         '"' if value.contains('\\') => "put text with a backslash in single quotes",
         _ if value.split_once(',').is_some_and(|(whole, part)| is_number(whole) && is_number(part)) => {
-            "write a fraction with a point, as in 0.5"
+            "write a number with no comma, as in 0.5 or 1000"
         }
-        first if first.is_alphanumeric() && !complaint.contains("duplicate") => "put the value in quotes",
+        first if first.is_alphanumeric() => "put the value in quotes",
         _ => return None,
     })
 }
@@ -239,9 +242,11 @@ impl<'a> Source<'a> {
             .fold(text.to_owned(), |text, &space| text.replace(space, &" ".repeat(space.len_utf8())));
         let remains =
             DeTable::parse(&plain).is_err_and(|other| self.line(start(&other)) == self.line(start(error)));
-        let line = text.lines().nth(self.line(start(error)) - 1).unwrap_or_default();
+        let (before, after) = text.split_at(text.floor_char_boundary(start(error)));
+        let (before, after) =
+            (before.rsplit('\n').next().unwrap_or_default(), after.lines().next().unwrap_or_default());
         let (cause, hint) = match remains {
-            true => (error.message(), fix_for(line, error.message())),
+            true => (error.message(), fix_for(before, after)),
             false => ("it has a non-breaking space", Some("type the line's spaces again")),
         };
         let hint = hint.map(|hint| format!("\nhint: {hint}")).unwrap_or_default();

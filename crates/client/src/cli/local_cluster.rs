@@ -6,7 +6,7 @@ use std::{
     ffi::OsStr,
     fs::{self, File},
     io,
-    os::unix::process::CommandExt,
+    os::unix::{fs::MetadataExt, process::CommandExt},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     time::Duration,
@@ -147,9 +147,9 @@ impl LocalCluster {
         let manager = self.folder.join(MANAGER);
         let (store, aside) =
             (manager.join("store"), manager.join(format!("store.replaced-{}", Clock::wall().0)));
-        let had_store = store.exists();
-        if had_store {
+        if store.exists() {
             fs::rename(&store, &aside).with_context(|| format!("cannot move {} aside", store.display()))?;
+            tell("note", &format!("the present store is kept as {}", aside.display()));
         }
         let restore = || {
             let mut command = daemon("heddle-rm", &manager)?;
@@ -157,11 +157,11 @@ impl LocalCluster {
             ensure!(ended.status.success(), "{}", last_words(&String::from_utf8_lossy(&ended.stderr)));
             Ok(())
         };
-        restore().inspect_err(|_| _ = fs::rename(&aside, &store))?;
-        if had_store {
-            tell("note", &format!("the store that the backup replaces is now {}", aside.display()));
-        }
-        Ok(())
+        restore().inspect_err(|_| {
+            if fs::rename(&aside, &store).is_ok() {
+                tell("note", "that store has been put back");
+            }
+        })
     }
 
     /// How many nodes a cluster that has just been restored is to have: no fewer than its backup had.
@@ -215,17 +215,26 @@ impl LocalCluster {
         let yarn = if self.serves_yarn { vec!["--yarn", "127.0.0.1:0"] } else { vec![] };
         // All its nodes are on this machine, so none can be away with a lease.
         let grace = if is_restored { vec!["--restart-grace", "0s"] } else { vec![] };
+        // The old files may lead to a copy of this cluster that has its port. This one is the last to be replaced.
+        let join_file = self.folder.join(MANAGER).join("join.toml");
+        let inode = || join_file.metadata().ok().map(|file| file.ino());
+        let old = inode();
         self.spawn("heddle-rm", MANAGER, &[ports, yarn, grace, as_root("--admin-account")].concat())?;
+        if !self.started.is_empty() {
+            self.until("the resource manager to start", async || (inode() != old).then_some(())).await?;
+        }
         let admin = self.folder.join(MANAGER).join("admin.toml");
         let client = self
             .until("the resource manager to answer", async || Client::from_file(&admin).await.ok())
             .await?;
+        let has_yarn = client.channel.standing().await?.yarn.is_some();
         ensure!(
-            !self.serves_yarn || client.channel.standing().await?.yarn.is_some(),
+            !self.serves_yarn || has_yarn,
             "the cluster in {} is up without --yarn\nhint: run `heddle down` first",
             self.folder.display()
         );
 
+        self.serves_yarn = has_yarn;
         let nodes = if is_restored { self.nodes_after_restore(&client, nodes).await? } else { nodes };
         let machine = machine::capacity()?;
         let cpus = Cpus((machine.millicpus / 1000 / u64::from(nodes)).max(1) * 1000).to_string();

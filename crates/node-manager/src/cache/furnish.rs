@@ -115,9 +115,8 @@ impl Cache {
             // No link can be made through the mount.
             link(&others, &own_layer(folder)?)?;
             // Root in a container may not be allowed to.
-            if self.mounts.mount(folder, &layers).is_ok() {
-                return Ok(());
-            }
+            let Err(error) = self.mounts.mount(folder, &layers) else { return Ok(()) };
+            tracing::warn!(folder = %folder.display(), %error, "cannot mount an overlay, so many files are being linked");
             remove_tree(folder).and_then(|()| create(folder))?;
         }
         link(&[layers, others].concat(), folder)

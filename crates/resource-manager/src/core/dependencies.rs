@@ -64,8 +64,19 @@ impl Core {
     }
 
     /// Checks the `after` of a job's next version. That matters only if the job has runs to come.
-    pub(super) fn check_after_of_runs(&self, user: &str, spec: &JobSpec) -> Result<(), Refusal> {
-        if spec.schedule.is_some() { self.resolve_after(user, spec).map(drop) } else { Ok(()) }
+    pub(super) fn check_after_of_runs(&self, job: &Job, spec: &JobSpec) -> Result<(), Refusal> {
+        match spec.schedule {
+            Some(_) => self.resolve_after(job.user(), &self.less_satisfied(job, spec.clone())).map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// A spec for a schedule's runs, without the entries of its `after` that had succeeded and have been forgotten.
+    pub(super) fn less_satisfied(&self, job: &Job, mut spec: JobSpec) -> JobSpec {
+        let satisfied = job.progress.timetable.as_ref().map_or(&[][..], |record| &record.satisfied);
+        spec.after
+            .retain(|entry| self.job_meant_by(job.user(), entry).is_some() || !satisfied.contains(entry));
+        spec
     }
 
     /// The job that an id, a `NAME` or a `USER/NAME` means to this user.

@@ -213,10 +213,11 @@ impl Core {
         let missed_more = schedule.next_after(due).is_some_and(|next| next <= self.wall());
         let time = if missed_more { format!("{time} and the times missed since") } else { time };
         let name = self.name_run(job, schedule);
-        let mut spec = JobSpec { name: name.clone(), schedule: None, ..as_submitted(job.spec()) };
-        let satisfied = job.progress.timetable.as_ref().map_or(&[][..], |record| &record.satisfied);
-        spec.after
-            .retain(|entry| self.job_meant_by(job.user(), entry).is_some() || !satisfied.contains(entry));
+        let spec = JobSpec {
+            name: name.clone(),
+            schedule: None,
+            ..self.less_satisfied(job, as_submitted(job.spec()))
+        };
         let owner = job.owner();
         let by = ScheduledBy { job: id.0, name: job.spec().name.clone() };
         let storage = if self.is_disk_full { Err(Refusal::DiskFull) } else { Ok(()) };

@@ -95,7 +95,7 @@ impl Core {
             return Ok(ApplyReply { only_access: true, ..reply });
         }
         job.check_can_become(&spec).map_err(|why| cannot("update", id, why))?;
-        self.check_after_of_runs(user, &spec)?;
+        self.check_after_of_runs(&self.jobs[&id], &spec)?;
         storage?;
         self.check_queue(caller, &spec)?;
         self.check_can_run(user, &spec)?;
@@ -148,7 +148,7 @@ impl Core {
             return Err(refuse(format!("{why}\nhint: `heddle apply` the file of the version that you want")));
         };
         job.check_can_become(spec).map_err(refuse)?;
-        self.check_after_of_runs(job.user(), spec)?;
+        self.check_after_of_runs(&self.jobs[&id], spec)?;
         // The queue need not be open to one who is only on the job's list.
         self.check_queue(&claims::Client { admin: caller.admin, ..job.owner() }, spec)?;
         self.check_can_run(job.user(), spec)?;

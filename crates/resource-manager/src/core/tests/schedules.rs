@@ -270,6 +270,7 @@ fn runs_go_on_once_the_job_that_they_come_after_is_forgotten_if_it_had_succeeded
         let mut world = world.crash();
         world.jump(HOUR);
         assert_eq!(world.runs().len(), runs);
+        assert_eq!(world.apply(scheduled("tick", "@daily", &["setup"])).is_ok(), runs == 1);
         if runs == 0 {
             world.assert_says(tick, "`setup`, which is no longer remembered");
         }
