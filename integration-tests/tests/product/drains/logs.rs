@@ -27,6 +27,9 @@ fn they_are_exact_once_the_node_and_its_disk_are_gone() {
     cluster.add_node("n2", &[]);
     assert_eq!(cluster.heddle(["drain", "n1", "--wait"]).ok(), "n1 decommissioned");
     switch_off(&mut cluster, "n1");
+    // Its last words depend on whether its order or its node's signal reached it first.
+    let files = fs::read_dir(cluster.path("n1/logs/j2")).unwrap().map(|file| file.unwrap().path());
+    let master = files.flat_map(fs::read_to_string).find(|text| text.contains("told to end")).unwrap();
     fs::remove_dir_all(cluster.path("n1")).unwrap();
 
     for restarts in [false, true] {
@@ -36,8 +39,7 @@ fn they_are_exact_once_the_node_and_its_disk_are_gone() {
         assert!(log(&cluster, "done", &["--task", "1"]) == [&out[..], b"1"].concat());
         assert!(log(&cluster, "done", &["--task", "0", "--stderr", "--follow"]) == err);
         assert_eq!(log(&cluster, "web", &["--task", "0", "--previous"]), b"on n1\nbye\n");
-        let master = cluster.heddle(["logs", "web", "--master", "--previous"]).ok();
-        assert!(master.contains("another master takes over"), "{master}");
+        assert_eq!(log(&cluster, "web", &["--master", "--previous"]), master.as_bytes());
         until("the new copy's log", || cluster.heddle(["logs", "web", "--task", "0"]).stdout == b"on n2\n");
     }
 }
