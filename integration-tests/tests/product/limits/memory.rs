@@ -24,6 +24,7 @@ in_each_mode!(cgroups:
     a_childs_death_while_there_is_no_keeper_ends_the_task,
     a_task_is_not_charged_for_what_the_last_one_left,
     the_smallest_limit_harms_only_its_own_task,
+    a_command_beside_a_task_shares_its_limit_and_spares_the_keeper,
 );
 
 /// In the VM there is swap enough for the first task, were it let use any.
@@ -111,4 +112,16 @@ fn the_smallest_limit_harms_only_its_own_task(mode: Mode) {
     assert_ended(&task, "out_of_memory", Some(137));
     assert_eq!(task["restarts"], 0);
     assert_eq!((node.keeper("n1"), is_alive(bystander)), (keeper, true));
+}
+
+fn a_command_beside_a_task_shares_its_limit_and_spares_the_keeper(mode: Mode) {
+    let Some(node) = Node::start(mode) else { return };
+    node.script("host", LIMIT, "sleep 999");
+    let (_, keeper) = (node.pids("host"), node.keeper("n1"));
+    let exec = |command: &[&str]| node.heddle([&["exec", "host", "--"], command].concat());
+    exec(&["absent"]).fails(127, &["`absent` was not found"]);
+    assert_eq!(exec(&["echo", "here"]).ok(), "here");
+    assert_ne!(exec(&["sh", "-c", BURST]).code, 0);
+    assert_ended(&node.ended("host"), "out_of_memory", Some(137));
+    assert_eq!(node.keeper("n1"), keeper);
 }

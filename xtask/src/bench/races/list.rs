@@ -26,7 +26,7 @@ pub const ALL: &[Race] = &[
                 name: "command line to first instruction",
                 unit: "ms",
                 lead: Times(3.0),
-                alone: AtMost(12.5),
+                alone: AtMost(8.0),
             },
             Row { name: "command line to known completion", unit: "ms", lead: Times(3.0), alone: Unset },
         ],
@@ -58,7 +58,7 @@ pub const ALL: &[Race] = &[
         effort: Effort { rounds: 5, size: 200 },
         counts: "tasks",
         exceptions: &[(Nomad, Reduced(Effort { rounds: 1, size: 200 }))],
-        rows: &[Row { name: "200 tasks started", unit: "ms", lead: Times(2.0), alone: AtMost(220.0) }],
+        rows: &[Row { name: "200 tasks started", unit: "ms", lead: Times(2.0), alone: AtMost(110.0) }],
     },
     Race {
         name: "churn",
@@ -69,7 +69,7 @@ pub const ALL: &[Race] = &[
             (Slurm, Reduced(Effort { rounds: 1, size: 200 })),
             (Nomad, Reduced(Effort { rounds: 1, size: 50 })),
         ],
-        rows: &[Row { name: "short tasks", unit: RATE, lead: Times(2.0), alone: AtLeast(1200.0) }],
+        rows: &[Row { name: "short tasks", unit: RATE, lead: Times(2.0), alone: AtLeast(2000.0) }],
     },
     Race {
         name: "restart",
@@ -80,7 +80,7 @@ pub const ALL: &[Race] = &[
             (Slurm, Reduced(Effort { rounds: 1, size: 1 })),
             (HyperQueue, Unable("does not restart a task that fails")),
         ],
-        rows: &[Row { name: "crash to restart", unit: "ms", lead: Times(20.0), alone: AtMost(7.5) }],
+        rows: &[Row { name: "crash to restart", unit: "ms", lead: Times(20.0), alone: AtMost(3.75) }],
     },
     Race {
         name: "drain",
@@ -92,7 +92,7 @@ pub const ALL: &[Race] = &[
             (HyperQueue, Unable("cannot stop a worker through its API")),
             (Nomad, Reduced(Effort { rounds: 3, size: 10 })),
         ],
-        rows: &[Row { name: "ten tasks drained", unit: "ms", lead: Times(40.0), alone: AtMost(92.0) }],
+        rows: &[Row { name: "ten tasks drained", unit: "ms", lead: Times(40.0), alone: AtMost(55.0) }],
     },
     Race {
         name: "cold",
