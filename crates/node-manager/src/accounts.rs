@@ -3,10 +3,10 @@
 use std::{
     collections::HashMap,
     ffi::CString,
-    sync::{Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
+use parking_lot::{Mutex};
 use heddle_protocol::wire::{self, Account, Exit, ExitReason};
 use nix::unistd::{Uid, User, getgrouplist};
 
@@ -44,14 +44,13 @@ impl Accounts {
                 Ok(Some(Account { uid, gid: uid, groups: Vec::new() }))
             }
             Self::PerUser { allowed, cache, .. } => {
-                let cache = || cache.lock().unwrap_or_else(PoisonError::into_inner);
                 if let Some((_, account)) =
-                    cache().get(&user.account).filter(|(at, _)| at.elapsed() < CACHE_LIFE)
+                    cache.lock().get(&user.account).filter(|(at, _)| at.elapsed() < CACHE_LIFE)
                 {
                     return Ok(Some(account.clone()));
                 }
                 let account = look_up(&user.account, allowed)?;
-                cache().insert(user.account.clone(), (Instant::now(), account.clone()));
+                cache.lock().insert(user.account.clone(), (Instant::now(), account.clone()));
                 Ok(Some(account))
             }
         }

@@ -3,9 +3,10 @@
 use std::{
     collections::HashMap,
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
 };
 
+use parking_lot::{Mutex};
 use heddle_protocol::{
     JobId,
     wire::{Exit, ExitReason},
@@ -73,12 +74,12 @@ impl Hooks {
         }
         // The table has one, and this is the other: the job has not come back meanwhile.
         if Arc::strong_count(&entry) == 2 {
-            self.jobs.lock().unwrap_or_else(PoisonError::into_inner).remove(&job);
+            self.jobs.lock().remove(&job);
         }
     }
 
     fn entry(&self, job: JobId) -> Entered {
-        self.jobs.lock().unwrap_or_else(PoisonError::into_inner).entry(job).or_default().clone()
+        self.jobs.lock().entry(job).or_default().clone()
     }
 
     async fn run(&self, script: Option<&PathBuf>, job: JobId, user: String) -> Result<(), String> {

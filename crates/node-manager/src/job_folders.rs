@@ -4,10 +4,11 @@ use std::{
     collections::BTreeSet,
     fs, io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
+use parking_lot::{Mutex};
 use heddle_protocol::{
     JobId,
     wire::{Account, JobNumbers, PAGE, applications_client::ApplicationsClient},
@@ -52,7 +53,7 @@ impl JobFolders {
     /// It blocks.
     pub fn make(&self, job: JobId, account: Option<&Account>) -> io::Result<()> {
         // Held meanwhile, so that no container starts with a folder that is not yet its account's.
-        let mut jobs = self.jobs();
+        let mut jobs = self.jobs.lock();
         // Its container may have been killed, and its end told, while we were on the way here.
         if jobs.insert(job) {
             self.may_be_idle.notify_one();
@@ -61,20 +62,16 @@ impl JobFolders {
     }
 
     pub fn on_container_end(&self, job: JobId) {
-        if self.jobs().contains(&job) {
+        if self.jobs.lock().contains(&job) {
             self.may_be_idle.notify_one();
         }
     }
 
     fn remove(&self, job: JobId) {
-        self.jobs().remove(&job);
+        self.jobs.lock().remove(&job);
         if let Err(error) = remove_tree(&self.path(job)) {
             tracing::warn!(%job, %error, "cannot delete an application's folder");
         }
-    }
-
-    fn jobs(&self) -> MutexGuard<'_, BTreeSet<JobId>> {
-        self.jobs.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

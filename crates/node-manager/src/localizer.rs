@@ -11,9 +11,10 @@ use std::{
         unix::fs::{DirBuilderExt, fchown},
     },
     path::Path,
-    sync::{Arc, Condvar, Mutex, PoisonError},
+    sync::Arc,
 };
 
+use parking_lot::{Condvar, Mutex};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use heddle_protocol::{
     ContainerId, JobId, contract,
@@ -73,10 +74,9 @@ pub struct Busy {
 
 impl Busy {
     fn exclusively<T>(&self, folder: (ContainerId, u32), work: impl FnOnce() -> T) -> T {
-        let lock = || self.folders.lock().unwrap_or_else(PoisonError::into_inner);
-        drop(self.freed.wait_while(lock(), |busy| !busy.insert(folder)));
+        self.freed.wait_while(&mut self.folders.lock(), |busy| !busy.insert(folder));
         let result = work();
-        lock().remove(&folder);
+        self.folders.lock().remove(&folder);
         self.freed.notify_all();
         result
     }

@@ -9,9 +9,9 @@ use std::{
     fs,
     os::fd::{AsFd, BorrowedFd},
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
 };
 
+use parking_lot::{Mutex};
 use heddle_protocol::{
     JobId,
     wire::{Exit, ExitReason},
@@ -37,13 +37,13 @@ struct Spare {
 impl SpareFolders {
     /// Lets the job's folders be kept, until [`Self::forget`].
     pub fn expect(&self, job: JobId) {
-        self.lock().entry(job).or_default();
+        self.0.lock().entry(job).or_default();
     }
 
     /// Keeps an ended task's folder if it is as good as new, and says whether it did. It blocks.
     pub fn offer(&self, job: JobId, path: &Path) -> bool {
         let Some(has_temporary) = look_inside(CWD, path, Some(TEMPORARY)) else { return false };
-        let mut all = self.lock();
+        let mut all = self.0.lock();
         let spares = all.get_mut(&job).filter(|spares| spares.len() < LIMIT);
         spares.map(|spares| spares.push(Spare { path: path.to_owned(), has_temporary })).is_some()
     }
@@ -51,19 +51,15 @@ impl SpareFolders {
     /// Moves one of the job's to `path`, and says whether it did. It blocks.
     pub fn take(&self, job: JobId, path: &Path, has_temporary: bool) -> bool {
         let pop = |spares: &mut Vec<Spare>| spares.pop_if(|spare| spare.has_temporary == has_temporary);
-        let Some(spare) = self.lock().get_mut(&job).and_then(pop) else { return false };
+        let Some(spare) = self.0.lock().get_mut(&job).and_then(pop) else { return false };
         fs::rename(&spare.path, path).inspect_err(|_| _ = remove_tree(&spare.path)).is_ok()
     }
 
     /// Gives up those of one job, or of all.
     pub fn forget(&self, job: Option<JobId>) -> Vec<PathBuf> {
-        let mut all = self.lock();
+        let mut all = self.0.lock();
         let spares = all.extract_if(|id, _| job.is_none_or(|job| job == *id));
         spares.flat_map(|(_, spares)| spares).map(|spare| spare.path).collect()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<JobId, Vec<Spare>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -3,8 +3,9 @@
 //! On a shared connection they would use up the server's window, and hold up every other call. Nor could
 //! the call be cancelled: hyper does not notice that a reply has been dropped while it waits to send.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::{Mutex};
 use tokio::task::JoinSet;
 use tonic::transport::{Channel, Endpoint};
 
@@ -32,7 +33,7 @@ struct Spawner(Weak<Mutex<JoinSet<()>>>);
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Spawner {
     fn execute(&self, task: F) {
         if let Some(tasks) = self.0.upgrade() {
-            let mut tasks = tasks.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut tasks = tasks.lock();
             // Each call has tasks too, and the set keeps those that have ended.
             while tasks.try_join_next().is_some() {}
             tasks.spawn(task);

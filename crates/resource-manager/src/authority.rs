@@ -1,10 +1,11 @@
 //! The cluster's keys, and the certificates that they vouch for.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
+use parking_lot::{Mutex};
 use heddle_protocol::{
     Clock, Time,
     token::Key,
@@ -16,7 +17,7 @@ use rcgen::{
     KeyUsagePurpose, PublicKeyData, SignatureAlgorithm,
 };
 
-use crate::{records::ClusterRecord, threads::lock};
+use crate::{records::ClusterRecord};
 
 /// rcgen's own choice, P-384, is many times slower to verify, and every command verifies twice.
 const ALGORITHM: &SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
@@ -73,7 +74,7 @@ impl Authority {
         };
         let current = Mutex::new(issue()?);
         Ok(Identity::new(move || {
-            let mut current = lock(&current);
+            let mut current = current.lock();
             if current.1.is_due(Clock::wall()) {
                 match issue() {
                     Ok(renewed) => *current = renewed,

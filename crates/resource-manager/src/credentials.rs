@@ -5,10 +5,11 @@ use std::{
     fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
+use parking_lot::{Mutex};
 use heddle_protocol::{
     ADMIN,
     credentials::Credentials,
@@ -27,7 +28,7 @@ use crate::{
     authority::Authority,
     daemon::{ADMIN_FILE, JOIN_FILE},
     revocations::KnownRevocations,
-    threads::{blocking, lock},
+    threads::{blocking},
 };
 
 const RETRY_PAUSE: Duration = Duration::from_secs(10);
@@ -85,7 +86,7 @@ impl CredentialFiles {
     /// Writes every one of them. They name all of `addresses`.
     pub async fn write(self: Arc<Self>, addresses: Vec<String>) -> io::Result<()> {
         blocking(move || {
-            let mut named = lock(&self.addresses);
+            let mut named = self.addresses.lock();
             *named = addresses;
             self.save_all(&named)
         })
@@ -94,7 +95,7 @@ impl CredentialFiles {
 
     /// Writes them again, after a revocation.
     pub async fn renew(self: Arc<Self>) -> io::Result<()> {
-        blocking(move || self.save_all(&lock(&self.addresses))).await
+        blocking(move || self.save_all(&self.addresses.lock())).await
     }
 
     /// Does that after each, whether we made it or heard of it as a standby.

@@ -2,7 +2,6 @@
 
 use std::{
     io,
-    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 /// Does work that blocks on a thread of its own.
@@ -20,7 +19,3 @@ pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// A panic ends the daemon, so a poisoned lock needs no handling.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -3,17 +3,18 @@
 use std::{
     collections::HashMap,
     mem,
-    sync::{LazyLock, Mutex, mpsc},
+    sync::{LazyLock, mpsc},
     thread,
     time::{Duration, Instant},
 };
 
+use parking_lot::{Mutex};
 use heddle_protocol::{
     JobId, TokenId,
     wire::{AuditEntry, audit_entry::Outcome},
 };
 
-use crate::{driver::Handle, threads::lock};
+use crate::{driver::Handle};
 
 /// Groups of entries that may wait for the daemon's log. Any more are left out of it.
 const UNWRITTEN: usize = 1024;
@@ -55,11 +56,11 @@ impl Allowance {
 
 impl Witness {
     pub fn report_to(&self, core: Handle) {
-        lock(&self.0).core = Some(core);
+        self.0.lock().core = Some(core);
     }
 
     pub fn note(&self, mut entry: AuditEntry) {
-        let (mut state, now) = (lock(&self.0), Instant::now());
+        let (mut state, now) = (self.0.lock(), Instant::now());
         let unused = Allowance { since: now, used: 0, omitted: 0 };
         let Some(omitted) = state.allowances.entry(entry.user.clone()).or_insert(unused).take(now) else {
             return;

@@ -2,10 +2,10 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Condvar, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
+use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
 use crate::{Batch, snapshot::Reply};
@@ -37,7 +37,7 @@ struct State {
 
 impl Queue {
     pub fn push(&self, request: Request) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         let is_long = state.requests.len() >= GROUPS;
         match (state.is_closed, state.requests.back_mut(), request) {
             (true, ..) => {}
@@ -54,14 +54,14 @@ impl Queue {
     }
 
     pub fn try_pop(&self) -> Option<Request> {
-        self.lock().requests.pop_front()
+        self.state.lock().requests.pop_front()
     }
 
     /// Waits for a request. There is none once the queue is closed and empty.
     pub fn pop(&self) -> Option<Request> {
-        let state =
-            self.changed.wait_while(self.lock(), |state| state.requests.is_empty() && !state.is_closed);
-        state.unwrap_or_else(PoisonError::into_inner).requests.pop_front()
+        let mut state = self.state.lock();
+        self.changed.wait_while(&mut state, |state| state.requests.is_empty() && !state.is_closed);
+        state.requests.pop_front()
     }
 
     /// The same, for a task.
@@ -75,27 +75,24 @@ impl Queue {
     }
 
     pub fn is_closed(&self) -> bool {
-        self.lock().is_closed
+        self.state.lock().is_closed
     }
 
     pub fn close(&self) {
-        self.lock().is_closed = true;
+        self.state.lock().is_closed = true;
         self.wake_writer();
     }
 
     /// Waits this long, unless it is closed.
     pub fn stays_open_for(&self, pause: Duration) -> bool {
-        let waited = self.changed.wait_timeout_while(self.lock(), pause, |state| !state.is_closed);
-        !waited.unwrap_or_else(PoisonError::into_inner).0.is_closed
+        let mut state = self.state.lock();
+        self.changed.wait_while_for(&mut state, |state| !state.is_closed, pause);
+        !state.is_closed
     }
 
     fn wake_writer(&self) {
         self.changed.notify_one();
         self.changed_for_task.notify_one();
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

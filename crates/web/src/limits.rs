@@ -5,10 +5,11 @@ use std::{
     hash::{BuildHasher, RandomState},
     num::NonZeroU32,
     pin::pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
+use parking_lot::{Mutex};
 use axum::http::StatusCode;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -79,7 +80,7 @@ impl Limits {
     pub fn admit(&self, token: &str) -> Result<Admission, Problem> {
         let (now, per_second) = (Instant::now(), self.per_second);
         let account = self.account(token, now);
-        if !lock(&account.rate).allows(per_second, now) {
+        if !account.rate.lock().allows(per_second, now) {
             return Err(too_many(format!("this token is past its limit of {per_second} requests a second")));
         }
         let own = account.open.clone().try_acquire_owned().map_err(|_| {
@@ -95,14 +96,14 @@ impl Limits {
     /// What to answer a request that has no good credentials.
     pub fn refuse(&self, connection: &Connection, problem: Problem) -> Problem {
         let slot = self.hasher.hash_one(connection.peer()) as usize % ADDRESS_SLOTS;
-        if lock(&self.refusals)[slot].allows(REFUSALS_PER_SECOND, Instant::now()) {
+        if self.refusals.lock()[slot].allows(REFUSALS_PER_SECOND, Instant::now()) {
             return problem;
         }
         too_many("too many requests from this address have had no good token".into())
     }
 
     fn account(&self, token: &str, now: Instant) -> Arc<Account> {
-        let mut accounts = lock(&self.accounts);
+        let mut accounts = self.accounts.lock();
         if let Some(account) = accounts.get(token) {
             return account.clone();
         }
@@ -110,7 +111,7 @@ impl Limits {
             accounts.retain(|_, account| {
                 Arc::strong_count(account) > 1
                     || Arc::strong_count(&account.connections) > 1
-                    || lock(&account.rate).0 > now
+                    || account.rate.lock().0 > now
             });
         }
         let account = Account {
@@ -156,10 +157,6 @@ pub fn too_many(cause: String) -> Problem {
     Problem::new(StatusCode::TOO_MANY_REQUESTS, format!("{cause}\nhint: wait a second, and try again"))
 }
 
-/// A panic ends the daemon, so a poisoned lock needs no handling.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 #[cfg(test)]
 mod tests {

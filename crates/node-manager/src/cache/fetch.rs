@@ -25,7 +25,7 @@ use tokio::task::spawn_blocking;
 use super::{
     Cache, Pinned, archive,
     failure::Failure,
-    local, lock, manager,
+    local, manager,
     shelf::{Draft, Entry},
     tree::Tree,
     web,
@@ -78,7 +78,7 @@ impl Cache {
     ) -> Result<Arc<Entry>, Failure> {
         loop {
             let download = {
-                let mut downloads = lock(&self.downloads);
+                let mut downloads = self.downloads.lock();
                 if let Some(entry) = self.shelf.find(key) {
                     return Ok(entry);
                 }

@@ -15,8 +15,7 @@ use walkdir::WalkDir;
 use super::{
     Cache, Furnished, Pinned,
     copy::{copy_contents, link_contents},
-    hand_over, lock,
-    overlay::own_layer,
+    hand_over, overlay::own_layer,
     shelf::Entry,
 };
 use crate::removal::remove_tree;
@@ -46,18 +45,18 @@ impl Cache {
 
     /// Whether a folder was given any resources.
     pub fn has_furnished(&self, folder: &Path) -> bool {
-        lock(&self.furnished).contains_key(folder)
+        self.furnished.lock().contains_key(folder)
     }
 
     /// Deletes a folder, and lets go of its resources. The folder need not exist. It blocks.
     pub fn clear(&self, folder: &Path) -> io::Result<()> {
-        let Some(mounted) = lock(&self.furnished).get(folder).map(|furnished| furnished.mounted) else {
+        let Some(mounted) = self.furnished.lock().get(folder).map(|furnished| furnished.mounted) else {
             return remove_tree(folder);
         };
         if mounted {
             self.mounts.unmount(folder)?;
         }
-        lock(&self.furnished).remove(folder);
+        self.furnished.lock().remove(folder);
         self.shelf.trim();
         remove_tree(folder)
     }
@@ -84,7 +83,7 @@ impl Cache {
         let layers: Vec<_> = resources.iter().filter(|it| is_layer(it)).map(|it| &*it.entry).collect();
 
         let mut mounted = !layers.is_empty();
-        lock(&self.furnished).insert(folder.to_owned(), Furnished { entries, mounted });
+        self.furnished.lock().insert(folder.to_owned(), Furnished { entries, mounted });
         // Root in a container may not be allowed to.
         if mounted && let Err(error) = self.mounts.mount(folder, &layers) {
             tracing::warn!(folder = %folder.display(), %error, "cannot mount an overlay, so a large package is being copied");
@@ -110,7 +109,7 @@ impl Cache {
         };
         let (layers, others): (Vec<_>, Vec<_>) = entries.iter().map(Arc::as_ref).partition(is_layer);
         let mounted = !layers.is_empty();
-        lock(&self.furnished).insert(folder.to_owned(), Furnished { entries: entries.into(), mounted });
+        self.furnished.lock().insert(folder.to_owned(), Furnished { entries: entries.into(), mounted });
         if mounted {
             // No link can be made through the mount.
             link(&others, &own_layer(folder)?)?;

@@ -24,9 +24,10 @@ use std::{
     io,
     os::unix::fs::lchown,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
+use parking_lot::{Mutex};
 use heddle_protocol::{leader::Leader, units::Size, wire::Account};
 
 use self::{
@@ -83,6 +84,3 @@ fn hand_over(path: &Path, account: Option<&Account>) -> io::Result<()> {
     account.map_or(Ok(()), |account| lchown(path, Some(account.uid), Some(account.gid)))
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

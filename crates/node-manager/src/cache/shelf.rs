@@ -4,14 +4,15 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
     thread,
     time::SystemTime,
 };
 
+use parking_lot::{Mutex};
 use heddle_protocol::{files::create_private_dir, units::Size};
 
-use super::{ledger::Ledger, lock};
+use super::{ledger::Ledger};
 use crate::removal::remove_tree;
 
 /// In an entry's folder.
@@ -60,14 +61,14 @@ impl Shelf {
     }
 
     pub fn find(self: &Arc<Self>, key: &str) -> Option<Arc<Entry>> {
-        let size = lock(&self.ledger).pin(key)?;
+        let size = self.ledger.lock().pin(key)?;
         let entry = Arc::new(Entry { shelf: self.clone(), key: key.to_owned(), size });
         // An operator short of disk may have deleted it.
         entry.content().exists().then_some(entry)
     }
 
     pub fn bytes(&self) -> u64 {
-        lock(&self.ledger).total
+        self.ledger.lock().total
     }
 
     pub fn draft(&self) -> io::Result<Draft> {
@@ -79,7 +80,7 @@ impl Shelf {
     pub fn admit(self: &Arc<Self>, key: &str, draft: Draft, size: u64) -> io::Result<Arc<Entry>> {
         fs::write(draft.0.join(SIZE), size.to_string())?;
         create_private_dir(&self.entries)?;
-        let (place, mut ledger) = (self.entries.join(key), lock(&self.ledger));
+        let (place, mut ledger) = (self.entries.join(key), self.ledger.lock());
         if !place.exists() {
             fs::rename(&draft.0, place)?;
         }
@@ -98,7 +99,7 @@ impl Shelf {
     }
 
     fn evict(&self) -> Option<PathBuf> {
-        let mut ledger = lock(&self.ledger);
+        let mut ledger = self.ledger.lock();
         let (key, aside) = (ledger.evict(self.limit.0)?, self.scratch_name());
         if let Err(error) = fs::rename(self.entries.join(&key), &aside) {
             tracing::warn!(key, %error, "cannot evict an entry of the cache");
@@ -124,7 +125,7 @@ impl Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        lock(&self.shelf.ledger).unpin(&self.key);
+        self.shelf.ledger.lock().unpin(&self.key);
     }
 }
 

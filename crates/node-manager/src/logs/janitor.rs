@@ -5,7 +5,7 @@ use std::{
     io::{self, ErrorKind},
     path::Path,
     str::FromStr,
-    sync::{Arc, PoisonError, atomic::Ordering},
+    sync::{Arc, atomic::Ordering},
     thread,
     time::{Duration, SystemTime},
 };
@@ -95,7 +95,7 @@ impl Janitor {
         let file = File::options().write(true).open(self.registry.path(log))?;
         // Its task may have emptied it since it was measured.
         if file.metadata()?.len() >= end {
-            let _no_reads = self.registry.punching.write().unwrap_or_else(PoisonError::into_inner);
+            let _no_reads = self.registry.punching.write();
             holes::punch_head(&file, end)?;
         }
         // Growth since the round began is left for the next, or a fast writer would keep this one going.

@@ -9,15 +9,16 @@ use std::{
     mem,
     os::{fd::OwnedFd, unix::fs::DirBuilderExt},
     path::{Path, PathBuf},
-    sync::{Arc, Condvar, Mutex, PoisonError, RwLock, atomic::AtomicU64},
+    sync::{Arc, atomic::AtomicU64},
     time::{Duration, Instant},
 };
 
+use parking_lot::{Condvar, Mutex, RwLock};
 use anyhow::Context;
 use heddle_protocol::{ContainerId, JobId, wire::NodeLogRequest};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::{LogName, deletions::Deletions, lock, name::LogId, subscription::Subscription};
+use super::{LogName, deletions::Deletions, name::LogId, subscription::Subscription};
 
 /// How long logs wait for a reader who may be on the way: to a new job, or back after a break.
 const GRACE: Duration = Duration::from_secs(2);
@@ -90,7 +91,7 @@ impl Registry {
 
     /// Gives up to two empty logs, for a task that is new to have as its own.
     pub fn begin(&self, job: JobId, task: Option<u32>, container: ContainerId) -> io::Result<Vec<LogName>> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if state.live.contains_key(&container) {
             return Ok(Vec::new());
         }
@@ -102,11 +103,11 @@ impl Registry {
     }
 
     pub fn begun_as(&self, container: ContainerId) -> Option<(JobId, Option<u32>)> {
-        lock(&self.state).live.get(&container).copied()
+        self.state.lock().live.get(&container).copied()
     }
 
     pub fn end(&self, job: JobId, container: ContainerId, written: Vec<LogName>, mut empty: Vec<LogName>) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if state.live.remove(&container).is_some() {
             state.watched.entry(job).and_modify(|watched| watched.writers -= 1);
         }
@@ -124,18 +125,18 @@ impl Registry {
     /// Whether a reader of a job could be told anything. It blocks.
     pub fn knows_of(&self, job: JobId) -> bool {
         let is_absent = matches!(self.folder_of(job).try_exists(), Ok(false));
-        !is_absent || lock(&self.state).deletions.contains(job)
+        !is_absent || self.state.lock().deletions.contains(job)
     }
 
     pub fn subscribe(&self, request: NodeLogRequest) -> io::Result<Arc<Subscription>> {
-        let (job, mut state) = (JobId(request.job), lock(&self.state));
+        let (job, mut state) = (JobId(request.job), self.state.lock());
         let subscription = Arc::new(Subscription::new(request, state.deletions.contains(job)));
         self.watch(&mut state, job)?.readers.push(subscription.clone());
         Ok(subscription)
     }
 
     pub fn unsubscribe(&self, job: JobId, subscription: &Arc<Subscription>) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state
             .watched
             .entry(job)
@@ -146,17 +147,17 @@ impl Registry {
 
     /// Keeps a job's logs for a moment, as if someone had yet to read them.
     pub fn await_reader(&self, job: JobId) {
-        lock(&self.state).await_reader(job);
+        self.state.lock().await_reader(job);
     }
 
     pub fn note_read(&self) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.read_on = true;
         self.wake_janitor(&state);
     }
 
     pub fn note_grown(&self, logs: BTreeSet<(i32, LogName)>) {
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state.lock();
         for (watch, name) in logs {
             if let Some(&job) = state.jobs_by_watch.get(&watch) {
                 state.readers(job).for_each(|reader| reader.tell_grown(name));
@@ -168,7 +169,7 @@ impl Registry {
 
     /// The kernel has dropped events.
     pub fn note_any_grown(&self) {
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state.lock();
         state.watched.values().flat_map(|job| &job.readers).for_each(|reader| reader.tell_any_grown());
         for (&container, &(job, task)) in &state.live {
             state.chores.changed.extend(LogName::both(task, container).map(|name| (job, name)));
@@ -178,15 +179,12 @@ impl Registry {
 
     /// Waits for chores, for at most `timeout`. If a cut is `held_back` by readers, it ends when they move.
     pub fn next_chores(&self, mut timeout: Duration, held_back: bool) -> Chores {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.janitor_awaits_readers = held_back;
         if let Some(until) = state.awaited.values().min().filter(|_| held_back) {
             timeout = timeout.min(until.saturating_duration_since(Instant::now()));
         }
-        (state, _) = self
-            .has_chores
-            .wait_timeout_while(state, timeout, |state| !state.has_chores())
-            .unwrap_or_else(PoisonError::into_inner);
+        self.has_chores.wait_while_for(&mut state, |state| !state.has_chores(), timeout);
         let now = Instant::now();
         state.awaited.retain(|_, until| *until > now);
         state.read_on = false;
@@ -195,7 +193,7 @@ impl Registry {
 
     /// The first byte of a log that some reader has yet to get, or else the largest offset.
     pub fn unread_from(&self, (job, name): LogId) -> u64 {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         let offsets =
             state.readers(job).filter(|reader| reader.wants(name)).map(|reader| reader.offset(name));
         offsets.chain(state.awaited.get(&job).map(|_| 0)).min().unwrap_or(u64::MAX)
@@ -205,7 +203,7 @@ impl Registry {
     pub fn delete(&self, log @ (job, name): LogId) -> io::Result<bool> {
         // Kept open, so that the slow freeing of its blocks comes after the lock is released.
         let file = File::open(self.path(log))?;
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if state.live.contains_key(&name.container) {
             return Ok(false);
         }
@@ -220,7 +218,7 @@ impl Registry {
 
     /// Unless a job's folder is in use, stops watching it, and removes it if it is empty.
     pub fn release(&self, job: JobId) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if !state.is_in_use(job) {
             if let Some(Watched { watch, spares, .. }) = state.watched.remove(&job) {
                 spares.into_iter().for_each(|name| _ = fs::remove_file(self.path((job, name))));

@@ -3,13 +3,13 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
-    sync::Mutex,
 };
 
+use parking_lot::{Mutex};
 use heddle_protocol::wire::NodeLogRequest;
 use tokio::sync::Notify;
 
-use super::{LogName, lock};
+use super::{LogName};
 
 /// Past this many logs, news is summed up, so a stalled reader takes bounded memory.
 const NEWS_LIMIT: usize = 4096;
@@ -46,19 +46,19 @@ impl Subscription {
     }
 
     pub fn offset(&self, name: LogName) -> u64 {
-        lock(&self.offsets).get(&(name.container.0, name.output.into())).copied().unwrap_or(0)
+        self.offsets.lock().get(&(name.container.0, name.output.into())).copied().unwrap_or(0)
     }
 
     pub fn has_begun(&self, name: LogName) -> bool {
-        lock(&self.offsets).contains_key(&(name.container.0, name.output.into()))
+        self.offsets.lock().contains_key(&(name.container.0, name.output.into()))
     }
 
     pub fn set_offset(&self, name: LogName, offset: u64) {
-        lock(&self.offsets).insert((name.container.0, name.output.into()), offset);
+        self.offsets.lock().insert((name.container.0, name.output.into()), offset);
     }
 
     pub fn take_news(&self) -> News {
-        mem::take(&mut lock(&self.news))
+        mem::take(&mut self.news.lock())
     }
 
     pub fn tell_grown(&self, name: LogName) {
@@ -84,7 +84,7 @@ impl Subscription {
     }
 
     fn tell(&self, add: impl FnOnce(&mut News)) {
-        add(&mut lock(&self.news));
+        add(&mut self.news.lock());
         self.has_news.notify_one();
     }
 }

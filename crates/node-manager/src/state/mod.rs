@@ -32,10 +32,10 @@ use std::{
         unix::fs::{MetadataExt, PermissionsExt, chown},
     },
     path::{Path, PathBuf},
-    sync::{PoisonError, RwLock},
     time::{Duration, Instant},
 };
 
+use parking_lot::{RwLock};
 use heddle_protocol::{
     files::create_private_dir,
     spec::MAIN_ROLE,
@@ -210,7 +210,7 @@ impl StateFolders {
         fs::set_permissions(&staged.0, Permissions::from_mode(PASSAGE)).and_then(|()| sync(&staged.0))?;
 
         let (parent, _unpruned) =
-            (key.parent(self.root()), self.parents.read().unwrap_or_else(PoisonError::into_inner));
+            (key.parent(self.root()), self.parents.read());
         create_passage(&parent)?;
         put(&staged.0, &key.aside(self.root(), generation))?;
         parent.ancestors().take_while(|folder| folder.starts_with(self.root())).try_for_each(sync)
@@ -267,7 +267,7 @@ impl StateFolders {
     fn discard(&self, key: &StateKey, generation: u64) -> io::Result<Option<Scratch>> {
         let Some(folder) = self.locate(key, generation)? else { return Ok(None) };
         let (discarded, parent) = (self.scratch()?, key.parent(self.root()));
-        let _alone = self.parents.write().unwrap_or_else(PoisonError::into_inner);
+        let _alone = self.parents.write();
         fs::rename(folder, &discarded.0)?;
         // The job's folder and then the user's, if they are empty.
         let _ = parent.ancestors().take(2).try_for_each(fs::remove_dir);

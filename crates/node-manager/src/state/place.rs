@@ -3,9 +3,9 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
 };
 
+use parking_lot::{Mutex};
 use anyhow::{Context, ensure};
 use heddle_protocol::files::write_private;
 
@@ -72,7 +72,7 @@ impl Place {
 
     /// Comes before anything is put there.
     pub fn establish(&self) -> io::Result<()> {
-        let mut is_recorded = self.is_recorded.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut is_recorded = self.is_recorded.lock();
         if !self.exists()? {
             create_passage(&self.root)?;
             // One that we may not read is not one that we have just made.

@@ -22,10 +22,11 @@ use std::{
     collections::BTreeSet,
     fs::File,
     os::unix::fs::FileExt,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
+use parking_lot::{Mutex};
 use futures_util::{TryStreamExt, stream};
 use heddle_protocol::{Clock, units::Size};
 use heddle_store::etcd;
@@ -38,7 +39,7 @@ pub use self::{
     marker::{Marker, SharedPlace},
     object::Object,
 };
-use crate::threads::{blocking, lock};
+use crate::threads::{blocking};
 
 /// How stems start. Whatever else is in a place is not ours.
 pub const PACKAGES: &str = "packages/";
@@ -88,7 +89,7 @@ impl Depot {
     /// The whole objects whose stems start with `prefix`. Those of one stem come oldest first.
     pub async fn list(&self, prefix: &str) -> Result<Vec<Object>, FileError> {
         // Taken first, since a name is forgotten once its object is gone.
-        let doomed = lock(self.doomed().await?).clone();
+        let doomed = self.doomed().await?.lock().clone();
         let mut objects = self.list_all(prefix).await?;
         objects.retain(|object| object.is_whole() && !doomed.contains(&object.name()));
         Ok(objects)
@@ -133,7 +134,7 @@ impl Depot {
     /// Whatever the outcome, the object is listed no more in this term.
     pub async fn delete(&self, object: &Object) -> Result<(), FileError> {
         let name = object.name();
-        lock(self.doomed().await?).insert(name.clone());
+        self.doomed().await?.lock().insert(name.clone());
         self.check_marker().await?;
         if let Some(fence) = &self.fence {
             fence.put(&format!("{DOOMED}{name}"), Vec::new()).await?;
@@ -155,7 +156,7 @@ impl Depot {
     /// Gives the size of what is left, as etcd's limit counts it.
     async fn delete_remains(&self, abandoned_after: Duration) -> Result<u64, FileError> {
         self.check_marker().await?;
-        let (mut doomed, mut bytes) = (lock(self.doomed().await?).clone(), 0u64);
+        let (mut doomed, mut bytes) = (self.doomed().await?.lock().clone(), 0u64);
         for object in [self.list_all(PACKAGES).await?, self.list_all(LOGS).await?].concat() {
             let is_abandoned = !object.is_whole() && Clock::wall().since(object.begun_at) >= abandoned_after;
             if doomed.remove(&object.name()) || is_abandoned {
@@ -233,7 +234,7 @@ impl Depot {
         if let Some(fence) = &self.fence {
             fence.delete_key(&format!("{DOOMED}{name}")).await?;
         }
-        lock(self.doomed().await?).remove(name);
+        self.doomed().await?.lock().remove(name);
         Ok(())
     }
 }

@@ -9,10 +9,7 @@ use std::{
     fs::File,
     io,
     path::PathBuf,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, atomic::{AtomicBool, Ordering}},
     time::Duration,
 };
 
@@ -48,7 +45,7 @@ struct Rounds {
 
 impl Mirror {
     pub fn new(archive: Arc<LogArchive>, depot: Arc<Depot>) -> Self {
-        let rounds = Rounds { seen: archive.state().packs.clone(), last: None }.into();
+        let rounds = Rounds { seen: archive.state.lock().packs.clone(), last: None }.into();
         Self { archive, depot, rounds, has_caught_up: false.into(), wanted: Notify::new() }
     }
 
@@ -93,7 +90,7 @@ impl Mirror {
     async fn round(&self, seen: &mut BTreeSet<PathBuf>) -> Result<(), FileError> {
         self.depot.check_marker().await?;
         let mut stored = self.depot.list(LOGS).await?;
-        let here = self.archive.state().packs.clone();
+        let here = self.archive.state.lock().packs.clone();
         seen.extend(here.iter().cloned());
         let (mut unshared, mut outcome) = (here.clone(), Ok(()));
         // The newest are the most likely to be wanted.
@@ -128,7 +125,7 @@ impl Mirror {
 
     /// It counts towards the limit, but is not held to it: it has been promised already.
     async fn copy_in(&self, object: &Object, path: PathBuf) -> Result<(), FileError> {
-        if self.archive.state().packs.contains(&path) {
+        if self.archive.state.lock().packs.contains(&path) {
             return Ok(());
         } else if !self.archive.has_room_for(object.size)? {
             return Err(io::Error::other(NotKept::DiskFull).into());
@@ -140,7 +137,7 @@ impl Mirror {
             draft.as_file().sync_data()?;
             draft.persist(&path)?;
             let bytes = archive.add(path, contents);
-            archive.state().bytes += bytes;
+            archive.state.lock().bytes += bytes;
             Ok(true)
         });
         if added.await? { Ok(()) } else { Err(FileError::Damaged) }

@@ -16,10 +16,11 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::Arc,
     time::Duration,
 };
 
+use parking_lot::{Mutex};
 use heddle_protocol::{JobId, Time, files::create_private_dir, units::Size};
 use nix::fcntl::{FallocateFlags, fallocate};
 use tempfile::NamedTempFile;
@@ -31,7 +32,6 @@ pub use self::{
     reader::SectionReader,
     writer::{NotKept, PackWriter},
 };
-use crate::threads::lock;
 
 /// As long as a node keeps logs.
 const LIFE: Duration = Duration::from_hours(7 * 24);
@@ -93,7 +93,7 @@ impl LogArchive {
             match Contents::read(&entry.path()) {
                 Ok(contents) => {
                     let bytes = archive.add(entry.path(), contents);
-                    archive.state().bytes += bytes;
+                    archive.state.lock().bytes += bytes;
                 }
                 Err(error) => {
                     tracing::warn!(path = %entry.path().display(), %error, "cannot read archived logs")
@@ -105,7 +105,7 @@ impl LogArchive {
 
     /// What there is of a job's logs from one node, oldest first.
     pub fn sections(&self, job: JobId, node: &str) -> Vec<Arc<Section>> {
-        let (state, node) = (self.state(), Arc::<str>::from(node));
+        let (state, node) = (self.state.lock(), Arc::<str>::from(node));
         state
             .sections
             .range((job, node.clone(), 0, 0)..=(job, node, u64::MAX, u64::MAX))
@@ -114,14 +114,14 @@ impl LogArchive {
     }
 
     pub fn jobs(&self) -> Vec<JobId> {
-        let mut jobs = Vec::from_iter(self.state().sections.keys().map(|&(job, ..)| job));
+        let mut jobs = Vec::from_iter(self.state.lock().sections.keys().map(|&(job, ..)| job));
         jobs.dedup();
         jobs
     }
 
     /// Deletes the logs of these jobs, and any that are too old. It blocks, and says how many packs went.
     pub fn sweep(&self, forgotten: &BTreeSet<JobId>, now: Time) -> io::Result<usize> {
-        let (mut state, mut packs) = (self.state(), 0);
+        let (mut state, mut packs) = (self.state.lock(), 0);
         let gone = Vec::from_iter(state.sections.extract_if(.., |(job, ..), section| {
             Arc::strong_count(section) == 1
                 && (forgotten.contains(job) || section.pack.fetched_at + LIFE < now)
@@ -131,7 +131,7 @@ impl LogArchive {
         for section in gone.into_iter().filter_map(|(_, section)| Arc::into_inner(section)) {
             match Arc::try_unwrap(section.pack) {
                 Ok(emptied) => {
-                    self.state().packs.remove(&emptied.path);
+                    self.state.lock().packs.remove(&emptied.path);
                     fs::remove_file(emptied.path)?;
                     packs += 1;
                 }
@@ -144,19 +144,19 @@ impl LogArchive {
 
     /// Returns what the pack's sections take.
     fn add(&self, path: PathBuf, Contents { node, fetched_at, places }: Contents) -> u64 {
-        self.state().packs.insert(path.clone());
+        self.state.lock().packs.insert(path.clone());
         let (pack, node) = (Arc::new(Pack { path, fetched_at: Time(fetched_at) }), Arc::<str>::from(node));
         let sections = places.iter().map(|&place| {
             let key = (JobId(place.span.job), node.clone(), place.span.before, fetched_at);
             (key, Arc::new(Section { pack: pack.clone(), place }))
         });
-        self.state().sections.extend(sections);
+        self.state.lock().sections.extend(sections);
         places.iter().map(format::Place::bytes).sum()
     }
 
     fn reserve(&self, bytes: u64) -> Result<(), NotKept> {
         let has_room = self.has_room_for(bytes)?;
-        let mut state = self.state();
+        let mut state = self.state.lock();
         if state.bytes + bytes > self.limit.0 {
             return Err(NotKept::OverLimit(self.limit));
         } else if !has_room {
@@ -175,10 +175,6 @@ impl LogArchive {
     /// A file for a pack, which is deleted unless it is given its name.
     fn draft(&self) -> io::Result<NamedTempFile> {
         tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.folder)
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
     }
 }
 

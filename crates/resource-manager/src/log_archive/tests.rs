@@ -99,7 +99,7 @@ async fn a_job_that_does_not_fit_costs_the_others_nothing_and_room_comes_back_wi
     assert_eq!(chunks(&archive, 1, &all_tasks())[0].data, [1; 400][..]);
     drop(being_read);
     archive.sweep(&BTreeSet::new(), NOW + LIFE + LIFE).unwrap();
-    assert_eq!((files(&archive), archive.state().bytes), (0, 0));
+    assert_eq!((files(&archive), archive.state.lock().bytes), (0, 0));
 }
 
 #[tokio::test]
@@ -115,5 +115,5 @@ async fn a_crash_or_a_damaged_pack_leaves_an_archive_that_opens() {
     let restarted = open(&folder, 1000);
     assert_eq!((restarted.jobs(), files(&restarted)), (vec![], 3));
     drop(pack);
-    assert_eq!(archive.state().bytes, 0);
+    assert_eq!(archive.state.lock().bytes, 0);
 }

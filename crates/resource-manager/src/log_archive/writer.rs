@@ -144,7 +144,7 @@ impl PackWriter {
 
 impl Reservation {
     fn shrink_to(&mut self, bytes: u64) {
-        self.archive.state().bytes -= mem::replace(&mut self.bytes, bytes) - bytes;
+        self.archive.state.lock().bytes -= mem::replace(&mut self.bytes, bytes) - bytes;
     }
 }
 

@@ -3,10 +3,11 @@
 use std::{
     fs, io,
     path::PathBuf,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
+use parking_lot::{Mutex};
 use heddle_protocol::{
     files::create_private_dir,
     packages::{Hasher, is_digest},
@@ -16,7 +17,7 @@ use tokio::{fs::File, io::AsyncWriteExt};
 
 use crate::{
     core::PackageSet,
-    threads::{blocking, lock},
+    threads::{blocking},
 };
 
 /// No user's name starts with a dot.
@@ -96,7 +97,7 @@ impl LocalPackages {
         blocking(move || {
             draft.as_file().sync_data()?;
             create_private_dir(&folder)?;
-            let turn = lock(&store.turn);
+            let turn = store.turn.lock();
             draft.persist(folder.join(digest))?;
             drop(turn);
             [folder, store.folder].iter().try_for_each(|folder| fs::File::open(folder)?.sync_all())
@@ -131,7 +132,7 @@ impl LocalPackages {
     }
 
     fn delete_if_untouched(&self, (user, digest): &(String, String), time: Duration) -> io::Result<()> {
-        let (path, turn) = (self.folder.join(user).join(digest), lock(&self.turn));
+        let (path, turn) = (self.folder.join(user).join(digest), self.turn.lock());
         let is_old = |file: &fs::File| {
             file.metadata()
                 .and_then(|it| it.modified())
@@ -145,7 +146,7 @@ impl LocalPackages {
     }
 
     fn touch(&self, user: &str, digest: &str) -> io::Result<()> {
-        let _turn = lock(&self.turn);
+        let _turn = self.turn.lock();
         fs::File::open(self.folder.join(user).join(digest))?.set_modified(SystemTime::now())
     }
 }

@@ -7,10 +7,11 @@ use std::{
     collections::HashMap,
     fs::File,
     io::{self, Seek},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
+use parking_lot::{Mutex};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use heddle_protocol::{
     Clock,
@@ -24,7 +25,7 @@ use super::LocalPackages;
 use crate::{
     core::PackageSet,
     depot::{Depot, FileError, Object, PACKAGES},
-    threads::{blocking, lock},
+    threads::{blocking},
 };
 
 const LOOKUPS_AT_ONCE: usize = 8;
@@ -138,7 +139,7 @@ impl SharedPackages {
     }
 
     pub async fn tidy(&self, in_use: &PackageSet) -> Result<(), FileError> {
-        lock(&self.entries)
+        self.entries.lock()
             .retain(|package, entry| Arc::strong_count(entry) > 1 || entry.matters(package, in_use));
         for depot in self.depots() {
             depot.tidy().await?;
@@ -177,8 +178,8 @@ impl SharedPackages {
         let is_there = self.secure(package, &entry, &mut stored).await?;
         stored.touched_at = is_there.then(Instant::now);
         // Anyone may ask about any number of digests.
-        let mut entries = lock(&self.entries);
-        if !is_there && Arc::strong_count(&entry) == 2 && lock(&entry.spoilt).is_empty() {
+        let mut entries = self.entries.lock();
+        if !is_there && Arc::strong_count(&entry) == 2 && entry.spoilt.lock().is_empty() {
             entries.remove(package);
         }
         Ok(is_there)
@@ -280,19 +281,19 @@ impl SharedPackages {
     }
 
     fn entry(&self, package: &Package) -> Arc<Entry> {
-        lock(&self.entries).entry(package.clone()).or_default().clone()
+        self.entries.lock().entry(package.clone()).or_default().clone()
     }
 }
 
 impl Entry {
     fn is_spoilt(&self, copy: &Object) -> bool {
-        lock(&self.spoilt).contains(copy)
+        self.spoilt.lock().contains(copy)
     }
 
     fn spoil(&self, copy: Object) {
         if !self.is_spoilt(&copy) {
             tracing::warn!(object = copy.name(), "a stored package is damaged");
-            lock(&self.spoilt).push(copy);
+            self.spoilt.lock().push(copy);
         }
     }
 

@@ -2,10 +2,11 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
+use parking_lot::{Mutex};
 use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
 use heddle_protocol::{
     JobId, OwnConnection,
@@ -25,8 +26,7 @@ use tonic::{
 use super::{Replies, audited::task_by_number};
 use crate::{
     driver::{Handle, stopping},
-    threads::lock,
-};
+    };
 
 /// A status is not held up longer than this by a node that is slow to answer.
 const MEASURE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -140,7 +140,7 @@ impl NodeCalls {
     }
 
     fn channel(&self, access: &NodeAccess) -> Result<Authorized, BadEndpoint> {
-        let mut channels = lock(&self.channels);
+        let mut channels = self.channels.lock();
         if channels.get(&access.name).is_none_or(|(address, _)| *address != access.address) {
             let endpoint = self.endpoint(access)?;
             channels.insert(access.name.clone(), (access.address.clone(), endpoint.connect_lazy()));

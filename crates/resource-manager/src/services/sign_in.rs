@@ -1,7 +1,8 @@
 //! The tickets with which `heddle ui` signs a browser in.
 
-use std::{collections::VecDeque, sync::Mutex, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
+use parking_lot::{Mutex};
 use heddle_protocol::{
     token::Key,
     wire::{
@@ -14,7 +15,6 @@ use tokio::time::Instant;
 use tonic::{Request, Response, Status};
 
 use super::Reply;
-use crate::threads::lock;
 
 const LIFE: Duration = Duration::from_secs(120);
 /// Past these, a new ticket takes the place of the token's oldest, or of anyone's.
@@ -56,13 +56,13 @@ impl SignIn for Tickets {
         let serial =
             generate(&SystemRandom::new()).map_err(|_| Status::internal("there is no randomness"))?;
         let ticket = self.key.issue_ticket(serial.expose());
-        lock(&self.unspent).add(Ticket { text: ticket.clone(), token, expires_at: Instant::now() + LIFE });
+        self.unspent.lock().add(Ticket { text: ticket.clone(), token, expires_at: Instant::now() + LIFE });
         Ok(Response::new(IssuedTicket { ticket, url }))
     }
 
     async fn redeem_ticket(&self, request: Request<RedeemTicketRequest>) -> Reply<RedeemedTicket> {
         let token =
-            lock(&self.unspent).spend(&request.get_ref().ticket, Instant::now()).ok_or_else(|| {
+            self.unspent.lock().spend(&request.get_ref().ticket, Instant::now()).ok_or_else(|| {
                 Status::unauthenticated(
                     "this link has been used, or has run out\nhint: run `heddle ui` again",
                 )

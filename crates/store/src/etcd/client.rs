@@ -7,14 +7,12 @@ use std::{
     error::Error as _,
     iter,
     ops::Range,
-    sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicU64, AtomicUsize, Ordering},
-    },
+    sync::{Arc, atomic::{AtomicU64, AtomicUsize, Ordering}},
     thread,
     time::Duration,
 };
 
+use parking_lot::{Mutex};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use prost::Message;
 use tokio::{
@@ -233,13 +231,13 @@ impl Client {
         if answer.as_ref().is_err_and(is_unanswered)
             && let Ok(endpoints) = self.settings.endpoints()
         {
-            *lock(&self.members) = dial(&self.runtime, &endpoints);
+            *self.members.lock() = dial(&self.runtime, &endpoints);
         }
         answer
     }
 
     fn member(&self, number: usize) -> Channel {
-        let members = lock(&self.members);
+        let members = self.members.lock();
         members[number % members.len()].clone()
     }
 
@@ -255,9 +253,6 @@ impl Client {
     }
 }
 
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn dial(runtime: &runtime::Handle, endpoints: &[Endpoint]) -> Arc<[Channel]> {
     let _within = runtime.enter();

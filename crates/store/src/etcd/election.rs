@@ -5,10 +5,7 @@
 //! and was told that it leads. etcd can end a lease early, so a successor must allow for that much overlap.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::{Arc, atomic::{AtomicU64, Ordering}},
     time::Duration,
 };
 
@@ -22,7 +19,7 @@ use tokio::{
 
 use super::{
     Etcd,
-    client::{lock, starting_with},
+    client::{starting_with},
     history,
     wire::{Compare, RequestOp},
 };
@@ -100,10 +97,10 @@ impl Etcd {
     /// Ends our term, and lets a successor begin at once. That is worth doing for one that has lapsed too,
     /// since etcd renews every lease when it comes back from an outage.
     pub async fn resign(&self) {
-        let Some(term) = lock(&self.0.term).clone() else { return };
+        let Some(term) = self.0.term.lock().clone() else { return };
         term.end(Error::NotLeading("it has resigned".into()));
         if let Ok(Ok(()) | Err(Error::EtcdMovedOn(_))) = timeout(TERM, self.0.revoke(term.lease)).await {
-            *lock(&self.0.term) = None;
+            *self.0.term.lock() = None;
         }
     }
 
@@ -140,7 +137,7 @@ impl Etcd {
         };
         let term = Term { revision, lease, state: state.into() };
         term.confirm(began);
-        *lock(&self.0.term) = Some(term.clone());
+        *self.0.term.lock() = Some(term.clone());
         self.0.runtime.spawn(self.clone().keep_leading(term.clone()));
         if !self.0.settings.keep_history {
             self.0.runtime.spawn(history::keep_compacting(self.clone(), term.clone(), revision));

@@ -2,7 +2,7 @@
 
 use super::{
     Etcd,
-    client::{lock, starting_with},
+    client::{starting_with},
     wire::{RangeRequest, RequestOp},
 };
 use crate::Error;
@@ -53,7 +53,7 @@ impl Files {
     }
 
     async fn change(&self, change: RequestOp) -> Result<(), Error> {
-        let term = lock(&self.0.0.term).clone().ok_or_else(|| Error::NotLeading("it is a standby".into()))?;
+        let term = self.0.0.term.lock().clone().ok_or_else(|| Error::NotLeading("it is a standby".into()))?;
         self.0.write(&term, None, vec![change]).await.map(drop)
     }
 

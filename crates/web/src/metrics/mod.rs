@@ -8,8 +8,9 @@ mod daemons;
 mod jobs;
 mod sheet;
 
-use std::{collections::BTreeMap, fmt, sync::Mutex, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
+use parking_lot::{Mutex};
 use axum::{
     Json, Router,
     extract::{FromRequestParts, MatchedPath, Path, Request, State},
@@ -31,7 +32,7 @@ use tokio::{task::spawn_blocking, try_join};
 use tonic::{Code, Status, transport::Channel};
 
 use self::sheet::Sheet;
-use crate::{Caller, Problem, Web, gate, limits::lock, server::Connection};
+use crate::{Caller, Problem, Web, gate, server::Connection};
 
 /// Under the ten seconds that Prometheus waits, so that it is told why.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -78,7 +79,7 @@ pub fn routes() -> Router<Web> {
 pub async fn count_request(State(web): State<Web>, request: Request, next: Next) -> Response {
     let route = request.extensions().get().map_or("none", MatchedPath::as_str).to_owned();
     let response = next.run(request).await;
-    *lock(&web.metrics.requests).entry((route, response.status())).or_default() += 1;
+    *web.metrics.requests.lock().entry((route, response.status())).or_default() += 1;
     response
 }
 
@@ -91,7 +92,7 @@ async fn of_manager(State(web): State<Web>, OwnManager(channel): OwnManager) -> 
         ),
         false => None,
     };
-    let requests = lock(&web.metrics.requests).clone();
+    let requests = web.metrics.requests.lock().clone();
     page(move |sheet| {
         daemons::manager(sheet, &vitals)?;
         let requests = requests.iter().map(|((route, status), &count)| {

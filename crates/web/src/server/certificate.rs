@@ -3,14 +3,13 @@
 use std::{
     fs,
     path::PathBuf,
-    sync::Mutex,
     time::{Duration, Instant},
 };
 
+use parking_lot::{Mutex};
 use anyhow::Context;
 use heddle_protocol::transport::{Certified, Identity};
 
-use crate::limits::lock;
 
 /// A handshake reads the files again if they were last read this long ago. So an idle server never does.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -38,7 +37,7 @@ pub fn from_files(chain: PathBuf, key: PathBuf) -> anyhow::Result<Identity> {
     };
     let loaded = Mutex::new(Loaded { certified: load()?, read_at: Instant::now(), is_failing: false });
     Ok(Identity::new(move || {
-        let mut loaded = lock(&loaded);
+        let mut loaded = loaded.lock();
         if loaded.read_at.elapsed() >= FRESH_FOR {
             loaded.read_at = Instant::now();
             match load() {

@@ -4,10 +4,11 @@ use std::{
     collections::BTreeMap,
     net::IpAddr,
     pin::pin,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
+use parking_lot::{Mutex};
 use futures_util::StreamExt;
 use heddle_protocol::transport::Listener;
 use rustix::process::{Resource, getrlimit};
@@ -18,7 +19,6 @@ use tokio::{
 };
 
 use super::protocols::Protocols;
-use crate::limits::lock;
 
 /// Or a quarter of the process's descriptors, if that is less: the nodes and the store need theirs.
 const MOST: u64 = 2048;
@@ -53,7 +53,7 @@ pub async fn serve(listener: Listener, protocols: Protocols) {
     while let Some((number, socket)) = sockets.next().await {
         let Ok(peer) = socket.peer_addr() else { continue };
         if room.available_permits() == 0 {
-            let Some((_, oldest)) = lock(&strangers).pop_first() else { continue };
+            let Some((_, oldest)) = strangers.lock().pop_first() else { continue };
             oldest.abort();
         }
         let Ok(place) = room.clone().acquire_owned().await else { return };
@@ -70,10 +70,10 @@ pub async fn serve(listener: Listener, protocols: Protocols) {
         // The runtime has one thread, so the task cannot end before it is listed.
         let task = tokio::spawn(async move {
             protocols.serve(socket, &connection).await;
-            lock(&connection.0.strangers).remove(&number);
+            connection.0.strangers.lock().remove(&number);
             drop(place);
         });
-        lock(&strangers).insert(number, task.abort_handle());
+        strangers.lock().insert(number, task.abort_handle());
         // So that a flood of connections leaves time for those that are open.
         yield_now().await;
     }
@@ -95,7 +95,7 @@ impl Connection {
             && let Ok(place) = places.clone().try_acquire_owned()
         {
             let _ = self.0.kept.set(place);
-            lock(&self.0.strangers).remove(&self.0.number);
+            self.0.strangers.lock().remove(&self.0.number);
         }
     }
 

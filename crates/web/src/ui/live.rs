@@ -7,10 +7,11 @@ use std::{
     collections::HashMap,
     convert::Infallible,
     pin::pin,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
+use parking_lot::{Mutex};
 use axum::{
     body::Body,
     extract::Request,
@@ -30,7 +31,6 @@ use tokio::{
 };
 
 use super::page::Page;
-use crate::limits::lock;
 
 /// The least time between two renderings of a feed.
 const PACE: Duration = Duration::from_secs(1);
@@ -79,13 +79,13 @@ impl Feeds {
     /// Sends `page`, and then what becomes of it. The stream ends when the page can no longer be shown.
     pub fn follow(&self, source: Source, page: &Page) -> impl IntoResponse + use<> {
         let key = (source.client.credentials().token.clone(), source.request.uri.clone());
-        let mut open = lock(&self.open);
+        let mut open = self.open.lock();
         let feed = open.entry(key.clone()).or_insert_with(|| {
             let (feeds, feed, job) = (self.clone(), Feed::new(Frame::of(page)), page.job);
             let fed = feed.clone();
             tokio::spawn(async move {
                 feeds.refresh(&fed, &source, job).await;
-                lock(&feeds.open).remove(&key);
+                feeds.open.lock().remove(&key);
             });
             feed
         });
@@ -128,7 +128,7 @@ impl Feeds {
     }
 
     fn line_of(&self, token: &str) -> Arc<Line> {
-        let mut lines = lock(&self.lines);
+        let mut lines = self.lines.lock();
         lines.retain(|_, line| line.strong_count() > 0);
         let line = lines.get(token).and_then(Weak::upgrade).unwrap_or_default();
         lines.insert(token.to_owned(), Arc::downgrade(&line));
@@ -197,11 +197,11 @@ mod tests {
         let turn = async |token| {
             let work = async {
                 tokio::task::yield_now().await;
-                lock(&order).push_str(token);
+                order.lock().push_str(token);
             };
             feeds.in_turn(&feeds.line_of(token), work).await
         };
         join_all(["a", "a", "a", "b"].map(turn)).await;
-        assert_eq!(*lock(&order), "abaa");
+        assert_eq!(*order.lock(), "abaa");
     }
 }

@@ -2,9 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
+use parking_lot::{Mutex};
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -49,7 +50,7 @@ impl Seats {
 
     /// A user may take one only while more are free than they hold, so there is room for the next user.
     pub fn take(&self, login: Login) -> Result<Seat<'_>, Exception> {
-        let (mut taken, user) = (self.lock(), login.user());
+        let (mut taken, user) = (self.taken.lock(), login.user());
         let held = taken.by_user.get(user).map_or(0, |&(held, _)| held);
         if held >= self.limit - taken.total {
             let message = format!(
@@ -67,10 +68,6 @@ impl Seats {
         *held += 1;
         Ok(Seat { seats: self, share: share.clone(), login: Arc::new(login) })
     }
-
-    fn lock(&self) -> MutexGuard<'_, Taken> {
-        self.taken.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Default for Share {
@@ -84,7 +81,7 @@ impl Default for Share {
 
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
-        let mut taken = self.seats.lock();
+        let mut taken = self.seats.taken.lock();
         taken.total -= 1;
         if let Some((user, (held @ 2.., share))) = taken.by_user.remove_entry(self.login.user()) {
             taken.by_user.insert(user, (held - 1, share));

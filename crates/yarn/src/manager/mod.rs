@@ -9,10 +9,11 @@ mod options;
 
 use std::{
     net::SocketAddr,
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use heddle_client::relay::Relay;
 use heddle_protocol::{
     Clock,
@@ -136,7 +137,7 @@ impl Manager {
 
     /// Those of the present term.
     fn numbers(&self) -> MutexGuard<'_, Numbers> {
-        let mut numbers = self.0.numbers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut numbers = self.0.numbers.lock();
         numbers.advance((self.0.term)().ok(), ids::millis(Clock::wall().0));
         numbers
     }

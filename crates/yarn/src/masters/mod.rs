@@ -14,10 +14,11 @@ mod tests;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
+use parking_lot::{Mutex};
 use heddle_protocol::{
     leader::Leader,
     transport::Bearer,
@@ -46,8 +47,7 @@ pub struct Masters {
 }
 
 /// By the master's container.
-#[derive(Default)]
-struct Links(Mutex<HashMap<u64, mpsc::Sender<Command>>>);
+type Links = Mutex<HashMap<u64, mpsc::Sender<Command>>>;
 
 /// Who is calling.
 #[derive(Clone)]
@@ -168,12 +168,6 @@ async fn serve(master: Master, hosts: Hosts, links: Arc<Links>, mut commands: mp
         if let Command::Register(_, answer) = command {
             let _ = answer.send(Err(master.exception(why.clone())));
         }
-    }
-}
-
-impl Links {
-    fn lock(&self) -> MutexGuard<'_, HashMap<u64, mpsc::Sender<Command>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

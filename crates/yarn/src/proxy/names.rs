@@ -6,10 +6,11 @@
 use std::{
     collections::BTreeMap,
     net::{SocketAddr, ToSocketAddrs},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
+use parking_lot::{Mutex};
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
 const LOOKUP_WAIT: Duration = Duration::from_secs(5);
@@ -37,7 +38,7 @@ impl Names {
     }
 
     fn turns_of(&self, owner: &str) -> Arc<Semaphore> {
-        let mut owners = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut owners = self.0.lock();
         owners.retain(|_, turns| Arc::strong_count(turns) > 1);
         owners.entry(owner.to_owned()).or_insert_with(|| Semaphore::new(LOOKUPS_PER_OWNER).into()).clone()
     }
