@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+pub use heddle_protocol::units::plural;
 use heddle_protocol::{
     Time,
     units::{Size, format_duration},
@@ -13,11 +14,6 @@ use crate::{
     ActionStatus, Amounts, Counts, ExitReason, JobState, JobStatus, Kind, NodeState, NodeStatus, Portion,
     QueueStatus, RoleStatus, RolloutState, TaskId, TaskState, TaskStatus, Timetable,
 };
-
-/// "1 task", "2 tasks".
-pub fn plural(count: u32, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
 
 /// "5m", with one unit.
 pub fn roughly(from: Timestamp, to: Timestamp) -> String {

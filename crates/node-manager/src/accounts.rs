@@ -6,9 +6,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::{Mutex};
 use heddle_protocol::wire::{self, Account, Exit, ExitReason};
 use nix::unistd::{Uid, User, getgrouplist};
+use parking_lot::Mutex;
 
 /// Accounts below this belong to the system.
 const FIRST_ORDINARY_UID: u32 = 1000;

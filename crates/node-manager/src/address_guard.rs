@@ -1,13 +1,12 @@
 //! Keeps downloads and copies of state from link-local addresses, where clouds hand out the machine's own credentials.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
+use heddle_protocol::transport::is_link_local;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use url::{Host, Url};
 
 const REDIRECT_LIMIT: usize = 10;
-/// It serves the same purpose, from outside the link-local range.
-const EC2_METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -55,11 +54,7 @@ pub fn check_answer(addresses: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Refus
 }
 
 fn check(address: IpAddr) -> Result<(), Refusal> {
-    let refused = match address.to_canonical() {
-        IpAddr::V4(address) => address.is_link_local(),
-        IpAddr::V6(address) => address.is_unicast_link_local() || address == EC2_METADATA,
-    };
-    if refused { Err(Refusal::LinkLocal(address)) } else { Ok(()) }
+    if is_link_local(address) { Err(Refusal::LinkLocal(address)) } else { Ok(()) }
 }
 
 #[cfg(test)]
@@ -72,12 +67,18 @@ mod tests {
 
     #[test]
     fn a_link_local_address_is_refused_however_it_is_written() {
-        for host in ["169.254.0.7", "0xa9fe0007", "2851995655", "[::ffff:169.254.0.7]", "[fe80::7]"] {
+        for host in [
+            "169.254.0.7",
+            "0xa9fe0007",
+            "2851995655",
+            "[::ffff:169.254.0.7]",
+            "[fe80::7]",
+            "[fd00:ec2::254]",
+        ] {
             let target = url(&format!("http://{host}/"));
             assert!(matches!(check_url(&target), Err(Refusal::LinkLocal(_))), "{host}");
             assert_eq!(check_redirect(&[url("http://a.test/")], &target), check_url(&target));
         }
-        assert!(check(EC2_METADATA.into()).is_err());
         for host in ["169.253.0.7", "10.0.0.7", "[::1]", "a.test"] {
             assert_eq!(check_url(&url(&format!("http://{host}/"))), Ok(()));
         }

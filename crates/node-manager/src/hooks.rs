@@ -1,16 +1,12 @@
 //! Tells node-local services when a job comes to this node, and when it has left.
 
-use std::{
-    collections::HashMap,
-    path::PathBuf,
-    sync::Arc,
-};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
-use parking_lot::{Mutex};
 use heddle_protocol::{
     JobId,
     wire::{Exit, ExitReason},
 };
+use parking_lot::Mutex;
 
 use crate::scripts;
 

@@ -8,11 +8,11 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::{Mutex};
 use heddle_protocol::{
     JobId,
     wire::{Account, JobNumbers, PAGE, applications_client::ApplicationsClient},
 };
+use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     task::spawn_blocking,

@@ -14,13 +14,13 @@ use std::{
     sync::Arc,
 };
 
-use parking_lot::{Condvar, Mutex};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use heddle_protocol::{
     ContainerId, JobId, contract,
     leader::Leader,
     wire::{Account, Assignment, Bootstrap, ContainerStatus, Exit, ExitReason, Launch, Secrets},
 };
+use parking_lot::{Condvar, Mutex};
 use prost::Message;
 use rustix::fs::Mode;
 use tokio::task::spawn_blocking;

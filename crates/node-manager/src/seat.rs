@@ -7,7 +7,7 @@
 use std::{collections::BTreeSet, fs, io, os::unix::fs::MetadataExt, path::Path};
 
 use anyhow::Context;
-use heddle_protocol::files::write_private;
+use heddle_protocol::files::{if_found, write_private};
 use serde::{Deserialize, Serialize};
 
 use crate::{boot::Boot, keeper};
@@ -41,10 +41,9 @@ pub fn mark(data_dir: &Path, is_only_copy: bool) -> anyhow::Result<String> {
     let (path, boot) = (data_dir.join(FILE), Boot::current().context("cannot read /proc")?);
     let unreadable =
         || format!("cannot read {}\nhint: if this folder was never a copy, delete that file", path.display());
-    let earlier: Option<Seat> = match fs::read(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        bytes => Some(serde_json::from_slice(&bytes.with_context(unreadable)?).with_context(unreadable)?),
-    };
+    let bytes = if_found(fs::read(&path)).with_context(unreadable)?;
+    let earlier: Option<Seat> =
+        bytes.as_deref().map(serde_json::from_slice).transpose().with_context(unreadable)?;
     let mark = earlier.as_ref().map(|earlier| earlier.mark.clone()).unwrap_or_default();
     let mut seat =
         Seat { inode: data_dir.metadata()?.ino(), boot: boot.name(), cards: network_cards(), mark };

@@ -11,11 +11,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use parking_lot::{Mutex};
 use heddle_protocol::{
     JobId,
     wire::{Exit, ExitReason},
 };
+use parking_lot::Mutex;
 use rustix::{
     fs::{CWD, Mode, RawDir, fstat, openat},
     path::Arg,

@@ -3,10 +3,10 @@
 //! The keeper has a record of every container. So all that a new store needs is who the node is, and a
 //! copy of that is kept outside it.
 
-use std::{fs, io::ErrorKind, path::Path};
+use std::{fs, path::Path};
 
 use anyhow::{Context, anyhow};
-use heddle_protocol::files::write_private;
+use heddle_protocol::files::{if_found, write_private};
 use heddle_store::{Error, Store};
 use prost::Message;
 
@@ -37,10 +37,9 @@ pub async fn open(data_dir: &Path) -> anyhow::Result<(Store, Stored)> {
 /// Who the node was when it last started, unless it never has.
 pub fn read_identity(data_dir: &Path) -> anyhow::Result<Option<NodeRecord>> {
     let path = data_dir.join(IDENTITY);
-    let text = match fs::read_to_string(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        text => text.with_context(|| format!("cannot read {}", path.display()))?,
-    };
+    let text =
+        if_found(fs::read_to_string(&path)).with_context(|| format!("cannot read {}", path.display()))?;
+    let Some(text) = text else { return Ok(None) };
     let node = hex::decode(text).ok().and_then(|bytes| NodeRecord::decode(&*bytes).ok());
     let damaged = || format!("{} is damaged\nhint: delete it, to join as a new node", path.display());
     node.filter(|node| !node.identity.is_empty()).with_context(damaged).map(Some)

@@ -1,9 +1,9 @@
-//! Files that say a daemon is running, and files that must appear whole.
+//! Files that say a daemon is running, files that must appear whole, and files that may be missing.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, fchown},
+    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
     process, thread,
     time::Duration,
@@ -103,13 +103,34 @@ pub fn write_private(path: &Path, content: &str) -> io::Result<()> {
 
 /// The same, and it may belong to another user and group from the moment that it appears.
 pub fn write_private_for(owner: Option<(u32, u32)>, path: &Path, content: &str) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-    if let Some((uid, gid)) = owner {
-        fchown(&file, Some(uid), Some(gid))?;
+    replace_with(path, |mut file| {
+        owner.map_or(Ok(()), |(uid, gid)| fchown(file, Some(uid), Some(gid)))?;
+        file.write_all(content.as_bytes())?;
+        file.sync_data()
+    })
+}
+
+/// Replaces a file with one of this mode, so that no reader sees a part of it. It does not wait for the disk.
+pub fn replace(path: &Path, content: impl AsRef<[u8]>, mode: u32) -> io::Result<()> {
+    replace_with(path, |mut file| {
+        file.write_all(content.as_ref())?;
+        // Not by its path, at which whoever owns the folder could have put a link.
+        file.set_permissions(Permissions::from_mode(mode))
+    })
+}
+
+fn replace_with(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+    let draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+    fill(draft.as_file())?;
+    draft.persist(path).map(drop).map_err(|failure| failure.error)
+}
+
+/// Takes a file that is not there for no error.
+pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
     }
-    file.write_all(content.as_bytes())?;
-    file.as_file().sync_data()?;
-    file.persist(path).map(drop).map_err(|failure| failure.error)
 }
 
 #[cfg(test)]

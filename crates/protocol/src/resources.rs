@@ -2,7 +2,7 @@
 
 use std::{fmt, ops};
 
-use crate::units::{Cpus, Size};
+use crate::units::{Cpus, Size, plural};
 
 /// An amount of CPU, memory and GPUs. It is also the wire's `Resources`.
 ///
@@ -100,10 +100,9 @@ impl ops::Mul<u32> for Resources {
 
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let plural = |one: bool| if one { "" } else { "s" };
-        write!(f, "{} CPU{}", Cpus(self.millicpus), plural(self.millicpus == 1000))?;
+        write!(f, "{}", plural(Cpus(self.millicpus), "CPU"))?;
         if self.gpus > 0 {
-            write!(f, ", {} GPU{}", self.gpus, plural(self.gpus == 1))?;
+            write!(f, ", {}", plural(self.gpus, "GPU"))?;
         }
         write!(f, " and {}", Size(self.memory_bytes))
     }

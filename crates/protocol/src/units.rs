@@ -19,6 +19,12 @@ pub struct BadQuantity {
     problem: &'static str,
 }
 
+/// "1 task", "2 tasks", "0.5 CPUs".
+pub fn plural(count: impl fmt::Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
 const UNITS: [&str; 6] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 
 impl Size {

@@ -1,23 +1,20 @@
 //! The cluster's keys, and the certificates that they vouch for.
 
-use std::{
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use parking_lot::{Mutex};
 use heddle_protocol::{
     Clock, Time,
     token::Key,
     transport::{Certified, Identity, Peer},
     wire::Validity,
 };
+use parking_lot::Mutex;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PublicKeyData, SignatureAlgorithm,
 };
 
-use crate::{records::ClusterRecord};
+use crate::records::ClusterRecord;
 
 /// rcgen's own choice, P-384, is many times slower to verify, and every command verifies twice.
 const ALGORITHM: &SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;

@@ -9,7 +9,6 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::{Mutex};
 use heddle_protocol::{
     ADMIN,
     credentials::Credentials,
@@ -21,14 +20,15 @@ use heddle_protocol::{
     },
 };
 use nix::unistd::Uid;
+use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::{
     Options,
     authority::Authority,
+    blocking::blocking,
     daemon::{ADMIN_FILE, JOIN_FILE},
     revocations::KnownRevocations,
-    threads::{blocking},
 };
 
 const RETRY_PAUSE: Duration = Duration::from_secs(10);

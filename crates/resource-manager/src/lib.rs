@@ -6,6 +6,7 @@
 
 mod authority;
 mod backup;
+mod blocking;
 mod core;
 mod credentials;
 mod daemon;
@@ -26,7 +27,6 @@ mod single;
 mod sweeper;
 mod systemd;
 mod tally;
-mod threads;
 mod witness;
 
 /// The rules without their driver, for the simulator. This is no stable interface.

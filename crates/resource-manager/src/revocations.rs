@@ -4,11 +4,16 @@
 
 use std::{fs, io, path::PathBuf, sync::Arc};
 
-use heddle_protocol::{auth::Revoked, credentials::cluster_id, files::write_private, wire::Revocations};
+use heddle_protocol::{
+    auth::Revoked,
+    credentials::cluster_id,
+    files::{if_found, write_private},
+    wire::Revocations,
+};
 use prost::Message;
 use tokio::sync::watch;
 
-use crate::{Options, threads::if_found};
+use crate::Options;
 
 #[derive(Clone)]
 pub struct KnownRevocations {

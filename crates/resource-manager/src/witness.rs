@@ -8,13 +8,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::{Mutex};
 use heddle_protocol::{
     JobId, TokenId,
     wire::{AuditEntry, audit_entry::Outcome},
 };
+use parking_lot::Mutex;
 
-use crate::{driver::Handle};
+use crate::driver::Handle;
 
 /// Groups of entries that may wait for the daemon's log. Any more are left out of it.
 const UNWRITTEN: usize = 1024;

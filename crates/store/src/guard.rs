@@ -6,7 +6,10 @@
 use std::{
     cell::OnceCell,
     fs, io, panic,
-    sync::{Arc, Once, OnceLock, mpsc::{self, RecvTimeoutError}},
+    sync::{
+        Arc, Once, OnceLock,
+        mpsc::{self, RecvTimeoutError},
+    },
     thread,
     time::Duration,
 };

@@ -1,9 +1,6 @@
 //! What waits for the store's writer. Adding to it never blocks, however slow the disk.
 
-use std::{
-    collections::VecDeque,
-    time::Duration,
-};
+use std::{collections::VecDeque, time::Duration};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;

@@ -9,8 +9,8 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::{Mutex};
 use axum::http::StatusCode;
+use parking_lot::Mutex;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, timeout},
@@ -156,7 +156,6 @@ impl Rate {
 pub fn too_many(cause: String) -> Problem {
     Problem::new(StatusCode::TOO_MANY_REQUESTS, format!("{cause}\nhint: wait a second, and try again"))
 }
-
 
 #[cfg(test)]
 mod tests {

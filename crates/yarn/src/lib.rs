@@ -26,6 +26,7 @@ pub mod proxy;
 mod refusal;
 mod reports;
 pub mod rest;
+mod shell;
 pub mod site;
 mod submission;
 pub mod tokens;

@@ -327,7 +327,7 @@ async fn kill_jobs(manager: &Path) -> Result<(), crate::Error> {
     let client = Client::from_file(manager.join("admin.toml")).await?;
     let jobs = client.list(&[JobState::Pending, JobState::Running]).await?;
     if let Some(first) = jobs.first() {
-        let others = (jobs.len() > 1).then(|| format!(" and {}", plural(jobs.len() as u32 - 1, "other job")));
+        let others = (jobs.len() > 1).then(|| format!(" and {}", plural(jobs.len() - 1, "other job")));
         tell("note", &format!("killing {}{}", first.name, others.unwrap_or_default()));
     }
     join_all(jobs.iter().map(|job| client.kill(job.id))).await;

@@ -19,7 +19,7 @@ pub async fn purge(
     };
     match format.json {
         true => Ok(print_json(&Vec::from_iter(purged.iter().map(ToString::to_string)))?),
-        false => Ok(print(format!("purged {}", plural(purged.len() as u32, "job")))?),
+        false => Ok(print(format!("purged {}", plural(purged.len(), "job")))?),
     }
 }
 

@@ -23,7 +23,7 @@ pub async fn state(client: &Client, command: State) -> anyhow::Result<()> {
         print(tables::state_folders(&folders))?;
     }
     if deletes {
-        tell("note", &format!("deleted {}", tables::plural(folders.len() as u32, "folder")));
+        tell("note", &format!("deleted {}", tables::plural(folders.len(), "folder")));
     }
     if deletes
         && !set_aside

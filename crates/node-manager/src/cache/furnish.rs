@@ -15,7 +15,8 @@ use walkdir::WalkDir;
 use super::{
     Cache, Furnished, Pinned,
     copy::{copy_contents, link_contents},
-    hand_over, overlay::own_layer,
+    hand_over,
+    overlay::own_layer,
     shelf::Entry,
 };
 use crate::removal::remove_tree;

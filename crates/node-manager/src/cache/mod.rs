@@ -27,8 +27,8 @@ use std::{
     sync::Arc,
 };
 
-use parking_lot::{Mutex};
 use heddle_protocol::{leader::Leader, units::Size, wire::Account};
+use parking_lot::Mutex;
 
 use self::{
     fetch::Downloads,
@@ -83,4 +83,3 @@ impl Cache {
 fn hand_over(path: &Path, account: Option<&Account>) -> io::Result<()> {
     account.map_or(Ok(()), |account| lchown(path, Some(account.uid), Some(account.gid)))
 }
-

@@ -7,7 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use heddle_protocol::{files::create_private_dir, packages::Hasher};
+use heddle_protocol::{
+    files::{create_private_dir, if_found},
+    packages::Hasher,
+};
 use nix::{
     errno::Errno,
     mount::{MntFlags, MsFlags, mount, umount2},
@@ -78,10 +81,7 @@ impl Mounts {
             Ok(()) | Err(Errno::EINVAL | Errno::ENOENT | Errno::EPERM) => {}
             Err(other) => return Err(other.into()),
         }
-        match fs::remove_file(self.record_of(folder)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => removed,
-        }
+        if_found(fs::remove_file(self.record_of(folder))).map(drop)
     }
 
     fn record_of(&self, folder: &Path) -> PathBuf {

@@ -9,10 +9,10 @@ use std::{
     time::SystemTime,
 };
 
-use parking_lot::{Mutex};
 use heddle_protocol::{files::create_private_dir, units::Size};
+use parking_lot::Mutex;
 
-use super::{ledger::Ledger};
+use super::ledger::Ledger;
 use crate::removal::remove_tree;
 
 /// In an entry's folder.

@@ -6,7 +6,10 @@
 use std::{
     io,
     os::fd::OwnedFd,
-    sync::{Arc, atomic::{AtomicI32, AtomicU64, Ordering::SeqCst}},
+    sync::{
+        Arc,
+        atomic::{AtomicI32, AtomicU64, Ordering::SeqCst},
+    },
     thread,
     time::Duration,
 };

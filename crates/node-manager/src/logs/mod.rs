@@ -135,4 +135,3 @@ fn parse_limit(text: &str) -> anyhow::Result<Size> {
     anyhow::ensure!(limit >= Size::mib(1), "it must be at least 1MiB");
     Ok(limit)
 }
-

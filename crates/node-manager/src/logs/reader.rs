@@ -12,6 +12,7 @@ use std::{
 
 use heddle_protocol::{
     JobId,
+    files::if_found,
     logs::start_of_tail,
     wire::{LogBatch, LogChunk, LogPosition, NodeLogRequest, PAGE},
 };
@@ -131,11 +132,8 @@ impl Reader {
 
     fn open(&mut self, name: LogName, chunks: &mut Vec<LogChunk>) -> io::Result<()> {
         let path = self.registry.path((self.job, name));
-        let file = match File::open(&path) {
-            // Either it was empty, or its deletion is in the next news.
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            file => file?,
-        };
+        // If it is missing, either it was empty or its deletion is in the next news.
+        let Some(file) = if_found(File::open(&path))? else { return Ok(()) };
         // Asked before it is measured, or its last bytes could come between the two.
         let ended = self.registry.begun_as(name.container).is_none();
         let length = file.metadata()?.len();

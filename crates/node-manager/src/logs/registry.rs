@@ -13,9 +13,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::{Condvar, Mutex, RwLock};
 use anyhow::Context;
 use heddle_protocol::{ContainerId, JobId, wire::NodeLogRequest};
+use parking_lot::{Condvar, Mutex, RwLock};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use super::{LogName, deletions::Deletions, name::LogId, subscription::Subscription};

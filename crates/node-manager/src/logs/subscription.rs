@@ -5,11 +5,11 @@ use std::{
     mem,
 };
 
-use parking_lot::{Mutex};
 use heddle_protocol::wire::NodeLogRequest;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{LogName};
+use super::LogName;
 
 /// Past this many logs, news is summed up, so a stalled reader takes bounded memory.
 const NEWS_LIMIT: usize = 4096;

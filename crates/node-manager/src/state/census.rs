@@ -6,9 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use heddle_protocol::{ContainerId, wire::past::Folder};
+use heddle_protocol::{ContainerId, files::if_found, wire::past::Folder};
 
-use super::{LAST_RUN, SCRATCH, StateFolders, generation_at, unless_absent};
+use super::{LAST_RUN, SCRATCH, StateFolders, generation_at};
 use crate::records::StateRecord;
 
 impl StateFolders {
@@ -66,7 +66,7 @@ fn signature(folder: &Path) -> Option<Folder> {
 /// With their names. The state may be on a filesystem of its own, with files that are not ours.
 fn folders_in(folder: &Path) -> io::Result<Vec<(String, PathBuf)>> {
     let mut found = Vec::new();
-    for entry in unless_absent(fs::read_dir(folder))?.into_iter().flatten() {
+    for entry in if_found(fs::read_dir(folder))?.into_iter().flatten() {
         let entry = entry?;
         if let (true, Ok(name)) = (entry.file_type()?.is_dir(), entry.file_name().into_string())
             && name != "lost+found"

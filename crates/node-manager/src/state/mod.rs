@@ -35,13 +35,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::{RwLock};
 use heddle_protocol::{
-    files::create_private_dir,
+    files::{create_private_dir, if_found},
     spec::MAIN_ROLE,
     wire::{Account, Exit, ExitReason, StateClaim, StateFolder},
 };
 use nix::unistd::Uid;
+use parking_lot::RwLock;
 use prost::Message;
 use rustix::fs::Mode;
 
@@ -209,8 +209,7 @@ impl StateFolders {
         chown(&data, uid, gid).and_then(|()| sync(&data))?;
         fs::set_permissions(&staged.0, Permissions::from_mode(PASSAGE)).and_then(|()| sync(&staged.0))?;
 
-        let (parent, _unpruned) =
-            (key.parent(self.root()), self.parents.read());
+        let (parent, _unpruned) = (key.parent(self.root()), self.parents.read());
         create_passage(&parent)?;
         put(&staged.0, &key.aside(self.root(), generation))?;
         parent.ancestors().take_while(|folder| folder.starts_with(self.root())).try_for_each(sync)
@@ -239,8 +238,7 @@ impl StateFolders {
             return Ok(Vec::new());
         }
         let mut found = Vec::new();
-        for entry in unless_absent(fs::read_dir(self.root().join(user).join(job_name)))?.into_iter().flatten()
-        {
+        for entry in if_found(fs::read_dir(self.root().join(user).join(job_name)))?.into_iter().flatten() {
             let folder = entry?.path();
             let name = folder.file_name().unwrap_or_default().to_string_lossy();
             let task = name.split('~').next().and_then(|task| task.rsplit_once('.'));
@@ -276,10 +274,7 @@ impl StateFolders {
 
     /// Makes the discards of a key's job name last. One sync for each folder would take minutes for a large job.
     fn sync_discards(&self, key: &StateKey) -> io::Result<()> {
-        key.parent(self.root())
-            .ancestors()
-            .take(3)
-            .try_for_each(|folder| unless_absent(sync(folder)).map(drop))
+        key.parent(self.root()).ancestors().take(3).try_for_each(|folder| if_found(sync(folder)).map(drop))
     }
 }
 
@@ -294,14 +289,14 @@ impl Drop for Scratch {
 /// None if there is no state in the folder.
 fn generation_at(folder: &Path) -> io::Result<Option<u64>> {
     let read = |_| fs::read_to_string(folder.join(GENERATION))?.trim().parse().map_err(io::Error::other);
-    unless_absent(folder.join(DATA).symlink_metadata())?.map(read).transpose()
+    if_found(folder.join(DATA).symlink_metadata())?.map(read).transpose()
 }
 
 /// Renames a folder. It replaces only what is left of one whose state an operator has deleted.
 fn put(folder: &Path, place: &Path) -> io::Result<()> {
     if generation_at(place)?.is_none() {
         for file in [LAST_RUN, GENERATION] {
-            unless_absent(fs::remove_file(place.join(file)))?;
+            if_found(fs::remove_file(place.join(file)))?;
         }
     }
     fs::rename(folder, place)
@@ -313,8 +308,4 @@ fn open_folder(path: &Path) -> io::Result<OwnedFd> {
 
 fn sync(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
-}
-
-fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    result.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
 }

@@ -5,11 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use parking_lot::{Mutex};
 use anyhow::{Context, ensure};
-use heddle_protocol::files::write_private;
+use heddle_protocol::files::{if_found, write_private};
+use parking_lot::Mutex;
 
-use super::{SCRATCH, sync, unless_absent};
+use super::{SCRATCH, sync};
 use crate::folders::{STATE, create_passage, default_place, is_out_of_reach, require_ours};
 
 const RECORD: &str = "state-dir";
@@ -24,7 +24,7 @@ impl Place {
     /// Makes nothing unless `parent` is other than the data folder, since most nodes never keep state.
     pub fn find(data_dir: &Path, parent: Option<&Path>, own: &str) -> anyhow::Result<Self> {
         let record = data_dir.join(RECORD);
-        let recorded = unless_absent(fs::read_to_string(&record))
+        let recorded = if_found(fs::read_to_string(&record))
             .with_context(|| format!("cannot read {}", record.display()))?
             .map(|path| data_dir.join(path));
         let inside = data_dir.join(STATE);
@@ -38,7 +38,7 @@ impl Place {
         };
         let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
         if let Some(old) = recorded.as_ref().filter(|old| real(old) != real(&root)) {
-            let entries = unless_absent(fs::read_dir(old).and_then(Iterator::collect::<io::Result<Vec<_>>>))
+            let entries = if_found(fs::read_dir(old).and_then(Iterator::collect::<io::Result<Vec<_>>>))
                 .with_context(|| format!("cannot tell whether {} still holds tasks' state", old.display()))?;
             ensure!(
                 entries.iter().flatten().all(|entry| entry.file_name() == SCRATCH),
@@ -61,7 +61,7 @@ impl Place {
 
     /// Comes before anything there is looked at, since someone else may have made a folder in its place.
     pub fn exists(&self) -> io::Result<bool> {
-        let exists = unless_absent(self.root.symlink_metadata())?.is_some();
+        let exists = if_found(self.root.symlink_metadata())?.is_some();
         if exists && require_ours(&self.root).is_err() {
             let problem = format!("{} is not a folder that only this node can change", self.root.display());
             let hint = "if it is the node's own, put its owner back and run `chmod go-w` on it";

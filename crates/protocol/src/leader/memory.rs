@@ -1,14 +1,16 @@
 //! Files that list resource managers' addresses, one to a line. They are hints, so trouble with one is no error.
 
 use std::{
-    fs::{File, Permissions},
-    io::{self, Read, Write},
-    os::unix::fs::PermissionsExt,
+    fs::File,
+    io::{self, Read},
     path::Path,
 };
 
 use super::MOST_LEARNED;
-use crate::{files::create_private_dir, transport::split_address};
+use crate::{
+    files::{create_private_dir, replace},
+    transport::split_address,
+};
 
 const MOST_BYTES: u64 = 16 * 1024;
 
@@ -21,11 +23,7 @@ pub fn read(path: &Path) -> Vec<String> {
 
 /// Replaces a file, whole, with one of this mode. It does not wait for the disk.
 pub fn write(path: &Path, addresses: &[String], mode: u32) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-    file.write_all(String::from_iter(addresses.iter().flat_map(|address| [address, "\n"])).as_bytes())?;
-    // Not by its path, at which whoever owns the folder could have put a link.
-    file.as_file().set_permissions(Permissions::from_mode(mode))?;
-    file.persist(path).map(drop).map_err(|failure| failure.error)
+    replace(path, String::from_iter(addresses.iter().flat_map(|address| [address, "\n"])), mode)
 }
 
 /// Adds to a private file. Those that are no longer listed stay while there is room, since they may come back.

@@ -8,7 +8,7 @@ mod reflection;
 use std::{
     error::Error,
     io,
-    net::IpAddr,
+    net::{IpAddr, Ipv6Addr},
     sync::{Arc, Once},
     time::Duration,
 };
@@ -89,6 +89,16 @@ pub fn split_addresses(list: &str) -> Result<Vec<String>, BadEndpoint> {
 /// Checks a `HOST:PORT` that is given as a flag.
 pub fn parse_address(address: &str) -> Result<String, BadEndpoint> {
     split_address(address).map(|_| address.to_owned())
+}
+
+/// Whether a cloud might hand out the machine's own credentials there, so that no user may have a daemon dial it.
+pub fn is_link_local(address: IpAddr) -> bool {
+    // It serves the same purpose, from outside the range.
+    const EC2_METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
+    match address.to_canonical() {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local() || address == EC2_METADATA,
+    }
 }
 
 /// How to dial `peer` at `address`, trusting only the cluster's certificate `authority`.

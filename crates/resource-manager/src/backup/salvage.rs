@@ -5,7 +5,7 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, anyhow, bail};
-use heddle_protocol::Clock;
+use heddle_protocol::{Clock, units::plural};
 use heddle_store::{Contents, Error, Remains, Store};
 
 use super::restore::{STORE, prepare, put_in_place};
@@ -83,8 +83,8 @@ fn usable(Remains(remains): &Remains) -> Option<(Contents, usize)> {
 fn with_ways_back(damage: &Error, remains: &Remains, folder: &Path) -> anyhow::Error {
     let salvage = usable(remains).map(|(_, jobs)| {
         format!(
-            "hint: to go on with what is left, which is {jobs} job{}, run `heddle-rm --data-dir {} --salvage`\n",
-            if jobs == 1 { "" } else { "s" },
+            "hint: to go on with what is left, which is {}, run `heddle-rm --data-dir {} --salvage`\n",
+            plural(jobs, "job"),
             folder.display()
         )
     });

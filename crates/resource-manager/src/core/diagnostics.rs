@@ -3,10 +3,11 @@
 use heddle_protocol::{
     Resources, TaskId,
     spec::MAIN_ROLE,
+    units::plural,
     wire::{JobKind, JobState, Role, TaskState},
 };
 
-use super::{Core, admission::task_of, asks::EXIT_LIMIT, count, homes::in_role, jobs::Job};
+use super::{Core, admission::task_of, asks::EXIT_LIMIT, homes::in_role, jobs::Job};
 use crate::scheduler::{Ask, AskId, Hindrance, NodeId, Obstacle, Purpose, Shortfall};
 
 /// How a command names a task.
@@ -116,7 +117,7 @@ impl Core {
         };
         match tasks {
             0 => trouble,
-            _ => format!("its gang of {} needs {together} at once; {trouble}", count(tasks, "task")),
+            _ => format!("its gang of {} needs {together} at once; {trouble}", plural(tasks, "task")),
         }
     }
 

@@ -5,12 +5,12 @@ use std::{collections::BTreeSet, time::Duration};
 use heddle_protocol::{
     JobId, Resources, TaskId,
     sharing::WHOLE,
-    units::format_duration,
+    units::{format_duration, plural},
     wire::{Exit, ExitReason, Explanation, JobState, QueueStatus, Rollout, claims, explanation::Reason},
 };
 
 use super::{
-    Core, count,
+    Core,
     diagnostics::{flags_for, last_failure},
     jobs::Job,
     overview::TASK_FAILURE_AGE,
@@ -82,7 +82,7 @@ impl Core {
     fn recent_failures(&self, job: &Job) -> Option<String> {
         let ago = self.now.since(job.live.runs.last_failure_at?);
         let last = job.tasks.last_failure().filter(|_| ago < TASK_FAILURE_AGE)?.describe(job.spec());
-        let failures = count(job.live.runs.failures, "failure");
+        let failures = plural(job.live.runs.failures, "failure");
         Some(format!("it has had {failures}, and has started again after the last: {last}"))
     }
 
@@ -105,7 +105,7 @@ impl Core {
             Outlook::Reserved { nodes, node, preempts, by } => {
                 let place = match (self.nodes[node.0].name(), nodes - 1) {
                     (name, 0) => name.to_owned(),
-                    (name, more) => format!("{name} and {}", count(more, "other node")),
+                    (name, more) => format!("{name} and {}", plural(more, "other node")),
                 };
                 let outlook = reason(match by.map(|by| format_duration(by.since(self.now))) {
                     _ if preempts => format!("other work is being preempted for it, on {place}"),
@@ -131,7 +131,7 @@ impl Core {
         (ahead > 0).then(|| Reason {
             cause: format!(
                 "its tasks hold {held}, and it is behind {} in queue `{queue}`",
-                count(ahead, "waiting job")
+                plural(ahead, "waiting job")
             ),
             help: "a greater `priority` goes first, and then the job that holds less".into(),
         })
@@ -177,7 +177,7 @@ impl Core {
 
     fn coming_preemption(&self, job: &Job) -> Option<Reason> {
         let (_, Notice { due, for_job }) = self.notices_to(job.id).min_by_key(|(_, notice)| notice.due)?;
-        let containers = count(self.notices_to(job.id).count(), "container");
+        let containers = plural(self.notices_to(job.id).count(), "container");
         let when = match due.since(self.now) {
             Duration::ZERO => "now".into(),
             wait => format!("in {}", format_duration(Duration::from_secs(wait.as_secs_f64().ceil() as u64))),
@@ -197,9 +197,8 @@ impl Core {
     fn limit_on_parallel(&self, job: &Job) -> Option<Reason> {
         let mut roles = job.spec().roles.iter().filter(|role| role.parallel > 0);
         let role = roles.find(|role| job.live.roster.ready_in(role.number) >= role.parallel)?;
-        (job.tasks.counts().pending > job.live.roster.running_and_ready().0).then(|| {
-            reason(format!("`parallel` lets only {} run at once", count(role.parallel as usize, "task")))
-        })
+        (job.tasks.counts().pending > job.live.roster.running_and_ready().0)
+            .then(|| reason(format!("`parallel` lets only {} run at once", plural(role.parallel, "task"))))
     }
 }
 

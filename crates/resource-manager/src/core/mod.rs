@@ -117,7 +117,7 @@ pub use self::{
     nodes::claims_of,
     outbox::{Connection, Outbox},
     state_folders::Survey,
-    views::{JobView, LogPlan, count},
+    views::{JobView, LogPlan},
 };
 use crate::scheduler::{NodeId, Purpose, Scheduler};
 

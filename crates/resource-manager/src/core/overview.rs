@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use heddle_protocol::{
     JobId, Time,
+    units::plural,
     wire::{Concern, Overview, PAGE, claims, concern::Kind, overview::Rack},
 };
 
-use super::{Core, census::NodeSums, count, jobs::Job};
+use super::{Core, census::NodeSums, jobs::Job};
 use crate::scheduler::NodeId;
 
 /// How many concerns of each kind are listed, and how many jobs are looked at to find them.
@@ -88,7 +89,7 @@ impl Core {
             Kind::NodeUnhealthy => because("is unhealthy", &node.problem),
             Kind::NodeDraining if node.record.lost => "is draining, and is lost".into(),
             Kind::NodeDraining => {
-                format!("is draining, with {} left", count(node.containers.len(), "container"))
+                format!("is draining, with {} left", plural(node.containers.len(), "container"))
             }
             _ => "is not connected".into(),
         };
@@ -111,13 +112,13 @@ impl Core {
             Kind::ServiceShort => {
                 let (ready, tasks) =
                     (job.live.roster.running_and_ready().1, job.roles.iter().map(|it| it.tasks));
-                let tasks = count(tasks.sum::<u32>() as usize, "task");
+                let tasks = plural(tasks.sum::<u32>(), "task");
                 (format!("has {ready} of {tasks} ready"), self.diagnostics(job))
             }
             Kind::JobFailed => ("failed".into(), self.diagnostics(job)),
             Kind::TasksFailing => {
                 let last = job.tasks.last_failure().map(|record| record.describe(job.spec()));
-                (format!("has had {}", count(job.live.runs.failures, "failure")), last.unwrap_or_default())
+                (format!("has had {}", plural(job.live.runs.failures, "failure")), last.unwrap_or_default())
             }
             Kind::RolledBack => ("failed its update".into(), job.definition.rollout.failure.clone()),
             _ => ("waits".into(), Some(self.diagnostics(job)).filter(|why| !why.is_empty())?),

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use heddle_protocol::{
     ContainerId, JobId, Time,
-    units::format_duration,
+    units::{format_duration, plural},
     wire::{Eviction, ExitReason, Preemption},
 };
 
-use super::{Core, Milestone, count, tenants::Tenants};
+use super::{Core, Milestone, tenants::Tenants};
 use crate::scheduler::{Purpose, Victims};
 
 /// The containers that have had notice, until they end or it is withdrawn.
@@ -61,7 +61,7 @@ impl Core {
         }
         for ((job, for_job), containers) in news {
             self.milestones.push(Milestone::Notices(containers));
-            let (containers, notice) = (count(containers, "container"), format_duration(notice));
+            let (containers, notice) = (plural(containers, "container"), format_duration(notice));
             self.note(
                 job,
                 "preempting",
@@ -83,7 +83,7 @@ impl Core {
             self.containers[&id].job.inspect(|&job| *spared.entry(job).or_default() += 1);
         }
         for (job, containers) in spared {
-            let message = format!("{} will not be preempted after all", count(containers, "container"));
+            let message = format!("{} will not be preempted after all", plural(containers, "container"));
             self.note(job, "preemption_withdrawn", message);
         }
     }

@@ -10,11 +10,14 @@ use std::{
     time::Duration,
 };
 
-use heddle_protocol::{files::create_private_dir, units::format_duration};
+use heddle_protocol::{
+    files::{create_private_dir, if_found},
+    units::format_duration,
+};
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::{FileError, object::UNFINISHED};
-use crate::threads::{blocking, if_found};
+use crate::blocking::blocking;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A mount that hangs keeps every thread that touches it.

@@ -18,18 +18,12 @@ mod object;
 #[cfg(test)]
 pub mod tests;
 
-use std::{
-    collections::BTreeSet,
-    fs::File,
-    os::unix::fs::FileExt,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, fs::File, os::unix::fs::FileExt, sync::Arc, time::Duration};
 
-use parking_lot::{Mutex};
 use futures_util::{TryStreamExt, stream};
 use heddle_protocol::{Clock, units::Size};
 use heddle_store::etcd;
+use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 
 pub use self::{
@@ -39,7 +33,7 @@ pub use self::{
     marker::{Marker, SharedPlace},
     object::Object,
 };
-use crate::threads::{blocking};
+use crate::blocking::blocking;
 
 /// How stems start. Whatever else is in a place is not ours.
 pub const PACKAGES: &str = "packages/";

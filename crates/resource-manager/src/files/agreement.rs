@@ -7,14 +7,17 @@
 use std::{fs, mem, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use heddle_protocol::{credentials::cluster_id, files::write_private};
+use heddle_protocol::{
+    credentials::cluster_id,
+    files::{if_found, write_private},
+};
 use heddle_store::etcd;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     Options,
+    blocking::blocking,
     depot::{Depot, FileError, Marker, SharedPlace},
-    threads::{blocking, if_found},
 };
 
 const NOTE: &str = "shared-place";

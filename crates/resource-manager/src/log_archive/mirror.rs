@@ -9,7 +9,10 @@ use std::{
     fs::File,
     io,
     path::PathBuf,
-    sync::{Arc, atomic::{AtomicBool, Ordering}},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -21,8 +24,8 @@ use tokio::{
 
 use super::{LIFE, LogArchive, NotKept, format::Contents};
 use crate::{
+    blocking::blocking,
     depot::{Depot, FileError, LOGS, Object},
-    threads::blocking,
 };
 
 const RETRY_PAUSE: Duration = Duration::from_secs(10);

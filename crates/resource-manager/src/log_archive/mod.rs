@@ -20,9 +20,13 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::{Mutex};
-use heddle_protocol::{JobId, Time, files::create_private_dir, units::Size};
+use heddle_protocol::{
+    JobId, Time,
+    files::{create_private_dir, if_found},
+    units::Size,
+};
 use nix::fcntl::{FallocateFlags, fallocate};
+use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
 use self::format::Contents;
@@ -76,13 +80,10 @@ impl Section {
 impl LogArchive {
     pub fn open(folder: PathBuf, limit: Size) -> io::Result<Self> {
         let archive = Self { folder, limit, state: Mutex::default() };
-        let entries = match fs::read_dir(&archive.folder) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                create_private_dir(&archive.folder)?;
-                File::open(archive.folder.join(".."))?.sync_all()?;
-                return Ok(archive);
-            }
-            entries => entries?,
+        let Some(entries) = if_found(fs::read_dir(&archive.folder))? else {
+            create_private_dir(&archive.folder)?;
+            File::open(archive.folder.join(".."))?.sync_all()?;
+            return Ok(archive);
         };
         for entry in entries {
             let entry = entry?;

@@ -7,18 +7,15 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use parking_lot::{Mutex};
 use heddle_protocol::{
     files::create_private_dir,
     packages::{Hasher, is_digest},
 };
+use parking_lot::Mutex;
 use tempfile::{NamedTempFile, TempPath};
 use tokio::{fs::File, io::AsyncWriteExt};
 
-use crate::{
-    core::PackageSet,
-    threads::{blocking},
-};
+use crate::{blocking::blocking, core::PackageSet};
 
 /// No user's name starts with a dot.
 const UPLOADS: &str = ".uploads";

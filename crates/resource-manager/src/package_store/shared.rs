@@ -11,21 +11,21 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::{Mutex};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use heddle_protocol::{
     Clock,
     packages::{Hasher, is_digest},
     spec::check_name,
 };
+use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 use tokio::{sync::Mutex as Turn, time::Instant};
 
 use super::LocalPackages;
 use crate::{
+    blocking::blocking,
     core::PackageSet,
     depot::{Depot, FileError, Object, PACKAGES},
-    threads::{blocking},
 };
 
 const LOOKUPS_AT_ONCE: usize = 8;
@@ -139,7 +139,8 @@ impl SharedPackages {
     }
 
     pub async fn tidy(&self, in_use: &PackageSet) -> Result<(), FileError> {
-        self.entries.lock()
+        self.entries
+            .lock()
             .retain(|package, entry| Arc::strong_count(entry) > 1 || entry.matters(package, in_use));
         for depot in self.depots() {
             depot.tidy().await?;

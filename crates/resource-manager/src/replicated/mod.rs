@@ -25,11 +25,11 @@ pub use self::{
 };
 use crate::{
     Options, StartServers,
+    blocking::blocking,
     daemon::{self, Daemon, Ending},
     depot::FileError,
     files::{Files, TermFiles},
     records::{self, RecordKey, Stored},
-    threads::blocking,
 };
 
 /// How often a standby reads what the leader has written. It hears of the leader's end at once.

@@ -3,10 +3,8 @@
 use std::{fs, io, path::Path};
 
 use anyhow::{Context, ensure};
-use heddle_protocol::files::write_private;
+use heddle_protocol::files::{if_found, write_private};
 use heddle_store::etcd::{Etcd, Replica};
-
-use crate::threads::if_found;
 
 const NOTE: &str = "etcd";
 

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use heddle_protocol::{
     JobId, Resources, Time,
-    units::{Cpus, Size},
+    units::{Cpus, Size, plural},
 };
 
 use super::{
@@ -55,12 +55,8 @@ impl fmt::Display for Quota {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Only the resource that it is short of.
         let show = |amount: Resources| match self.wanted - (self.max - self.taken) {
-            Resources { gpus: 1.., .. } => {
-                format!("{} GPU{}", amount.gpus, if amount.gpus == 1 { "" } else { "s" })
-            }
-            Resources { millicpus: 1.., .. } => {
-                format!("{} CPU{}", Cpus(amount.millicpus), if amount.millicpus == 1000 { "" } else { "s" })
-            }
+            Resources { gpus: 1.., .. } => plural(amount.gpus, "GPU"),
+            Resources { millicpus: 1.., .. } => plural(Cpus(amount.millicpus), "CPU"),
             _ => Size(amount.memory_bytes).to_string(),
         };
         let (queue, max, taken) = (&self.queue, show(self.max), show(self.taken));

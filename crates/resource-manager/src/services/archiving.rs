@@ -12,6 +12,7 @@ use futures_util::{Stream, TryStreamExt};
 use heddle_protocol::{
     Backoff, Time,
     transport::root_cause,
+    units::plural,
     wire::{CollectRequest, JobLogs, collect_request::Wanted},
 };
 use prost::Message;
@@ -24,11 +25,11 @@ use tonic::Status;
 
 use super::node_calls::NodeCalls;
 use crate::{
-    core::{LogOrder, count},
+    blocking::blocking,
+    core::LogOrder,
     driver::Handle,
     files::ArchivedLogs,
     log_archive::{Mirror, NotKept, PackWriter, Span},
-    threads::blocking,
 };
 
 const NODES_AT_ONCE: usize = 8;
@@ -104,7 +105,7 @@ impl Archivist {
         };
         drop(turn);
         let left =
-            left.map(|(jobs, why)| format!("the logs of {} were left on it, as {why}", count(jobs, "job")));
+            left.map(|(jobs, why)| format!("the logs of {} were left on it, as {why}", plural(jobs, "job")));
         let note = Vec::from_iter(left.into_iter().chain(self.share().await)).join("; ");
         let told = self.core.at_once(move |core, now| {
             core.on_logs_fetched(&order, Some(&*note).filter(|note| !note.is_empty()), now);

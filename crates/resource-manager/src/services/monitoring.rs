@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use tonic::{Request, Response, Status};
 
 use super::{Front, Reply, Services};
-use crate::threads::blocking;
+use crate::blocking::blocking;
 
 /// A node that has gone silent, and is not yet known to have, holds up its own scrape for this long.
 const NODE_PATIENCE: Duration = Duration::from_secs(1);

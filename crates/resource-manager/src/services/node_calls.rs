@@ -6,7 +6,6 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::{Mutex};
 use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
 use heddle_protocol::{
     JobId, OwnConnection,
@@ -17,6 +16,7 @@ use heddle_protocol::{
         containers_client::ContainersClient, session_input::Input,
     },
 };
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tonic::{
     Status, Streaming,
@@ -24,9 +24,7 @@ use tonic::{
 };
 
 use super::{Replies, audited::task_by_number};
-use crate::{
-    driver::{Handle, stopping},
-    };
+use crate::driver::{Handle, stopping};
 
 /// A status is not held up longer than this by a node that is slow to answer.
 const MEASURE_TIMEOUT: Duration = Duration::from_secs(1);

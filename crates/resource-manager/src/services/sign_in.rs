@@ -2,7 +2,6 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use parking_lot::{Mutex};
 use heddle_protocol::{
     token::Key,
     wire::{
@@ -10,6 +9,7 @@ use heddle_protocol::{
         sign_in_server::{SignIn, SignInServer},
     },
 };
+use parking_lot::Mutex;
 use ring::rand::{SystemRandom, generate};
 use tokio::time::Instant;
 use tonic::{Request, Response, Status};

@@ -7,13 +7,16 @@ use std::{
     error::Error as _,
     iter,
     ops::Range,
-    sync::{Arc, atomic::{AtomicU64, AtomicUsize, Ordering}},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize, Ordering},
+    },
     thread,
     time::Duration,
 };
 
-use parking_lot::{Mutex};
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::{
     runtime,
@@ -252,7 +255,6 @@ impl Client {
         }
     }
 }
-
 
 fn dial(runtime: &runtime::Handle, endpoints: &[Endpoint]) -> Arc<[Channel]> {
     let _within = runtime.enter();

@@ -5,7 +5,10 @@
 //! and was told that it leads. etcd can end a lease early, so a successor must allow for that much overlap.
 
 use std::{
-    sync::{Arc, atomic::{AtomicU64, Ordering}},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -19,7 +22,7 @@ use tokio::{
 
 use super::{
     Etcd,
-    client::{starting_with},
+    client::starting_with,
     history,
     wire::{Compare, RequestOp},
 };

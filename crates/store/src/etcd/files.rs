@@ -2,7 +2,7 @@
 
 use super::{
     Etcd,
-    client::{starting_with},
+    client::starting_with,
     wire::{RangeRequest, RequestOp},
 };
 use crate::Error;

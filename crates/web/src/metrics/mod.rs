@@ -10,7 +10,6 @@ mod sheet;
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use parking_lot::{Mutex};
 use axum::{
     Json, Router,
     extract::{FromRequestParts, MatchedPath, Path, Request, State},
@@ -27,6 +26,7 @@ use heddle_protocol::{
         vitals_client::VitalsClient,
     },
 };
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{task::spawn_blocking, try_join};
 use tonic::{Code, Status, transport::Channel};

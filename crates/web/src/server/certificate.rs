@@ -6,10 +6,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::{Mutex};
 use anyhow::Context;
 use heddle_protocol::transport::{Certified, Identity};
-
+use parking_lot::Mutex;
 
 /// A handshake reads the files again if they were last read this long ago. So an idle server never does.
 const FRESH_FOR: Duration = Duration::from_secs(1);

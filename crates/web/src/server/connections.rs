@@ -8,9 +8,9 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::{Mutex};
 use futures_util::StreamExt;
 use heddle_protocol::transport::Listener;
+use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, watch},

@@ -11,7 +11,6 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::{Mutex};
 use axum::{
     body::Body,
     extract::Request,
@@ -24,6 +23,7 @@ use axum::{
 };
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use heddle_client::{Client, JobId, News};
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::{
     sync::{self, Notify, watch},

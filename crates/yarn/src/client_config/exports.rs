@@ -1,6 +1,7 @@
 //! The variables that point Hadoop's clients at the cluster.
 
 use super::{folder::Folder, staging::Staging};
+use crate::shell::{is_plain, quoted};
 
 /// Lines for a POSIX shell. `present` gives a variable's value now.
 pub fn lines(folder: &Folder, staging: &Staging, present: impl Fn(&str) -> Option<String>) -> String {
@@ -20,17 +21,11 @@ pub fn lines(folder: &Folder, staging: &Staging, present: impl Fn(&str) -> Optio
             (name, with_property(&present(name).unwrap_or_default(), key, &value))
         }));
     }
-    Vec::from_iter(variables.iter().map(|(name, value)| format!("export {name}={}", quoted(value))))
-        .join("\n")
+    Vec::from_iter(variables.iter().map(|(name, value)| format!("export {name}={}", word(value)))).join("\n")
 }
 
-/// Whether a shell takes it as one word, as it is.
-pub fn is_plain(text: &str) -> bool {
-    text.chars().all(|c| c.is_alphanumeric() || "/._-+=@,:".contains(c))
-}
-
-fn quoted(text: &str) -> String {
-    if is_plain(text) { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+fn word(text: &str) -> String {
+    if is_plain(text) { text.to_owned() } else { quoted(text) }
 }
 
 /// Java's options, with this system property in place of any earlier value.

@@ -9,8 +9,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use heddle_client::cli::tell;
-use heddle_protocol::files::create_private_dir;
-use tempfile::NamedTempFile;
+use heddle_protocol::files::{create_private_dir, if_found, replace};
 
 use crate::site;
 
@@ -75,11 +74,9 @@ impl Folder {
     }
 
     fn read(&self, name: &str) -> anyhow::Result<Option<String>> {
-        match fs::read(Path::new(&self.0).join(name)) {
-            Ok(bytes) => Ok(Some(String::from_utf8_lossy(&bytes).into_owned())),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error).with_context(|| format!("cannot read {}/{name}", self.0)),
-        }
+        let bytes = if_found(fs::read(Path::new(&self.0).join(name)));
+        let bytes = bytes.with_context(|| format!("cannot read {}/{name}", self.0))?;
+        Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 }
 
@@ -91,12 +88,4 @@ pub fn absolute_text(path: &Path) -> anyhow::Result<String> {
     Ok(tidy
         .with_context(|| format!("{} is not UTF-8\nhint: choose another folder", path.display()))?
         .to_owned())
-}
-
-/// A client that starts meanwhile reads the old file or the new, and never half of one.
-fn replace(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
-    let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    file.write_all(content)?;
-    file.as_file().set_permissions(Permissions::from_mode(mode))?;
-    file.persist(path).map(drop).map_err(|failure| failure.error)
 }

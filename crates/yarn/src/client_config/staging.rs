@@ -5,7 +5,8 @@ use std::path::Path;
 use anyhow::{Context, bail, ensure};
 use nix::unistd::{Uid, User};
 
-use super::{exports::is_plain, folder::absolute_text};
+use super::folder::absolute_text;
+use crate::shell::is_plain;
 
 /// The staging folder of the account that runs this command.
 pub struct Staging {

@@ -1,11 +1,8 @@
 //! What each user may hold of a port. Anyone can come by many tokens, one for each application, so tokens are not counted.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
-use parking_lot::{Mutex};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::{

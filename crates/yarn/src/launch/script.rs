@@ -12,6 +12,7 @@ use super::{
     logs::{self, Logs, MARK, STDERR, STDOUT},
     variables,
 };
+use crate::shell::quoted;
 
 /// What Hadoop's own code needs of a Java that closes its modules.
 const ADD_OPENS: &str = "--add-opens=java.base/java.lang=ALL-UNNAMED \
@@ -77,10 +78,6 @@ impl Surroundings<'_> {
             [(MARK, self.log_folder), ("<CPS>", ":"), ("<ADD_OPENS>", opens), ("{{", "$"), ("}}", "")];
         marks.into_iter().fold(text.into(), |text, (mark, meaning)| text.replace(mark, meaning))
     }
-}
-
-fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 #[cfg(test)]

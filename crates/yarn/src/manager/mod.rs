@@ -13,7 +13,6 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::{Mutex, MutexGuard};
 use heddle_client::relay::Relay;
 use heddle_protocol::{
     Clock,
@@ -23,6 +22,7 @@ use heddle_protocol::{
     transport::{Listener, split_address},
     wire::{YarnFront, claims::Holder},
 };
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::timeout;
 
 use self::numbers::Numbers;

@@ -12,18 +12,14 @@ mod requests;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use parking_lot::{Mutex};
 use heddle_protocol::{
     leader::Leader,
     transport::Bearer,
     wire::{ApplicationId, applications_client::ApplicationsClient, claims::Holder},
 };
+use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, oneshot},
     time::timeout,

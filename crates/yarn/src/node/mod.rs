@@ -16,6 +16,7 @@ use std::{
 use anyhow::Context;
 use heddle_protocol::{
     contract::{Furnishing, Handover, NodeFront, Setting},
+    files,
     wire::YarnFront,
 };
 use tokio::{
@@ -134,8 +135,5 @@ fn write_site(folder: &Path, fronts: &[YarnFront]) -> std::io::Result<()> {
     }
     fs::create_dir_all(folder)?;
     fs::set_permissions(folder, Permissions::from_mode(0o755))?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(text.as_bytes())?;
-    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
-    file.persist(path).map(drop).map_err(|failure| failure.error)
+    files::replace(&path, text, 0o644)
 }

@@ -5,7 +5,10 @@
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use heddle_client::relay::Site;
-use heddle_protocol::wire::{ApplicationId, ApplicationStatus};
+use heddle_protocol::{
+    transport::is_link_local,
+    wire::{ApplicationId, ApplicationStatus},
+};
 use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
@@ -106,11 +109,7 @@ impl Target {
 impl Bounds {
     fn check(&self, address: SocketAddr) -> Result<(), &'static str> {
         let ip = address.ip();
-        let is_link_local = match ip {
-            IpAddr::V4(ip) => ip.is_link_local(),
-            IpAddr::V6(ip) => ip.is_unicast_link_local(),
-        };
-        if is_link_local || ip.is_unspecified() || ip.is_multicast() {
+        if is_link_local(ip) || ip.is_unspecified() || ip.is_multicast() {
             return Err("that address is link-local, or is no one machine's");
         } else if ip.is_loopback() && !self.front_is_on_loopback {
             return Err("that is a loopback address, and --yarn is not on one");

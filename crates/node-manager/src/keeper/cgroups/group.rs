@@ -6,7 +6,7 @@ use std::{
     os::fd::{AsRawFd, OwnedFd},
 };
 
-use heddle_protocol::wire::Usage;
+use heddle_protocol::{files::if_found, wire::Usage};
 use rustix::{
     event::{EventfdFlags, eventfd},
     process::{Signal, kill_process},
@@ -35,7 +35,7 @@ impl Group<'_> {
     pub fn remove(self) -> io::Result<()> {
         self.tree
             .folders()
-            .try_for_each(|folder| unless_absent(fs::remove_dir(folder.join(self.name.to_string()))))
+            .try_for_each(|folder| if_found(fs::remove_dir(folder.join(self.name.to_string()))).map(drop))
     }
 
     /// Fails with `ResourceBusy` if v1 cannot get the group's memory down to its new limit.
@@ -50,7 +50,8 @@ impl Group<'_> {
                 )?;
                 let Some(bytes) = bytes else { return Ok(()) };
                 // The limit with swap may never be below the one without, whichever way they move.
-                let with_swap = || unless_absent(self.write(Memory, "memory.memsw.limit_in_bytes", bytes));
+                let with_swap =
+                    || if_found(self.write(Memory, "memory.memsw.limit_in_bytes", bytes)).map(drop);
                 let without_swap = || self.write(Memory, "memory.limit_in_bytes", bytes);
                 match without_swap() {
                     Err(error) if error.kind() == ErrorKind::InvalidInput => {
@@ -65,7 +66,7 @@ impl Group<'_> {
                 self.write(Cpu, "cpu.weight", (limits.millicpus / 10).clamp(1, 10_000))?;
                 self.write(Memory, "memory.oom.group", 1)?;
                 let Some(bytes) = bytes else { return Ok(()) };
-                unless_absent(self.write(Memory, "memory.swap.max", 0))?;
+                if_found(self.write(Memory, "memory.swap.max", 0))?;
                 self.write(Memory, "memory.max", bytes)
             }
         }
@@ -193,8 +194,4 @@ impl Group<'_> {
             .lines()
             .find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
     }
-}
-
-fn unless_absent(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

@@ -2,11 +2,14 @@
 
 use std::mem;
 
-use heddle_protocol::wire::{Eviction, ExitReason};
+use heddle_protocol::{
+    units::plural,
+    wire::{Eviction, ExitReason},
+};
 
 use super::watcher::{Logs, Presence, Sight, Step, next_step};
 use crate::{
-    core::{Core, containers::Container, count, system_roles::is_system},
+    core::{Core, containers::Container, system_roles::is_system},
     scheduler::NodeId,
 };
 
@@ -36,7 +39,7 @@ impl Core {
             self.count_killed(node);
         }
         if let containers @ 1.. = self.nodes[node.0].containers.len() {
-            self.add_drain_note(node, &format!("{} may still run there", count(containers, "container")));
+            self.add_drain_note(node, &format!("{} may still run there", plural(containers, "container")));
         }
     }
 
@@ -78,7 +81,7 @@ impl Core {
                 Step::Wait => return,
                 Step::Expire => {
                     self.drains.of(node).record.expired = true;
-                    let killed = count(self.count_killed(node), "container");
+                    let killed = plural(self.count_killed(node), "container");
                     let what = format!("has reached the deadline of its drain, which stops {killed}");
                     self.note_of_node(node, "node_drain_timeout", &what);
                 }
@@ -131,7 +134,7 @@ impl Core {
         }
         let homes = self.homes.count_on(node);
         if homes > 0 {
-            self.add_drain_note(node, &format!("the state of {} stays on it", count(homes, "task")));
+            self.add_drain_note(node, &format!("the state of {} stays on it", plural(homes, "task")));
         }
         let mut exits =
             self.drains.nodes[&node].users.iter().flat_map(|job| self.jobs[job].live.exits.values());

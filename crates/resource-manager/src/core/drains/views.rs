@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, mem, time::Duration};
 
 use heddle_protocol::{
     JobId, TaskId, Time,
-    units::format_duration,
+    units::{format_duration, plural},
     wire::{DrainProgress, DrainStatus, JobKind, NodePage, Role, claims, drain_progress::Blocker},
 };
 
@@ -15,7 +15,6 @@ use crate::{
         containers::Container,
         jobs::{Job, custom_master},
         pages::page,
-        views::count,
     },
     refusal::Refusal,
     scheduler::{NodeId, Purpose},
@@ -101,7 +100,7 @@ impl Core {
             Presence::Away => format!("it is away, and may be given up in {lost_in}"),
             Presence::Excused => format!("its node manager was stopped, and has {lost_in} more to come back"),
             _ if sight.logs == Logs::Fetching => "its logs are being fetched".into(),
-            _ if strays > 0 => format!("it is stopping {}", count(strays, "leftover container")),
+            _ if strays > 0 => format!("it is stopping {}", plural(strays, "leftover container")),
             Presence::Connected | Presence::Lost => return None,
         })
     }
@@ -209,7 +208,7 @@ fn name_tasks(job: &Job, tasks: Vec<Option<TaskId>>) -> String {
     let named = Vec::from_iter(known.into_iter().take(TASKS_NAMED).map(|task| job.spec().name_of(task)));
     match tasks.len() - named.len() {
         0 => named.join(", "),
-        rest if named.is_empty() => count(rest, "container"),
+        rest if named.is_empty() => plural(rest, "container"),
         rest => format!("{} and {rest} more", named.join(", ")),
     }
 }

@@ -50,7 +50,7 @@ fn by_node(nodes: &[NodeStatus]) -> Markup {
         div.racks.padded {
             @for (rack, nodes) in &racks {
                 div {
-                    h3 { (rack.unwrap_or("No rack")) " " span.soft { (plural(nodes.len() as u32, "node")) } }
+                    h3 { (rack.unwrap_or("No rack")) " " span.soft { (plural(nodes.len(), "node")) } }
                     div.cells { @for node in nodes { (node_square(node)) } }
                 }
             }
