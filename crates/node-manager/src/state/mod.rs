@@ -13,6 +13,7 @@
 //!
 //! A copy goes from `pack`, through `transfer`, to `unpack`.
 
+mod attributes;
 mod census;
 mod pack;
 mod pieces;

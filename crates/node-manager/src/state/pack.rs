@@ -6,7 +6,7 @@ use std::{
     fs::File,
     io, mem,
     os::{
-        fd::{BorrowedFd, OwnedFd},
+        fd::{AsFd, BorrowedFd, OwnedFd},
         unix::fs::FileExt,
     },
 };
@@ -18,9 +18,11 @@ use rustix::{
 };
 
 use super::{
+    attributes,
     pieces::{CHUNK_PIECES, Chunk, Entry, Extent, Kind, Piece},
     walk::{Step, walk},
 };
+use crate::folders::PLAIN_FOLDER;
 
 const CHUNK_BYTES: usize = 256 * 1024;
 /// Files that have several names must be remembered.
@@ -53,7 +55,11 @@ pub fn pack(top: OwnedFd, send: impl FnMut(Bytes) -> io::Result<()>) -> io::Resu
 impl<S: FnMut(Bytes) -> io::Result<()>> Packer<S> {
     fn add(&mut self, parent: BorrowedFd<'_>, name: &CStr, stat: &Stat) -> io::Result<()> {
         match FileType::from_raw_mode(stat.st_mode) {
-            FileType::Directory => self.push(Kind::Folder(self.entry(name, stat)?)),
+            FileType::Directory => {
+                let folder = openat(parent, name, PLAIN_FOLDER, Mode::empty())?;
+                let entry = self.entry(name, &fstat(&folder)?)?;
+                self.push(Kind::Folder(Entry { attributes: attributes::read(folder.as_fd())?, ..entry }))
+            }
             FileType::RegularFile => {
                 self.add_file(openat(parent, name, PLAIN_FILE, Mode::empty())?.into(), name)
             }
@@ -86,7 +92,7 @@ impl<S: FnMut(Bytes) -> io::Result<()>> Packer<S> {
             self.shared.insert((stat.st_dev, stat.st_ino), entry.shared);
         }
         let (length, mut end) = (entry.length, 0);
-        self.push(Kind::File(entry))?;
+        self.push(Kind::File(Entry { attributes: attributes::read(file.as_fd())?, ..entry }))?;
         while end < length {
             let start = match seek(&file, SeekFrom::Data(end)) {
                 Err(Errno::NXIO) => break,

@@ -3,6 +3,8 @@
 //! An entry is named only within its folder, so none can lead anywhere else, and a tree may be deeper
 //! than any path. Add fields freely; a new kind of piece fails a copy to an older node.
 
+use std::io::{self, ErrorKind};
+
 use prost::{Message, Oneof, bytes::Bytes};
 
 /// The most that a chunk holds, so that many small files on a slow disk are not taken for silence.
@@ -75,6 +77,9 @@ pub struct Entry {
     /// Numbers the files that have several names, from 1.
     #[prost(uint64, tag = "7")]
     pub shared: u64,
+    /// Of a file or a folder, as `attributes` encodes them.
+    #[prost(bytes, tag = "8")]
+    pub attributes: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -83,4 +88,8 @@ pub struct Extent {
     pub offset: u64,
     #[prost(bytes = "bytes", tag = "2")]
     pub data: Bytes,
+}
+
+pub fn damaged() -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, "what was sent is not a state folder")
 }

@@ -12,7 +12,7 @@ use std::{
 };
 
 use prost::bytes::Bytes;
-use rustix::fs::{CWD, FileType, mkdirat, mknodat, openat};
+use rustix::fs::{CWD, FileType, XattrFlags, lgetxattr, mkdirat, mknodat, openat, setxattr};
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 use walkdir::WalkDir;
@@ -210,6 +210,10 @@ fn a_copy_keeps_all_that_a_task_can_tell() {
     sparse.set_modified(UNIX_EPOCH + Duration::new(1_000_000, 123)).unwrap();
     symlink(from.scratch.path(), data.join("outside")).unwrap();
     mknodat(CWD, data.join("pipe"), FileType::Fifo, Mode::RUSR, 0).unwrap();
+    for marked in [&odd, &odd.join("large")] {
+        setxattr(marked, "user.first", b"", XattrFlags::empty()).unwrap();
+        setxattr(marked, "user.mark", b"a\0b", XattrFlags::empty()).unwrap();
+    }
     fs::set_permissions(&odd, Permissions::from_mode(0o550)).unwrap();
     UnixListener::bind(data.join("socket")).unwrap();
     // A change of owner would clear these bits.
@@ -225,7 +229,9 @@ fn a_copy_keeps_all_that_a_task_can_tell() {
             let (found, path) = entry.and_then(|entry| Ok((entry.metadata()?, entry.into_path()))).unwrap();
             let content = found.is_file().then(|| fs::read(&path).unwrap());
             let facts = (found.mode(), found.nlink(), found.modified().unwrap(), fs::read_link(&path).ok());
-            (path.strip_prefix(top).unwrap().to_owned(), facts, content)
+            let mut mark = [0; 3];
+            let mark = lgetxattr(&path, "user.mark", &mut mark).map(|_| mark);
+            (path.strip_prefix(top).unwrap().to_owned(), facts, content, mark)
         }))
     };
     assert!(describe(&data) == describe(&copy));
@@ -290,6 +296,7 @@ fn no_stream_can_write_outside_its_folder_or_be_the_nodes_fault() {
         vec![Kind::HardLink(Entry { shared: 1, ..named(b"unknown") })],
         vec![Kind::File(named(&[b'x'; 300]))],
         vec![Kind::File(named(b"nul\0"))],
+        vec![Kind::File(Entry { attributes: b"\n\x0b\n\x09trusted.a".into(), ..named(b"privileged") })],
         vec![Kind::File(Entry { length: u64::MAX, ..named(b"huge") })],
         (0..CHUNK_PIECES).map(|name| Kind::Pipe(named(name.to_string().as_bytes()))).collect(),
     ];

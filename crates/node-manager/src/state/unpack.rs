@@ -5,7 +5,11 @@
 use std::{
     fs::{self, File},
     io::{self, ErrorKind},
-    os::{fd::OwnedFd, unix::fs::FileExt},
+    mem,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::FileExt,
+    },
     path::Path,
 };
 
@@ -17,8 +21,8 @@ use rustix::fs::{
 };
 
 use super::{
-    DATA, open_folder,
-    pieces::{Chunk, Entry, Kind},
+    DATA, attributes, open_folder,
+    pieces::{Chunk, Entry, Kind, damaged},
     walk::{DEPTH_LIMIT, too_deep},
 };
 use crate::{folders::PLAIN_FOLDER, removal::remove_tree};
@@ -84,9 +88,11 @@ impl Unpacker<'_> {
         let parent = &self.folders.last().ok_or_else(damaged)?.0;
         match kind {
             Kind::Folder(_) if self.folders.len() > DEPTH_LIMIT => return Err(too_deep()),
-            Kind::Folder(entry) => {
+            Kind::Folder(mut entry) => {
                 mkdirat(parent, name(&entry)?, Mode::RWXU)?;
-                self.folders.push((openat(parent, name(&entry)?, PLAIN_FOLDER, Mode::empty())?, entry));
+                let folder = openat(parent, name(&entry)?, PLAIN_FOLDER, Mode::empty())?;
+                attributes::write(folder.as_fd(), &mem::take(&mut entry.attributes))?;
+                self.folders.push((folder, entry));
             }
             Kind::Leave(()) => {
                 // The top one is seen to when it is put in its place.
@@ -97,6 +103,7 @@ impl Unpacker<'_> {
             Kind::File(entry) => {
                 let file = File::from(openat(parent, name(&entry)?, NEW_FILE, Mode::RUSR | Mode::WUSR)?);
                 file.set_len(entry.length)?;
+                attributes::write(file.as_fd(), &entry.attributes)?;
                 if entry.shared != 0 {
                     linkat(parent, name(&entry)?, &self.shared, entry.shared.to_string(), AtFlags::empty())?;
                 }
@@ -148,8 +155,4 @@ impl Unpacker<'_> {
 fn name(entry: &Entry) -> io::Result<&[u8]> {
     let is_plain = !matches!(&*entry.name, b"" | b"." | b"..") && !entry.name.contains(&b'/');
     is_plain.then_some(&*entry.name).ok_or_else(damaged)
-}
-
-fn damaged() -> io::Error {
-    io::Error::new(ErrorKind::InvalidData, "what was sent is not a state folder")
 }
