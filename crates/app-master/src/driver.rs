@@ -10,7 +10,7 @@ use heddle_protocol::{
     wire::{self, Assignment, MasterRequest, MasterUpdate, masters_client::MastersClient},
 };
 use tokio::sync::mpsc;
-use tonic::{Code, Status};
+use tonic::Status;
 
 use crate::{Master, Start, inputs::Inputs, nodes::Nodes, session::Session};
 
@@ -71,13 +71,6 @@ impl Driver {
             session.reconnect();
             match error.downcast_ref::<Status>() {
                 Some(status) if transport::is_transient(status) => self.nodes.abandon_calls(),
-                // The programs were replaced under running daemons. Exiting would soon spend the job's attempts.
-                Some(status) if status.code() == Code::Unimplemented => {
-                    tracing::warn!(
-                        job = %self.job,
-                        "waiting for the resource manager, which runs an earlier release, to be upgraded"
-                    );
-                }
                 Some(status) => anyhow::bail!("{}", status.message()),
                 None => return Err(error),
             }

@@ -32,7 +32,6 @@ pub fn next_call(waiting: &mut VecDeque<Start>) -> Option<(Vec<ContainerId>, Sta
     // For a role that the job lacks there is nothing to launch, which the node will say.
     let role = job.role(first);
     let request = StartRequest {
-        job_name: job.spec.name.clone(),
         role: role.map(|role| role.name.clone()).unwrap_or_default(),
         task_count: role.map_or(0, |role| role.tasks),
         launch: role.and_then(|role| role.launch.clone()),

@@ -25,7 +25,7 @@ pub struct ManagerStatus {
     pub state: ManagerState,
     /// A leader's. Of two that say that they lead, the one with the larger is right.
     pub epoch: Option<u32>,
-    /// Its release of Heddle, if that is 0.5.0 or later.
+    /// Its release of Heddle, if it can be reached.
     pub release: Option<String>,
     /// The version of the protocol that it speaks, likewise.
     pub protocol: Option<u32>,

@@ -196,9 +196,8 @@ impl From<wire::JobStatus> for JobStatus {
                 wire::JobState::Failed => JobState::Failed,
                 wire::JobState::Killed => JobState::Killed,
             },
-            // An earlier release does not say, and can only be asked.
-            may_view: status.rights.is_none_or(|rights| rights.view),
-            may_modify: status.rights.is_none_or(|rights| rights.modify),
+            may_view: status.rights.is_some_and(|rights| rights.view),
+            may_modify: status.rights.is_some_and(|rights| rights.modify),
             paused: status.paused,
             name: status.name,
             user: status.user,

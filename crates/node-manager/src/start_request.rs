@@ -35,7 +35,7 @@ fn check(
     master: &claims::Master,
     request: StartRequest,
 ) -> Result<(Context, Vec<NewTask>), Status> {
-    let StartRequest { job_name, task_count, launch, tasks, mut role, peers, gang, revision: _ } = request;
+    let StartRequest { task_count, launch, tasks, mut role, peers, gang, revision: _ } = request;
     if tasks.len() > PAGE {
         return Err(invalid(format_args!("one call may start at most {PAGE} containers")));
     }
@@ -47,8 +47,8 @@ fn check(
     // A held task's state is named later.
     let state = tasks.iter().all(|task| task.hold || task.state.is_some());
     launch.validate(Given { input, state, peers, gang }).map_err(invalid)?;
-    // The name chooses state folders, so the token has the last word. An older one has no name.
-    let job_name = if master.job_name.is_empty() { job_name } else { master.job_name.clone() };
+    // The name chooses state folders, so it comes from the token.
+    let job_name = master.job_name.clone();
     if role.is_empty() || role == MAIN_ROLE {
         role.clear();
     } else {

@@ -1,7 +1,7 @@
 //! The client crate, for what the command line does not show.
 
-use heddle_client::{Client, Error, Job, JobId, JobState, LogOptions};
-use integration_tests::Cluster;
+use heddle_client::{Client, Error, Job, JobId, JobState, LogOptions, NodeState};
+use integration_tests::{Cluster, is_alive};
 use nix::sys::signal::Signal;
 use tokio_stream::StreamExt;
 
@@ -64,4 +64,16 @@ async fn a_long_list_comes_in_pages() {
     }
     submits.join_all().await;
     assert!(client.list(&[]).await.unwrap().iter().map(|job| job.id.0).eq((1..=2100).rev()));
+}
+
+#[tokio::test]
+async fn a_drain_is_waited_for_until_the_node_is_empty() {
+    let cluster = Cluster::start(2);
+    let client = Client::from_file(cluster.admin()).await.unwrap();
+    cluster.submit("held", &format!("nodes = ['n2']\ncommand = '{AWAIT_GO}'"));
+    let task = cluster.pids("held")[0];
+    cluster.heddle(["drain", "n2"]).ok();
+    let (drained, _) = tokio::join!(client.wait_for_drain(&["n2"]), async { cluster.write("go", "") });
+    let states = Vec::from_iter(drained.unwrap().into_iter().map(|node| (node.name, node.state)));
+    assert_eq!((states, is_alive(task)), (vec![("n2".into(), NodeState::Decommissioned)], false));
 }

@@ -135,7 +135,6 @@ impl Master {
     pub async fn start_under(&mut self, grant: Option<Signed>, launch: Launch) -> Result<StartReply, Status> {
         let tasks = vec![start_request::Task { grant, task: self.received as u32, ..Default::default() }];
         let request = StartRequest {
-            job_name: "played".into(),
             task_count: 9,
             launch: Some(launch),
             tasks,

@@ -77,7 +77,7 @@ pub async fn ask(address: &str, authority: &str, token: &Bearer) -> Result<Manag
     first.unwrap_or_else(|| Err(closed())).map_err(|status| Failure::of(&status))
 }
 
-/// How a resource manager from before there were standbys stands.
+/// How a resource manager is taken to stand when it will not say.
 pub fn alone() -> ManagerStanding {
     ManagerStanding { leads: true, ..ManagerStanding::default() }
 }
@@ -118,11 +118,6 @@ impl Link {
     fn follow(&self, token: &Bearer) -> impl Stream<Item = Result<ManagerStanding, Status>> + use<> {
         let mut manager = ManagersClient::new(token.on(self.main.clone()));
         let open = async move { manager.follow(FollowRequest {}).await.map(tonic::Response::into_inner) };
-        stream::once(open).try_flatten().map(|item| match item {
-            Err(status) if matches!(status.code(), Code::Unimplemented | Code::PermissionDenied) => {
-                Ok(alone())
-            }
-            item => item,
-        })
+        stream::once(open).try_flatten()
     }
 }

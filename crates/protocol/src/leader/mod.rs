@@ -115,7 +115,7 @@ impl Leader {
         self.find(|_| Some(())).await
     }
 
-    /// What the leader says of itself. One from before there were standbys says only that it leads.
+    /// What the leader says of itself. To a token that it refuses, it says only that it leads.
     pub async fn standing(&self) -> Result<Arc<ManagerStanding>, Status> {
         self.find(|chosen| chosen.standing.clone()).await
     }

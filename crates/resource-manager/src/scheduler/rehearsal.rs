@@ -85,6 +85,7 @@ impl Rehearsal {
         all.into_iter()
     }
 
+    #[cfg(test)]
     pub fn under_notice(&self) -> impl Iterator<Item = &StandIn> {
         self.table.notices.keys().map(|&id| &self.table.all[key(id)].0)
     }

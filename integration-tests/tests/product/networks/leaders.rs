@@ -116,19 +116,15 @@ async fn with_no_leader_a_call_says_how_each_stands() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_lone_manager_has_one_connection_and_keeps_no_stream_whatever_its_release() {
+async fn a_lone_manager_has_one_connection_and_keeps_no_stream() {
     let troupe = Troupe::new();
-    let (old, lone) = (troupe.old_manager().await, troupe.manager().await);
+    let lone = troupe.manager().await;
     lone.say(|standing| (standing.replicated, standing.leads) = (false, true));
-    for manager in [&old, &lone] {
-        let leader = follow(&troupe, &[&manager.address]);
-        assert!(leader.standing().await.unwrap().leads);
-        stream_from(&leader, manager).await.unwrap();
-        assert_eq!((manager.handshakes(), leader.mismatch()), (1, None));
-        if manager.address == lone.address {
-            until("the stream to be closed", || lone.followers() == 0);
-        }
-    }
+    let leader = follow(&troupe, &[&lone.address]);
+    assert!(leader.standing().await.unwrap().leads);
+    stream_from(&leader, &lone).await.unwrap();
+    assert_eq!((lone.handshakes(), leader.mismatch()), (1, None));
+    until("the stream to be closed", || lone.followers() == 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

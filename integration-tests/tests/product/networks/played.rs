@@ -74,11 +74,6 @@ impl Troupe {
         self.serve(|standing| Routes::new(ManagersServer::new(Follow(standing))).add_service(nodes)).await
     }
 
-    /// One of a release that has no `Managers` service.
-    pub async fn old_manager(&self) -> Played {
-        self.serve(|_| Routes::default()).await
-    }
-
     async fn serve(&self, routes: impl FnOnce(watch::Receiver<ManagerStanding>) -> Routes) -> Played {
         let listener = Listener::bind(&format!("{}:0", own_host())).await.unwrap();
         let address = listener.address.to_string();
