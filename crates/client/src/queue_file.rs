@@ -35,7 +35,8 @@ const QUEUE_KEYS: &[(&str, Setter<Queue>)] = &[
     ("user_max", |queue, value| set(&mut queue.user_max, Some(portion(value)?))),
     ("weight", |queue, value| {
         // What is out of range saturates, and is refused with the other rules.
-        set(&mut queue.weight, (plain::<f64>(value, "a number")? * f64::from(UNIT_WEIGHT)).round() as u32)
+        let weight = plain::<f64>(value, "a number")? * f64::from(UNIT_WEIGHT);
+        set(&mut queue.weight, if weight < 1.0 { 0 } else { weight.round() as u32 })
     }),
     ("users", |queue, value| set(&mut queue.users, users(value)?)),
     ("max_priority", |queue, value| set(&mut queue.max_priority, Some(plain(value, "a whole number")?))),
@@ -250,6 +251,7 @@ mod tests {
             ("max = '101%'", 2, "`queue.a.max` must be at most 100%"),
             ("max = {}", 2, "or give cpus, memory or gpus"),
             ("weight = 0", 2, "`queue.a.weight` must be from 0.001 to 1000"),
+            ("weight = 0.0009", 2, "`queue.a.weight` must be from"),
             ("weight = -inf", 2, "`queue.a.weight` must be from"),
             ("users = []", 2, "`queue.a.users` is empty"),
             ("users = 'ada, bob'", 2, "takes a user's name"),

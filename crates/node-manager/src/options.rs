@@ -33,11 +33,11 @@ pub struct Options {
     pub data_dir: PathBuf,
 
     /// The node's name in the cluster [default: the one it had, or else the host name]
-    #[arg(long)]
+    #[arg(long, value_parser = name)]
     pub name: Option<String>,
 
     /// Its rack, or whatever else fails together. A task's standbys are kept in other racks
-    #[arg(long, value_name = "NAME", value_parser = rack)]
+    #[arg(long, value_name = "NAME", value_parser = name)]
     pub rack: Option<String>,
 
     /// Something about this node that jobs can ask for, such as disk=ssd. May be repeated
@@ -120,7 +120,7 @@ pub struct Options {
     pub hooks: HookScripts,
 
     /// When not root: the one cluster user whose jobs this node runs
-    #[arg(long, value_name = "NAME", default_value = ADMIN)]
+    #[arg(long, value_name = "NAME", default_value = ADMIN, value_parser = name)]
     pub user: String,
 
     /// When root: a system account (uid under 1000) that tasks may run as. May be repeated
@@ -166,8 +166,8 @@ fn by_name<T: Clone + PartialEq>(what: &str, pairs: &[(String, T)]) -> anyhow::R
     Ok(values)
 }
 
-fn rack(text: &str) -> Result<String, String> {
-    check_name(text).map(|()| text.to_owned()).map_err(|problem| format!("a rack's name {problem}"))
+fn name(text: &str) -> Result<String, String> {
+    check_name(text).map(|()| text.to_owned()).map_err(|problem| format!("a name {problem}"))
 }
 
 fn label(text: &str) -> Result<(String, String), String> {

@@ -93,7 +93,7 @@ pub fn expand<'a>(argument: &[u8], mut lookup: impl FnMut(&[u8]) -> Option<&'a [
 impl Launch {
     /// Checks that the process can be started as described.
     pub fn validate(&self, given: Given) -> Result<(), Invalid> {
-        check_size(self)?;
+        check_size(self, [self])?;
         if self.has_contract() {
             let is_alone = self.argv.is_empty() && self.script.is_empty() && self.workdir.is_empty();
             require(

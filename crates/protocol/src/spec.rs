@@ -126,7 +126,7 @@ impl JobSpec {
     /// Checks every rule of a job as it is submitted. In a job with named roles, a broken rule of one
     /// has the key `role.NAME.KEY`.
     pub fn validate(&self) -> Result<(), Invalid> {
-        check_size(self)?;
+        check_size(self, self.launches())?;
         if !self.name.is_empty() {
             check_name(&self.name).map_err(|problem| Invalid::new("name", problem))?;
             require(self.name.parse::<JobId>().is_err(), "name", "must not look like a job id")?;
@@ -272,14 +272,21 @@ impl JobSpec {
 }
 
 /// Comes before every other check, and so bounds their work.
-pub(crate) fn check_size(message: &impl Message) -> Result<(), Invalid> {
+pub(crate) fn check_size<'a>(
+    message: &impl Message,
+    launches: impl IntoIterator<Item = &'a Launch>,
+) -> Result<(), Invalid> {
     let size = Size(message.encoded_len() as u64);
+    if size <= SIZE_LIMIT {
+        return Ok(());
+    }
+    let in_env: usize = launches.into_iter().flat_map(|launch| &launch.env).map(Message::encoded_len).sum();
+    let key = if in_env as u64 > size.0 / 2 { "env" } else { "command" };
     let hint = "hint: pass long lists with `each_line` or `files`";
-    require(
-        size <= SIZE_LIMIT,
-        "command",
+    Err(Invalid::new(
+        key,
         format!("and the rest of the job take {size}, over the limit of {SIZE_LIMIT}\n{hint}"),
-    )
+    ))
 }
 
 /// Checks bytes that are to be passed to a process.

@@ -101,7 +101,11 @@ impl Core {
         node.lease = Lease { until: Time::default(), out_at: Time::default(), ..node.lease };
         if node.lease.resting {
             node.record.excused_ms = 0;
-            self.note_of_node(id, "node_back", "is back after a planned stop");
+            self.note_of_node(
+                id,
+                "node_back",
+                "is back after a planned stop, its own or the resource manager's",
+            );
             self.save_node(id);
             self.journal.after_commit(AfterCommit::GraceEnded(connection));
         }
