@@ -1,6 +1,6 @@
 //! How a container ended, as YARN says it. Applications decide by these numbers whom to blame.
 
-use heddle_protocol::wire::{Exit, ExitReason};
+use heddle_protocol::wire::{ApplicationId, Exit, ExitReason};
 
 /// The application gave it back, or it was lost with its node.
 pub const ABORTED: i32 = -100;
@@ -28,6 +28,15 @@ pub fn status(exit: &Exit) -> i32 {
     }
 }
 
-pub fn diagnostics(exit: &Exit) -> String {
-    if exit.is_success() { String::new() } else { format!("The container {exit}") }
+/// Hadoop's end with the container's last words, so ours say where those are.
+pub fn diagnostics(exit: &Exit, application: ApplicationId, task: Option<u32>) -> String {
+    match task.filter(|_| exit.reason() == ExitReason::Exited) {
+        _ if exit.is_success() => String::new(),
+        Some(task) => {
+            format!(
+                "The container {exit}\nhint: `heddle logs {application} --task {task} --stderr` shows what it wrote"
+            )
+        }
+        None => format!("The container {exit}"),
+    }
 }

@@ -79,6 +79,12 @@ pub fn size(resource: &hadoop::Resource) -> Result<(Resources, BTreeMap<String, 
     };
     let mut named = BTreeMap::new();
     for entry in resource.resource_value_map.iter().filter(|it| ![MEMORY, VCORES].contains(&&*it.key)) {
+        if entry.value() != 0 && !entry.units().is_empty() {
+            let (name, units) = (entry.key.escape_debug(), entry.units().escape_debug());
+            let problem =
+                format!("`{name}` is counted, and has no unit `{units}`\nhint: ask for a plain number");
+            return Err(Exception::invalid_resource_request(problem));
+        }
         named.insert(entry.key.clone(), amount(&entry.key, entry.value())?);
     }
     named.retain(|_, count| *count > 0);
@@ -212,6 +218,8 @@ mod tests {
             theirs.resource_value_map.push(entry);
         }
         assert_eq!(size(&theirs), Ok((ours, named)));
-        assert!(size(&hadoop::Resource { memory: Some(-1), ..theirs }).is_err());
+        assert!(size(&hadoop::Resource { memory: Some(-1), ..theirs.clone() }).is_err());
+        theirs.resource_value_map[1].units = Some("G".into());
+        assert!(size(&theirs).is_err());
     }
 }

@@ -9,6 +9,8 @@ use std::{
 use heddle_protocol::wire::YarnFront;
 use quick_xml::escape::escape;
 
+use crate::ids;
+
 /// Hadoop's own is 30 s, which every restart of a resource manager would cost.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// How long an application outlives an outage of every resource manager.
@@ -47,18 +49,20 @@ pub fn token_service(fronts: &[YarnFront]) -> io::Result<String> {
 /// Even one resource manager is given as a list. Otherwise each of the client's retries would be ten tries of a second.
 fn properties(fronts: &[YarnFront]) -> Vec<(String, String)> {
     let manager = |key: &str, value: &str| (format!("yarn.resourcemanager.{key}"), value.to_owned());
-    let ids = Vec::from_iter((1..=fronts.len()).map(|number| format!("rm{number}")));
+    let names = Vec::from_iter((1..=fronts.len()).map(|number| format!("rm{number}")));
     let mut properties = vec![
         ("yarn.application.classpath".into(), "$HADOOP_CONF_DIR,$HADOOP_CLASSPATH".into()),
+        // A JVM drops a request for any type that its own files do not name.
+        ("yarn.resource-types".into(), ids::GPUS.into()),
         manager("connect.retry-interval.ms", &RETRY_INTERVAL.as_millis().to_string()),
         manager("connect.max-wait.ms", &LONGEST_OUTAGE.as_millis().to_string()),
         manager("ha.enabled", "true"),
-        manager("ha.rm-ids", &ids.join(",")),
+        manager("ha.rm-ids", &names.join(",")),
         // Or a client looks for the one on its own machine, and fails if there are two.
         manager("ha.id", "rm1"),
     ];
     let mut proxies = Vec::new();
-    for (id, front) in ids.iter().zip(fronts) {
+    for (id, front) in names.iter().zip(fronts) {
         properties.push(manager(&format!("address.{id}"), &front.address));
         properties.push(manager(&format!("scheduler.address.{id}"), &front.address));
         if let Some((scheme, address)) = front.proxy_url.split_once("://") {

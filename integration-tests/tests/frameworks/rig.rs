@@ -46,7 +46,7 @@ impl Rig {
     fn with_nodes(mut cluster: Cluster) -> Self {
         let account = account();
         for node in ["n1", "n2"] {
-            cluster.define_node(node, &["--cpus", "2", "--allow-account", &account.name]);
+            cluster.define_node(node, &["--cpus", "2", "--gpus", "2", "--allow-account", &account.name]);
             let command = cluster.daemon_command(node);
             command.env("JAVA_HOME", java_home()).env("HADOOP_CLASSPATH", hadoop_classpath());
             cluster.start_daemon(node);

@@ -1,11 +1,15 @@
 //! `spark-submit --master yarn`.
 
-use integration_tests::{Run, programs, signal, with_etcd};
+use std::process::Command;
+
+use integration_tests::{Outcome, Run, programs, signal, with_etcd};
 use nix::sys::signal::Signal;
 
 use crate::rig::{QUICK_JVM, Rig, finish, package, source, while_running};
 
 const TWO_EXECUTORS: &str = "spark.executor.instances=2";
+const FIND_GPUS: &str = r#"#!/bin/sh
+printf '{"name": "gpu", "addresses": ["%s"]}' "${CUDA_VISIBLE_DEVICES:?}""#;
 
 /// What makes it small and quick, and keeps it on loopback. None of it is needed to run on Heddle.
 fn write_defaults(rig: &Rig) {
@@ -63,9 +67,15 @@ fn assert_succeeded(rig: &Rig, job: &str, attempts: u32, output: &str) {
 }
 
 #[test]
-fn cluster_mode_ships_its_jars_and_rides_out_a_restart_of_the_resource_manager() {
+fn cluster_mode_ships_its_jars_gets_gpus_and_rides_out_a_restart_of_the_resource_manager() {
     let mut rig = Rig::start();
-    let (mut spark, job) = submit(&rig, "cluster", &[TWO_EXECUTORS]);
+    // An executor whose script finds no GPU does not start.
+    let script =
+        format!("spark.executor.resource.gpu.discoveryScript={}", rig.cluster.path("gpus.sh").display());
+    rig.cluster.write("gpus.sh", FIND_GPUS);
+    Outcome::of(Command::new("chmod").arg("755").arg(rig.cluster.path("gpus.sh"))).ok();
+    let settings = [TWO_EXECUTORS, "spark.executor.resource.gpu.amount=1", &script];
+    let (mut spark, job) = submit(&rig, "cluster", &settings);
     rig.until_held(&mut spark, 2);
     rig.assert_token_stayed_home();
     assert_has_web_ui(&rig, &job);

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     refusal::Refusal,
-    scheduler::{Ask, AskId, Nature, Placement, Rules},
+    scheduler::{Ask, AskId, Locality, Nature, Need, NodeId, Placement, Rules},
 };
 
 /// A master that has no stream for this long is replaced.
@@ -75,7 +75,7 @@ impl Core {
             return self.start_unmanaged_attempt(id);
         }
         let (job, labels) = (&self.jobs[&id], master_labels(self.jobs[&id].spec()));
-        let ask = Ask {
+        let mut ask = Ask {
             claim: job.spec().master_size().into(),
             rules: (!labels.is_empty()).then(|| Arc::new(Rules::with_labels(labels))),
             nature: job.nature_of_master(),
@@ -83,7 +83,18 @@ impl Core {
             count: 1,
             ..Ask::default()
         };
+        if let Some(node) = self.fresh_node_for(job, &ask) {
+            ask.locality = Locality::Prefer(node);
+        }
         self.scheduler.set_ask(AskId::master(id), ask, self.now);
+    }
+
+    /// An application's master needs Java and a shared folder, so it may have failed for what its node lacks.
+    fn fresh_node_for(&self, job: &Job, ask: &Ask) -> Option<NodeId> {
+        job.application().filter(|_| job.progress.master_failures > 0)?;
+        let avoid = vec![*self.node_names.get(&job.progress.master.as_ref()?.node)?];
+        let rules = Rules { avoid, ..ask.rules().clone() };
+        self.scheduler.capacity().find(Need { rules: &rules, ..ask.need(job.user()) }, None)
     }
 
     pub(super) fn start_attempt(&mut self, placement: &Placement) {
@@ -203,7 +214,8 @@ impl Core {
         );
         job.progress.master_failures += u32::from(!blameless && !outdated);
         let failures = job.progress.master_failures;
-        if exit.reason() == ExitReason::LaunchFailed {
+        if exit.reason() == ExitReason::LaunchFailed && (job.application().is_none() || failures >= attempts)
+        {
             self.end_job(id, JobState::Failed, format!("its master {exit}"));
         } else if failures >= attempts {
             let hint = format!("hint: `heddle logs {id} --master` shows what it wrote");

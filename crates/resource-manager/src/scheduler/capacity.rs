@@ -162,7 +162,7 @@ impl Capacity {
 
     /// The best of the nodes that can take the container. That is the roomiest, unless it is to be spread
     /// from others of a group, or would have to queue there.
-    pub(super) fn find(&self, need: Need<'_>, spread: Option<Group>) -> Option<NodeId> {
+    pub fn find(&self, need: Need<'_>, spread: Option<Group>) -> Option<NodeId> {
         let (barred, size, opportunistic) =
             (self.barred_racks(need), need.claim.size, need.rules.opportunistic);
         let is_suitable = |id| self.suits(id, need, &barred);

@@ -30,6 +30,8 @@ pub struct Held {
 #[derive(Debug)]
 pub struct Ended {
     pub id: ContainerId,
+    /// Unless it was never known to this stream.
+    pub task: Option<u32>,
     pub attempt: u32,
     pub exit: Exit,
     pub was_released: bool,
@@ -109,6 +111,7 @@ impl Containers {
             Some(held) => {
                 self.ended.push(Ended {
                     id,
+                    task: Some(held.task),
                     attempt: held.stamp.attempt,
                     exit,
                     was_released: held.is_released,
@@ -129,7 +132,7 @@ impl Containers {
             && self.earlier.insert(id)
         {
             let exit = Exit::because(ExitReason::NodeLost, "no node has it");
-            self.ended.push(Ended { id, attempt, exit, was_released: true });
+            self.ended.push(Ended { id, task: None, attempt, exit, was_released: true });
         }
     }
 

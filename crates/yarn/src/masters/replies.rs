@@ -93,7 +93,7 @@ pub fn node_token(application: ApplicationId, node: &NodeAccess) -> hadoop::NmTo
 pub fn completion(application: ApplicationId, ended: &Ended) -> hadoop::ContainerStatus {
     let (status, diagnostics) = match ended.was_released && ended.exit.reason().is_ordered() {
         true => (exits::ABORTED, "The container was released by its application".into()),
-        false => (exits::status(&ended.exit), exits::diagnostics(&ended.exit)),
+        false => (exits::status(&ended.exit), exits::diagnostics(&ended.exit, application, ended.task)),
     };
     hadoop::ContainerStatus {
         container_id: Some(ids::container(application, ended.attempt, ended.id)),

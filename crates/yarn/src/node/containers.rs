@@ -181,7 +181,10 @@ fn status(id: hadoop::ContainerId, report: ContainerReport) -> ContainerStatus {
     ContainerStatus {
         container_id: Some(id),
         state: Some(state.into()),
-        diagnostics: Some(exit.map(exits::diagnostics).unwrap_or_default()),
+        diagnostics: Some(
+            exit.map(|exit| exits::diagnostics(exit, id.attempt().application(), native.task))
+                .unwrap_or_default(),
+        ),
         exit_status: Some(exit.map_or(exits::INVALID, exits::status)),
         capability: Some(ids::resource(native.size.unwrap_or_default(), &named)),
         ..ContainerStatus::default()

@@ -73,7 +73,7 @@ fn each_way_for_a_container_to_end_has_yarns_status_and_is_told_once() {
     let (cluster, admin) = yarn_cluster(2, &[]);
     let mut master = admin.play();
     let [failed, signalled, stopped, released, unused, missing] = master.obtain();
-    master.run(&failed, "exit 3");
+    master.run(&failed, "echo no such flag >&2; exit 3");
     signal(stay(&cluster, &master, &signalled), Signal::SIGKILL);
     let pids = [&stopped, &released].map(|container| stay(&cluster, &master, container));
     master.stop(&stopped).unwrap();
@@ -86,6 +86,8 @@ fn each_way_for_a_container_to_end_has_yarns_status_and_is_told_once() {
 
     let ends = [&failed, &signalled, &stopped, &released, &unused, &missing].map(|it| master.end_of(it));
     assert_eq!(ends.each_ref().map(ContainerStatus::exit_status), [3, 137, -105, -100, -100, -1000]);
+    let hinted = ends[0].diagnostics().split('`').nth(1).unwrap();
+    assert_eq!(cluster.heddle(hinted.split(' ').skip(1)).ok(), "no such flag");
     assert!(ends[5].diagnostics().contains("gone"), "{:?}", ends[5]);
     assert!(!pids.into_iter().any(is_alive));
     master.start(&unused, shell("true")).fails("", "");
