@@ -9,6 +9,7 @@ mod cluster;
 mod etcd;
 mod http;
 mod line;
+mod page;
 mod process;
 mod writer;
 
@@ -31,6 +32,7 @@ pub use crate::{
     etcd::{Etcd, with_etcd},
     http::{HTTP, Http, Reply, token_in},
     line::Line,
+    page::blocks_in,
     process::{Outcome, Run, is_alive, is_frozen, signal},
     writer::Stint,
 };

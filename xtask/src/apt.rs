@@ -50,11 +50,18 @@ fn forbid_starts() -> Option<TempPath> {
 
 pub fn provide_etcd() -> anyhow::Result<()> {
     provide_server("etcd", "etcd-server")?;
-    if find("etcdctl").is_some() { Ok(()) } else { install(&["etcd-client"]) }
+    provide(&[("etcdctl", "etcd-client")])
+}
+
+/// Installs the package of each program that is not there.
+pub fn provide(programs: &[(&str, &str)]) -> anyhow::Result<()> {
+    let missing = programs.iter().filter(|(program, _)| find(program).is_none());
+    let packages = Vec::from_iter(missing.map(|&(_, package)| package));
+    if packages.is_empty() { Ok(()) } else { install(&packages) }
 }
 
 pub fn provide_ip() -> anyhow::Result<()> {
-    if find("ip").is_some() { Ok(()) } else { install(&["iproute2"]) }
+    provide(&[("ip", "iproute2")])
 }
 
 pub fn provide_chromium() -> anyhow::Result<()> {

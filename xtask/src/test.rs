@@ -19,6 +19,10 @@ pub fn everything() -> anyhow::Result<()> {
     or_skip("the tests of networks", apt::provide_ip())?;
     or_skip("the tests on S3", conda::provide_seaweed())?;
     or_skip("the tests in a browser", apt::provide_chromium())?;
+    or_skip(
+        "the tests of the manual",
+        apt::provide(&[("curl", "curl"), ("jq", "jq"), ("certutil", "libnss3-tools")]),
+    )?;
     or_skip("the tests of clock jumps", provide_faketime())?;
     if let Some(python) =
         or_skip("Python's lints, schemathesis and the test of Dask", python::Environment::provide())?

@@ -2,9 +2,11 @@
 
 use std::{fs, os::unix::fs::MetadataExt};
 
-use integration_tests::{Stint, until};
+use integration_tests::{Outcome, Stint, blocks_in, until};
 
 use crate::stack::{NODES, OWNER, SINGLE, Stack};
+
+const PAGE: &str = "docs/docker.md";
 
 /// What holds for both clusters.
 pub fn assert_healthy_and_confined(stack: &Stack) {
@@ -29,7 +31,7 @@ pub fn assert_healthy_and_confined(stack: &Stack) {
     let mut heddle = stack.command("heddle");
     heddle.current_dir(env!("CARGO_MANIFEST_DIR"));
     heddle.args(["run", "--tasks", "3", "--set", "max_per_node=1", "--cpus", "2", "--", "sh", "-c"]);
-    let ran = integration_tests::Outcome::of(heddle.arg("echo $HEDDLE_NODE; sleep 1")).ok();
+    let ran = Outcome::of(heddle.arg("echo $HEDDLE_NODE; sleep 1")).ok();
     assert!(NODES.iter().all(|node| ran.contains(node)), "{ran}");
 }
 
@@ -61,13 +63,18 @@ fn up_is_the_whole_set_up_and_a_node_has_the_capabilities_that_it_needs() {
     stack.heddle(["state", "delete", "kept"]).ok();
     let node = stack.container("node-1");
     until("the state to go", || node.shell("find /var/lib/heddle-nodes -name group").stdout.is_empty());
+
+    let tour = Outcome::of(&mut stack.shell(&blocks_in(PAGE, "sh")[0])).ok();
+    assert_eq!((tour.matches("hello from node-").count(), stack.containers().len()), (3, 0));
 }
 
 #[test]
 fn nodes_are_scaled_and_keep_their_names_and_state() {
     const FIVE: [&str; 5] = ["node-1", "node-2", "node-3", "node-4", "node-5"];
     let stack = Stack::up(SINGLE);
-    stack.compose(&["up", "-d", "--scale", "node=5"]).ok();
+    let shown = blocks_in(PAGE, "sh").pop().unwrap();
+    let (grow, shrink) = shown.split_once('\n').unwrap();
+    Outcome::of(&mut stack.shell(grow)).ok();
     stack.until_nodes_are(&FIVE);
     stack.submit_writers("kept", &format!("stateful = true\ntasks = 5\nnodes = {FIVE:?}"));
     let mut stints = [0, 1, 2, 3, 4].map(|index| stack.stint("kept", index, 0));
@@ -92,8 +99,7 @@ fn nodes_are_scaled_and_keep_their_names_and_state() {
     let before = [0, 1, 2, 3, 4].map(|index| stack.stint("spread", index, 0));
     let leaving = Vec::from_iter(before.iter().filter(|stint| !NODES.contains(&&*stint.node)));
     assert!(!leaving.is_empty(), "{before:?}");
-    stack.heddle(["drain", "node-4", "node-5", "--wait"]).ok();
-    stack.compose(&["up", "-d"]).ok();
+    Outcome::of(&mut stack.shell(shrink)).ok();
     assert_eq!(stack.containers().len(), 4);
     stack.until_nodes_are(&NODES);
     leaving.into_iter().for_each(|old| stack.assert_writing(&stack.heir_of(old)));

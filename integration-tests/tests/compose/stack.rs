@@ -89,15 +89,26 @@ impl Stack {
 
     #[track_caller]
     pub fn compose(&self, arguments: &[&str]) -> Outcome {
+        Outcome::of(self.shell("docker compose \"$@\"").current_dir(&*DEPLOY).args(arguments))
+    }
+
+    /// A shell in the checkout, in which `docker compose` and `heddle` reach this cluster.
+    pub fn shell(&self, script: &str) -> Command {
         let compose = env::var("COMPOSE").expect("run these tests with `cargo xtask compose`");
-        let mut words = compose.split(' ');
-        let mut command = Command::new(words.next().unwrap());
-        command.args(words).args(["-p", &self.project, "-f", self.file, "-f", ADDITIONS]).args(arguments);
-        command.current_dir(&*DEPLOY).env("PROGRAMS", "prebuilt");
-        command.env("RM_ADDRESS", format!("{}:7410", self.host));
-        command.env("HTTP_ADDRESS", format!("{}:7480", self.host));
-        command.env("HTTP2_ADDRESS", format!("{}:7490", self.host));
-        Outcome::of(command.env("RM2_ADDRESS", format!("{}:7420", self.host)))
+        let (project, file, deploy) = (&self.project, self.file, DEPLOY.display());
+        let script = format!(
+            "docker() {{ shift; (cd '{deploy}' && command {compose} -p {project} -f {file} -f {ADDITIONS} \"$@\"); }}
+            PATH='{deploy}':$PATH
+            {script}"
+        );
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", &script, "sh"]).current_dir(DEPLOY.join("..")).env("PROGRAMS", "prebuilt");
+        shell.env("HEDDLE_CONFIG", Self::credentials()).env("XDG_CACHE_HOME", self.path(""));
+        shell.env("BROWSER", "true");
+        for (name, port) in [("RM", 7410), ("RM2", 7420), ("HTTP", 7480), ("HTTP2", 7490)] {
+            shell.env(format!("{name}_ADDRESS"), format!("{}:{port}", self.host));
+        }
+        shell
     }
 
     /// Such as `rm` or `node-2`.

@@ -1,18 +1,18 @@
 //! `spark-submit --master yarn`.
 
-use std::process::Command;
+use std::{fs, path::Path, process::Command};
 
-use integration_tests::{Outcome, Run, programs, signal, with_etcd};
+use integration_tests::{Outcome, Run, blocks_in, programs, scratch, signal, with_etcd};
 use nix::sys::signal::Signal;
 
-use crate::rig::{QUICK_JVM, Rig, finish, package, source, while_running};
+use crate::rig::{QUICK_JVM, Rig, finish, java_home, package, source, while_running};
 
 const TWO_EXECUTORS: &str = "spark.executor.instances=2";
 const FIND_GPUS: &str = r#"#!/bin/sh
 printf '{"name": "gpu", "addresses": ["%s"]}' "${CUDA_VISIBLE_DEVICES:?}""#;
 
 /// What makes it small and quick, and keeps it on loopback. None of it is needed to run on Heddle.
-fn write_defaults(rig: &Rig) {
+fn write_defaults(folder: &Path) {
     let python = programs("frameworks/bin/python");
     let defaults = format!(
         "spark.pyspark.python {}
@@ -28,12 +28,12 @@ fn write_defaults(rig: &Rig) {
         spark.locality.wait 0s",
         python.display()
     );
-    rig.cluster.write("spark-defaults.conf", defaults);
+    fs::write(folder.join("spark-defaults.conf"), defaults).unwrap();
 }
 
 /// Starts `sums.py`, and gives its job.
 fn submit(rig: &Rig, mode: &str, settings: &[&str]) -> (Run, String) {
-    write_defaults(rig);
+    write_defaults(&rig.cluster.path(""));
     let mut command = rig.client("spark-submit");
     command.env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_SUBMIT_OPTS", QUICK_JVM);
     command.args(["--master", "yarn", "--deploy-mode", mode, "--properties-file", "spark-defaults.conf"]);
@@ -174,4 +174,24 @@ fn cluster_mode_rides_out_a_failover_and_then_the_loss_of_its_driver() {
     ["go", "again"].into_iter().for_each(|gate| rig.open_gate(gate));
     finish(spark).fails(0, &["final status: SUCCEEDED"]);
     assert_succeeded(&rig, &job, 2, &rig.logs(&job, &["--master"]));
+}
+
+#[test]
+fn the_manuals_first_job_runs_as_it_is_written() {
+    let home = scratch();
+    write_defaults(home.path());
+    fs::write(
+        home.path().join("job.py"),
+        "import pyspark; print('sum', pyspark.SparkContext().range(9).sum())",
+    )
+    .unwrap();
+    let id = "$(heddle status j1 | grep -o 'application_[0-9_]*' | head -1)";
+    let shown = blocks_in("docs/yarn.md", "sh")[0].replace("application_1700000000000_0001", id);
+    let [ours, sparks] = ["debug", "frameworks/bin"].map(|it| programs(it).display().to_string());
+    let mut shell = Command::new("sh");
+    shell.args(["-ec", &format!("trap 'heddle down' EXIT\n{shown}")]).current_dir(&home).env_clear();
+    shell.envs(["HOME", "SPARK_CONF_DIR", "SPARK_LOCAL_DIRS"].map(|name| (name, home.path())));
+    shell.env("PATH", format!("{ours}:{sparks}:/usr/bin:/bin")).env("JAVA_HOME", java_home());
+    shell.env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_SUBMIT_OPTS", QUICK_JVM);
+    assert!(finish(Run::start(&mut shell)).ok().contains("sum 36"));
 }

@@ -1,23 +1,28 @@
-//! The commands and files that the README and `docs/` show are ones that the programs take.
+//! The commands and files that the README and `docs/` show work as they are written.
+
+mod pages;
+mod reader;
 
 use std::{fs, os::unix::fs::symlink, path::Path, process::Command};
 
-use integration_tests::{Cluster, Outcome, programs, repository, scratch};
+use integration_tests::{Cluster, Outcome, blocks_in, programs, repository, scratch};
 
 use crate::local_cluster::{Up, heddle};
 
-/// What ends the part of a line that is one program's flags.
-const ENDINGS: [&str; 7] = [" -- ", " &", " | ", " > ", " < ", " #", ")\""];
+/// The pages whose commands are not in `pages`, and what runs them.
+const ELSEWHERE: [(&str, &str); 6] = [
+    ("README.md", "this file runs the tour, and `cargo xtask dist-test` installs"),
+    ("docs/deploy.md", "`cargo xtask dist-test`"),
+    ("docs/docker.md", "`cargo xtask compose`, which builds only the prebuilt image"),
+    ("docs/monitoring.md", "metrics/prometheus.rs"),
+    ("docs/promises.md", "`cargo xtask test`, with fewer seeds and faults"),
+    ("docs/yarn.md", "`cargo xtask yarn`"),
+];
 
-fn blocks_in(page: &Path, language: &str) -> Vec<String> {
-    let (text, fence) = (fs::read_to_string(page).unwrap(), format!("```{language}\n"));
-    text.split(&fence).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
-}
-
-fn all_blocks(language: &str) -> Vec<String> {
-    let docs = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = docs.chain([repository().join("README.md")]).filter(|page| page.extension().unwrap() == "md");
-    pages.flat_map(|page| blocks_in(&page, language)).collect()
+fn all_pages() -> impl Iterator<Item = String> {
+    let docs = fs::read_dir(repository().join("docs")).unwrap();
+    let docs = docs.map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
+    docs.filter(|page| page.ends_with(".md")).chain(["README.md".into()])
 }
 
 fn shell(home: &Path, script: &str) -> Outcome {
@@ -36,7 +41,7 @@ fn shell(home: &Path, script: &str) -> Outcome {
 fn the_readmes_tour_runs_as_it_is_written() {
     let home = scratch();
     symlink(repository().join("examples"), home.path().join("examples")).unwrap();
-    let tours = blocks_in(&repository().join("README.md"), "sh");
+    let tours = blocks_in("README.md", "sh");
     let tour = tours.iter().find_map(|block| Some(&block[block.find("heddle up")?..])).unwrap();
     let check = || {
         let ended = shell(home.path(), tour);
@@ -47,17 +52,10 @@ fn the_readmes_tour_runs_as_it_is_written() {
 }
 
 #[test]
-fn every_flag_in_a_command_is_known() {
-    let (home, text) = (scratch(), all_blocks("sh").concat().replace("\\\n", " "));
-    let commands = Vec::from_iter(text.lines().filter(|line| !line.contains('…')).filter_map(|line| {
-        let line = line.rsplit_once("| ").or(line.split_once("\"$(")).map_or(line, |(_, last)| last);
-        let end = ENDINGS.iter().filter_map(|ending| line.find(ending)).min().unwrap_or(line.len());
-        ["heddle ", "heddle-rm ", "heddle-nm "].iter().any(|it| line.starts_with(it)).then(|| &line[..end])
-    }));
-    assert!(commands.len() > 50, "{commands:?}");
-    for command in commands {
-        // A flag that is not known is refused before the help is reached.
-        assert!(shell(home.path(), &format!("{command} --help")).ok().contains("Usage:"), "{command}");
+fn every_page_with_commands_has_a_test() {
+    for page in all_pages().filter(|page| !blocks_in(page, "sh").is_empty()) {
+        let is_read = include_str!("manual/pages.rs").contains(&format!("Reader::of(\"{page}\""));
+        assert!(is_read || ELSEWHERE.iter().any(|(other, _)| *other == page), "nothing runs {page}");
     }
 }
 
@@ -71,7 +69,7 @@ fn every_job_file_and_queue_file_is_accepted() {
         cluster.write(file, "text");
     }
     shell(&cluster.path(""), "tar czf env.tar.gz conf; cp env.tar.gz dist/counter.tar.gz").ok();
-    let files = all_blocks("toml");
+    let files = Vec::from_iter(all_pages().flat_map(|page| blocks_in(&page, "toml")));
     assert!(files.len() > 5);
     for text in files {
         let is_fragment = !text.starts_with("name =") && !text.starts_with("[queue");

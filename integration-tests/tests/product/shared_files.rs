@@ -3,7 +3,7 @@
 mod in_etcd;
 mod in_folder;
 mod in_s3;
-mod seaweed;
+pub mod seaweed;
 
 use std::fs;
 
