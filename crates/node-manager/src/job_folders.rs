@@ -81,7 +81,7 @@ pub async fn keep_sweeping(localizer: Arc<Localizer>, driver: Handle) {
     loop {
         // If the resource manager is away, the next round asks again.
         let _ = sweep(&localizer, &driver).await;
-        let patience = if folders.jobs().is_empty() { Duration::MAX } else { pause };
+        let patience = if folders.jobs.lock().is_empty() { Duration::MAX } else { pause };
         pause = (pause * 2).min(LONGEST_PAUSE);
         if timeout(patience, folders.may_be_idle.notified()).await.is_ok() {
             pause = SHORTEST_PAUSE;
@@ -91,7 +91,7 @@ pub async fn keep_sweeping(localizer: Arc<Localizer>, driver: Handle) {
 }
 
 async fn sweep(localizer: &Arc<Localizer>, driver: &Handle) -> Result<(), Status> {
-    let mut idle = localizer.yarn.job_folders.jobs().clone();
+    let mut idle = localizer.yarn.job_folders.jobs.lock().clone();
     let idle = driver.ask(move |core, _| {
         core.live().for_each(|record| _ = idle.remove(&JobId(record.status.job)));
         Ok(Vec::from_iter(idle.into_iter().map(|job| job.0)))

@@ -27,7 +27,7 @@ mod walk;
 
 use std::{
     fs::{self, File, Permissions},
-    io::{self, ErrorKind, Write},
+    io::{self, Write},
     os::{
         fd::OwnedFd,
         unix::fs::{MetadataExt, PermissionsExt, chown},

@@ -266,7 +266,7 @@ fn a_copy_that_is_cut_short_or_cancelled_leaves_nothing() {
     fs::write(from.claim(1, false).unwrap().join("file"), vec![7; 600_000]).unwrap();
     let chunks = from.send().unwrap();
     for length in 0..chunks.len() {
-        assert_eq!(to.receive(&chunks[..length], false).unwrap_err().kind(), ErrorKind::UnexpectedEof);
+        assert_eq!(to.receive(&chunks[..length], false).unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
     }
     assert!(to.receive(&chunks, true).is_err());
     assert_eq!((chunks.len(), to.generations()), (3, vec![]));

@@ -1,9 +1,7 @@
 //! The configuration folder.
 
 use std::{
-    fs::{self, Permissions},
-    io::{self, ErrorKind, Write},
-    os::unix::fs::PermissionsExt,
+    fs,
     path::{self, Path},
 };
 

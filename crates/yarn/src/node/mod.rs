@@ -7,7 +7,6 @@ mod port;
 
 use std::{
     fs::{self, Permissions},
-    io::Write,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     sync::Arc,
