@@ -84,9 +84,8 @@ fn commands() {
     assert_eq!(reader.cluster.node("n2")["state"], "decommissioned");
     assert_has(&reader.follow("heddle drain"), &["ssh n3 reboot"]);
 
-    reader.run("heddle drain n3 --wait");
-    reader.cluster.stop_daemon("n3", Signal::SIGTERM);
-    until("n3 to be off", || reader.cluster.node("n3")["connected"] == false);
+    reader.cluster.stop_daemon("n3", Signal::SIGKILL);
+    reader.cluster.until_node_is("n3", "lost");
     assert_has(&reader.follow("heddle purge"), &["purged 2 jobs", "n3 forgotten"]);
 }
 
@@ -150,10 +149,12 @@ fn queues() {
 
 #[test]
 fn scheduling() {
-    let mut reader = Reader::of("docs/scheduling.md", Cluster::start(1), &[]);
+    let mut reader = Reader::of("docs/scheduling.md", Cluster::with_flags(1, &[], &["--gpus", "1"]), &[]);
+    reader.cluster.submit("hog", "command = 'sleep 999'\ngpus = 1");
+    reader.cluster.pids("hog");
     reader.cluster.submit("train", "command = 'true'\ngpus = 1");
-    reader.cluster.status_when("train", |job| job["diagnostics"].to_string().contains("GPU"));
-    assert_has(&reader.follow("heddle why"), &["GPU"]);
+    let why = reader.take("heddle why");
+    until("it to say what is short", || reader.run(&why).contains("GPU"));
 }
 
 #[test]
@@ -167,7 +168,7 @@ fn services() {
     let mut reader = Reader::of("docs/services.md", cluster, &[]);
     reader.cluster.write("store.toml", &blocks_in("docs/services.md", "toml")[0]);
     assert_has(&reader.follow("heddle apply"), &["n1", "n2"]);
-    assert_eq!(reader.cluster.status("store")["tasks"][0]["home"], "n2");
+    assert_eq!(reader.cluster.status("store")["tasks"][0]["node"], "n2");
 }
 
 #[test]
