@@ -1,11 +1,15 @@
 //! `cargo xtask test`.
 
+use std::thread;
+
 use integration_tests::{libfaketime, programs};
 
 use crate::{apt, cargo, chaos, compose, conda, demo, dist_test, or_skip, python, succeed, vm, yarn};
 
 /// About half a minute's worth.
 const CHAOS_FAULTS: u32 = 60;
+/// How many run besides one on each core, since many spend their time waiting for a timeout.
+const WAITING_TESTS: usize = 2;
 
 pub fn everything() -> anyhow::Result<()> {
     succeed(&mut cargo("fmt --all --check"))?;
@@ -39,7 +43,12 @@ pub fn everything() -> anyhow::Result<()> {
 }
 
 pub fn tests(filter: Option<&str>) -> anyhow::Result<()> {
-    succeed(cargo("test --workspace --locked --no-fail-fast").args(filter))
+    let threads = thread::available_parallelism()?.get() + WAITING_TESTS;
+    succeed(
+        cargo("test --workspace --locked --no-fail-fast")
+            .args(filter)
+            .env("RUST_TEST_THREADS", threads.to_string()),
+    )
 }
 
 fn provide_faketime() -> anyhow::Result<()> {
