@@ -185,7 +185,7 @@ fn the_manuals_first_job_runs_as_it_is_written() {
         "import pyspark; print('sum', pyspark.SparkContext().range(9).sum())",
     )
     .unwrap();
-    let id = "$(heddle status j1 | grep -o 'application_[0-9_]*' | head -1)";
+    let id = "$(heddle list --all --json | grep -o 'application_[0-9_]*' | tail -1)";
     let shown = blocks_in("docs/yarn.md", "sh")[0].replace("application_1700000000000_0001", id);
     let [ours, sparks] = ["debug", "frameworks/bin"].map(|it| programs(it).display().to_string());
     let mut shell = Command::new("sh");

@@ -11,7 +11,7 @@ use std::{
 };
 
 use flate2::read::MultiGzDecoder;
-use heddle_protocol::shipping::ArchiveFormat;
+use heddle_protocol::{shipping::ArchiveFormat, units::Size};
 use rustix::fs::FileType;
 use tar::EntryType;
 use zip::ZipArchive;
@@ -118,7 +118,9 @@ impl<R: Read> Read for Rationed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.source.read(buffer)?;
         let left = self.allowance.get().checked_sub(length as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("a header is too long"))?);
+        self.allowance.set(left.ok_or_else(|| {
+            io::Error::other(format!("a header is too long: the limit is {}", Size(HEADER_LIMIT)))
+        })?);
         Ok(length)
     }
 }

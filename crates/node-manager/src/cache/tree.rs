@@ -228,7 +228,9 @@ pub fn damaged(name: &Path, cause: io::Error) -> Failure {
 /// A name as steps down from the top.
 fn plain(name: &Path) -> Result<PathBuf, Failure> {
     if name.as_os_str().len() > PATH_LIMIT || name.iter().any(|step| step.len() > NAME_LIMIT) {
-        return Err(refuse(name, "has too long a name"));
+        let problem =
+            format!("is past the limit of {PATH_LIMIT} bytes for a path, or {NAME_LIMIT} for one name in it");
+        return Err(refuse(name, &problem));
     }
     let check = |step| match step {
         Component::Normal(step) if step.as_bytes().contains(&0) => Err(refuse(name, "has a NUL in its name")),

@@ -10,6 +10,8 @@ use std::{
     os::unix::fs::FileExt,
 };
 
+use heddle_protocol::units::Size;
+
 use super::tree::ENTRY_LIMIT;
 
 /// Room for the names of the most entries that are allowed.
@@ -28,9 +30,9 @@ impl Read for Guarded<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Some(allowance) = self.allowance.get() else { return self.file.read(buffer) };
         let (start, length) = (self.file.stream_position()?, self.file.read(buffer)?);
-        let left = allowance
-            .checked_sub(length as u64)
-            .ok_or_else(|| io::Error::other("its directory is too long"))?;
+        let left = allowance.checked_sub(length as u64).ok_or_else(|| {
+            io::Error::other(format!("its directory is over the limit of {}", Size(DIRECTORY_LIMIT)))
+        })?;
         self.allowance.set(Some(left));
         // A little more than was asked for, in case a record's mark is cut in two.
         let mut seen = vec![0; length + END_RECORD.len()];

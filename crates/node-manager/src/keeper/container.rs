@@ -174,6 +174,14 @@ impl Container {
                 Exit { code: exit.code, ..Exit::because(ExitReason::NodeLost, "its node was shut down") }
             }
             _ if self.entry.stopped => Exit { code: exit.code, ..Exit::because(ExitReason::Killed, "") },
+            (None, _) if exit.reason() == ExitReason::Exited && !exit.is_success() => {
+                let limits = self.entry.limits.filter(|_| group.is_some_and(Group::has_run_out_of_processes));
+                let refusal = |limits: Limits| {
+                    let limit = limits.processes;
+                    format!("it was refused a process or a thread, and its node's --process-limit is {limit}")
+                };
+                Exit { message: limits.map(refusal).unwrap_or_default(), ..exit }
+            }
             (None, _) => exit,
             (Some(used), limit) => {
                 let message = match limit {

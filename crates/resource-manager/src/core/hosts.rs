@@ -211,8 +211,11 @@ fn normal(host: &str) -> String {
 
 fn check(hosts: &Hosts) -> Result<(), Refusal> {
     let bad = |problem| Err(Refusal::BadRequest { what: BY_LISTS, problem });
-    if hosts.include.len() + hosts.exclude.len() > ENTRY_LIMIT || hosts.encoded_len() as u64 > SIZE_LIMIT.0 {
-        return bad(format!("may have at most {ENTRY_LIMIT} entries, of {SIZE_LIMIT} in all"));
+    let (entries, size) = (hosts.include.len() + hosts.exclude.len(), Size(hosts.encoded_len() as u64));
+    if entries > ENTRY_LIMIT {
+        return bad(format!("may have at most {ENTRY_LIMIT} entries, and have {entries}"));
+    } else if size > SIZE_LIMIT {
+        return bad(format!("take {size} when they are stored, over the limit of {SIZE_LIMIT}"));
     }
     let is_sound = |host: &str| {
         (1..=HOST_LIMIT).contains(&normal(host).len())

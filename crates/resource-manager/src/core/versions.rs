@@ -306,7 +306,7 @@ impl Core {
         for role in &mut spec.roles {
             let number = job.role_named(&role.name).map(|old| old.number).or_else(|| free.next());
             role.number = number.ok_or_else(|| {
-                let why = format!("its versions would have more than {} roles between them", TaskId::ROLES);
+                let why = format!("this version and those that it could go back to would have more than {} roles between them", TaskId::ROLES);
                 cannot("update", job.id, format!("{why}\n{START_AFRESH}"))
             })?;
         }

@@ -75,11 +75,15 @@ fn healthy_tasks_are_left_alone(mode: Mode) {
 fn a_fork_loop_stops_at_the_process_limit(mode: Mode) {
     let Some(node) = Node::with_flags(mode, &["--process-limit", "20"]) else { return };
     node.script("forks", "", "i=0; while [ $i -lt 100 ]; do sleep 999 & echo $! >>forked; i=$((i+1)); done");
-    node.heddle(["wait", "forks"]).fails(1, &[]);
+    node.heddle(["wait", "forks"]).fails(1, &["--process-limit is 20"]);
     let forked = node.recorded("forked", 1);
     // The shell is the twentieth.
     assert_eq!(forked.len(), 19);
     assert!(!forked.into_iter().any(is_alive));
+
+    node.script("next", "", "exit 3");
+    let next = node.heddle(["wait", "next"]).fails(1, &["code 3"]);
+    assert!(!next.stderr.contains("--process-limit"), "{next:?}");
 }
 
 fn a_process_stopped_before_its_exec_does_not_hold_up_the_keeper(mode: Mode) {

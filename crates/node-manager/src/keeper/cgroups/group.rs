@@ -115,6 +115,11 @@ impl Group<'_> {
         self.field(Memory, "memory.events", "oom") == Some(0)
     }
 
+    /// Whether a fork in it has ever been refused.
+    pub fn has_run_out_of_processes(self) -> bool {
+        self.field(Pids, "pids.events", "max").is_some_and(|refusals| refusals > 0)
+    }
+
     pub fn cpu_micros(self) -> u64 {
         match self.tree {
             Layout::V1(_) => self.number(CpuTime, "cpuacct.usage").map(|nanos| nanos / 1000),

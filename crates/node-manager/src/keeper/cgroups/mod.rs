@@ -156,9 +156,8 @@ impl Cgroups {
         let pooled = self.pool.iter().rposition(|(_, pooled, _)| pooled.as_ref() == Some(limits));
         if let Some((_, _, tenancy)) = pooled.and_then(|at| self.pool.remove(at)) {
             let group = self.group(tenancy.name);
-            if group.charged()
-                <= limits.memory_bytes.map_or(LEFTOVER_BYTES, |limit| LEFTOVER_BYTES.min(limit / 8))
-            {
+            let leftover = limits.memory_bytes.map_or(LEFTOVER_BYTES, |limit| LEFTOVER_BYTES.min(limit / 8));
+            if group.charged() <= leftover && !group.has_run_out_of_processes() {
                 return Ok((tenancy, group.cpu_micros()));
             }
             self.discard(tenancy);
