@@ -189,9 +189,20 @@ fn the_manuals_first_job_runs_as_it_is_written() {
     let shown = blocks_in("docs/yarn.md", "sh")[0].replace("application_1700000000000_0001", id);
     let [ours, sparks] = ["debug", "frameworks/bin"].map(|it| programs(it).display().to_string());
     let mut shell = Command::new("sh");
-    shell.args(["-ec", &format!("trap 'heddle down' EXIT\n{shown}")]).current_dir(&home).env_clear();
+    shell.args(["-ec", &shown]).current_dir(&home).env_clear();
     shell.envs(["HOME", "SPARK_CONF_DIR", "SPARK_LOCAL_DIRS"].map(|name| (name, home.path())));
     shell.env("PATH", format!("{ours}:{sparks}:/usr/bin:/bin")).env("JAVA_HOME", java_home());
-    shell.env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_SUBMIT_OPTS", QUICK_JVM);
-    assert!(finish(Run::start(&mut shell)).ok().contains("sum 36"));
+    // Java stages in the account's own home folder, whatever `HOME` says.
+    shell.env("SPARK_SUBMIT_OPTS", format!("{QUICK_JVM} -Duser.home={}", home.path().display()));
+    let _cluster = LocalCluster(home.path());
+    assert!(finish(Run::start(shell.env("SPARK_LOCAL_IP", "127.0.0.1"))).ok().contains("sum 36"));
+}
+
+/// Brings down whatever `heddle up` has started in this home folder.
+struct LocalCluster<'a>(&'a Path);
+
+impl Drop for LocalCluster<'_> {
+    fn drop(&mut self) {
+        Outcome::of(Command::new(programs("debug/heddle")).arg("down").env_clear().env("HOME", self.0));
+    }
 }

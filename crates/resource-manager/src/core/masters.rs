@@ -201,7 +201,10 @@ impl Core {
         let job = self.job_mut(id);
         let (attempts, window_ms) =
             job.spec().master.as_ref().map_or((0, 0), |it| (it.attempts, it.window_ms));
-        if now.since(Time(job.progress.master_started_at)) >= Duration::from_millis(window_ms) {
+        // However long it took to fail, one that was never launched has not run well.
+        let was_launched = exit.reason() != ExitReason::LaunchFailed;
+        if was_launched && now.since(Time(job.progress.master_started_at)) >= Duration::from_millis(window_ms)
+        {
             job.progress.master_failures = 0;
         }
         let blameless = matches!(
@@ -214,8 +217,7 @@ impl Core {
         );
         job.progress.master_failures += u32::from(!blameless && !outdated);
         let failures = job.progress.master_failures;
-        if exit.reason() == ExitReason::LaunchFailed && (job.application().is_none() || failures >= attempts)
-        {
+        if !was_launched && (job.application().is_none() || failures >= attempts) {
             self.end_job(id, JobState::Failed, format!("its master {exit}"));
         } else if failures >= attempts {
             let hint = format!("hint: `heddle logs {id} --master` shows what it wrote");

@@ -170,9 +170,12 @@ fn the_front_hears_of_each_node_that_changes_and_an_ask_keeps_to_those_that_it_n
 fn a_master_that_cannot_be_launched_spends_an_attempt_and_tries_another_node_if_there_is_one() {
     for (names, second) in [(&["n1", "n2"][..], "n2"), (&["n1"], "n1")] {
         let mut world = World::serving_yarn(names);
-        world.submit(with_master(application(|_| ()), |master| master.attempts = 2)).unwrap();
+        world
+            .submit(with_master(application(|_| ()), |master| (master.attempts, master.window_ms) = (2, 1)))
+            .unwrap();
         for (node, state) in [("n1", JobState::Pending), (second, JobState::Failed)] {
             world.commit();
+            world.pass_without(Duration::from_secs(1), &[]);
             assert_eq!(world.status().master.unwrap().node, node);
             let exit = Exit::because(ExitReason::LaunchFailed, "the node has no Java");
             world.tell(node, ended(world.master_claims().container, None, exit));
