@@ -1,6 +1,6 @@
 //! The extended attributes that a task can set. Others would grant rights, or name accounts of another machine.
 
-use std::{io, os::fd::BorrowedFd};
+use std::{io, mem::MaybeUninit, os::fd::BorrowedFd};
 
 use heddle_protocol::units::Size;
 use prost::Message;
@@ -14,6 +14,8 @@ use super::pieces::damaged;
 const NAMESPACE: &[u8] = b"user.";
 /// For one file or folder.
 const LIMIT: Size = Size(256 << 10);
+/// In bytes, of the list of names and of one value.
+const KERNELS_LIMIT: usize = 64 << 10;
 
 #[derive(Message)]
 struct Attributes {
@@ -31,13 +33,15 @@ struct Attribute {
 
 /// All of a file's, for [`write`].
 pub fn read(file: BorrowedFd<'_>) -> io::Result<Vec<u8>> {
-    let names = match whole(|buffer| flistxattr(file, buffer)) {
-        Err(Errno::NOTSUP) => Vec::new(),
-        names => names?,
+    let (mut names, mut value) =
+        ([MaybeUninit::uninit(); KERNELS_LIMIT], [MaybeUninit::uninit(); KERNELS_LIMIT]);
+    let (names, _) = match flistxattr(file, &mut names) {
+        Err(Errno::NOTSUP) => return Ok(Vec::new()),
+        listed => listed?,
     };
     let mut encoded = Vec::new();
     for name in names.split(|&byte| byte == 0).filter(|name| name.starts_with(NAMESPACE)) {
-        let value = whole(|buffer| fgetxattr(file, name, buffer))?;
+        let value = fgetxattr(file, name, &mut value)?.0.to_vec();
         // Lists that follow one another are read as one.
         Attributes { all: vec![Attribute { name: name.into(), value }] }.encode(&mut encoded)?;
         if encoded.len() as u64 > LIMIT.0 {
@@ -60,14 +64,4 @@ pub fn write(file: BorrowedFd<'_>, encoded: &[u8]) -> io::Result<()> {
         })?;
     }
     Ok(())
-}
-
-/// Asks for the size, and then for that much.
-fn whole(get: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>, Errno> {
-    let mut bytes = vec![0; get(&mut [])?];
-    if !bytes.is_empty() {
-        let length = get(&mut bytes)?;
-        bytes.truncate(length);
-    }
-    Ok(bytes)
 }

@@ -234,7 +234,12 @@ fn a_copy_keeps_all_that_a_task_can_tell() {
             (path.strip_prefix(top).unwrap().to_owned(), facts, content, mark)
         }))
     };
-    assert!(describe(&data) == describe(&copy));
+    let [sent, received] = [&data, &copy].map(|top| describe(top));
+    assert_eq!(sent.len(), received.len());
+    for (sent, received) in sent.iter().zip(&received) {
+        assert_eq!((&sent.0, &sent.1, sent.3), (&received.0, &received.1, received.3));
+        assert!(sent.2 == received.2, "the content of {:?}", sent.0);
+    }
     assert!(copy.join("sparse").metadata().unwrap().blocks() < 1000);
     let owner = copy.metadata().unwrap().uid();
     assert!(WalkDir::new(&copy).into_iter().all(|entry| entry.unwrap().metadata().unwrap().uid() == owner));

@@ -1,5 +1,7 @@
 //! Jobs that are YARN applications.
 
+use std::collections::BTreeSet;
+
 use heddle_protocol::applications::{self, LABEL};
 
 use super::*;
@@ -168,20 +170,23 @@ fn the_front_hears_of_each_node_that_changes_and_an_ask_keeps_to_those_that_it_n
 
 #[test]
 fn a_master_that_cannot_be_launched_spends_an_attempt_and_tries_another_node_if_there_is_one() {
-    for (names, second) in [(&["n1", "n2"][..], "n2"), (&["n1"], "n1")] {
+    for names in [&["n1", "n2"][..], &["n1"]] {
         let mut world = World::serving_yarn(names);
         world
             .submit(with_master(application(|_| ()), |master| (master.attempts, master.window_ms) = (2, 1)))
             .unwrap();
-        for (node, state) in [("n1", JobState::Pending), (second, JobState::Failed)] {
+        let mut tried = BTreeSet::new();
+        for state in [JobState::Pending, JobState::Failed] {
             world.commit();
             world.pass_without(Duration::from_secs(1), &[]);
-            assert_eq!(world.status().master.unwrap().node, node);
+            let node = world.status().master.unwrap().node;
             let exit = Exit::because(ExitReason::LaunchFailed, "the node has no Java");
-            world.tell(node, ended(world.master_claims().container, None, exit));
+            world.tell(&node, ended(world.master_claims().container, None, exit));
+            tried.insert(node);
             world.commit();
             assert_eq!(world.state(), state);
         }
+        assert_eq!(tried.len(), names.len());
         world.assert_diagnosis("no Java");
     }
 }
