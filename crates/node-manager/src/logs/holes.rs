@@ -16,8 +16,8 @@ pub fn probe(folder: &Path) -> anyhow::Result<u64> {
     file.set_len(block)?;
     ensure!(
         punch_head(&file, block).is_ok() && first_kept(&file)? == block,
-        "its filesystem cannot punch holes in files, which is how logs are capped\n\
-         hint: give a --log-dir on ext4, XFS, Btrfs or tmpfs"
+        "its filesystem cannot punch holes in files and find them again, which is how logs are capped\n\
+         hint: give a --log-dir, or `heddle up` a --dir, on ext4, XFS, Btrfs or tmpfs; in a container, use a volume"
     );
     Ok(block)
 }
