@@ -87,6 +87,9 @@ pub struct ContainerRecord {
     /// When an eviction ends its grace, in microseconds after boot.
     #[prost(uint64, optional, tag = "14")]
     pub cutoff: Option<u64>,
+    /// The latest folders that it has given up, whose deletion a crash may have cut short.
+    #[prost(uint32, repeated, tag = "15")]
+    pub discarded: Vec<u32>,
 }
 
 /// The state folder that a container has, or is to have.

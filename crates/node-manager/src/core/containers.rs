@@ -20,6 +20,9 @@ use crate::{
     records::ContainerRecord,
 };
 
+/// Any earlier folder that is still there goes when its container ends.
+const DISCARDS_REMEMBERED: usize = 4;
+
 /// A batch job is often without a container here for a moment, and has not left.
 const JOB_LINGER: Duration = Duration::from_secs(1);
 /// Jobs leave in steps of this, so that many share a turn and the clearing up.
@@ -137,6 +140,8 @@ impl Core {
             lifecycle::Effect::Thaw => self.effects.push(Effect::Keeper(Command::Resume(id.0))),
             lifecycle::Effect::Note(line) => self.note(id, &line),
             lifecycle::Effect::FreeFolder(folder) => {
+                container.record.discarded.insert(0, folder);
+                container.record.discarded.truncate(DISCARDS_REMEMBERED);
                 let versions = container.record.lifecycle.versions();
                 container.contexts =
                     versions.filter_map(|version| self.contexts.get(version)).cloned().collect();

@@ -61,6 +61,8 @@ impl Core {
         core.drop_unlaunched(&greeting);
         core.inherit_lease(greeting.lease_until);
         for id in Vec::from_iter(core.live().map(|record| ContainerId(record.status.container))) {
+            let discarded = core.containers[&id].record.discarded.iter();
+            core.effects.extend(discarded.map(|&folder| Effect::FreeFolder(id, folder)));
             core.stop_if_outrun(id);
             core.recover_state(id);
             core.recover_peers(id);

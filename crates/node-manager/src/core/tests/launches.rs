@@ -156,3 +156,13 @@ fn a_snapshot_names_the_ports_that_a_container_has_yet_to_take() {
     node.welcome(3, 2);
     assert_eq!((node.launches, node.details(1).fixed_ports), (0, vec![80]));
 }
+
+#[test]
+fn a_folder_whose_deletion_is_cut_short_is_deleted_after_the_restart() {
+    let mut node = Node::running(launch("a"));
+    node.control(Some(Action::Reinitialize(upgrade(4)))).unwrap();
+    node.settle();
+    assert!(node.folders.insert(0), "the first folder had been freed");
+    node.restart();
+    assert_eq!(Vec::from_iter(node.folders), [1]);
+}
