@@ -89,6 +89,13 @@ impl Depot {
         Ok(objects)
     }
 
+    /// The same, for a caller that takes what is not listed for lost. A mount can come or go meanwhile.
+    pub async fn list_for_certain(&self, prefix: &str) -> Result<Vec<Object>, FileError> {
+        self.check_marker().await?;
+        let objects = self.list(prefix).await?;
+        self.check_marker().await.map(|()| objects)
+    }
+
     /// Stores a file as a new object, durably.
     pub async fn put(&self, stem: &str, file: File) -> Result<Object, FileError> {
         let (size, file) = (file.metadata()?.len(), Arc::new(file));

@@ -91,8 +91,7 @@ impl Mirror {
     }
 
     async fn round(&self, seen: &mut BTreeSet<PathBuf>) -> Result<(), FileError> {
-        self.depot.check_marker().await?;
-        let mut stored = self.depot.list(LOGS).await?;
+        let mut stored = self.depot.list_for_certain(LOGS).await?;
         let here = self.archive.state.lock().packs.clone();
         seen.extend(here.iter().cloned());
         let (mut unshared, mut outcome) = (here.clone(), Ok(()));

@@ -229,7 +229,7 @@ impl SharedPackages {
         }
         let mut failure = FileError::Missing;
         for depot in depots {
-            for copy in depot.list(&stem(package)).await?.into_iter().rev() {
+            for copy in depot.list_for_certain(&stem(package)).await?.into_iter().rev() {
                 let fetched = match entry.is_spoilt(&copy) {
                     true => Err(FileError::Damaged),
                     false => self.fetch(depot, &copy, package).await,

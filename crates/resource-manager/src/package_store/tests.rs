@@ -1,11 +1,12 @@
-use std::{fs, path::PathBuf, time::SystemTime};
+use std::{fs, io::Write, path::PathBuf, thread, time::SystemTime};
 
 use heddle_protocol::packages::Hasher;
+use nix::{sys::stat::Mode, unistd::mkfifo};
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
 
 use super::*;
-use crate::depot::{PACKAGES, tests::Fixture};
+use crate::depot::{Marker, PACKAGES, tests::Fixture};
 
 const DAY: Duration = Duration::from_hours(24);
 
@@ -85,6 +86,26 @@ async fn the_cache_is_checked_and_then_serves_without_the_place() {
     fs::remove_dir_all(&place.folder).unwrap();
     assert_eq!(read(&store, "content").await.unwrap(), "content");
     assert!(matches!(read(&store, "other").await, Err(FileError::OutOfReach { .. })));
+}
+
+#[tokio::test]
+async fn a_place_that_is_mounted_during_a_read_has_lost_nothing() {
+    let ([folder, other], place) = ([(); 2].map(|()| tempfile::tempdir().unwrap()), Fixture::new().await);
+    upload(&term(&other, &place), "content").await;
+    let (mount, away) = (place.folder.path().to_owned(), other.path().join("away"));
+    fs::rename(&mount, &away).unwrap();
+    fs::create_dir(&mount).unwrap();
+    // A pipe tells when the marker is asked for, and the mount comes back just then.
+    let pipe = mount.join(Marker::KEY);
+    mkfifo(&pipe, Mode::S_IRWXU).unwrap();
+    let mounter = thread::spawn(move || {
+        let mut asked = fs::File::create(&pipe).unwrap();
+        fs::remove_file(&pipe).unwrap();
+        fs::rename(away, mount).unwrap();
+        asked.write_all(&fs::read(pipe).unwrap()).unwrap();
+    });
+    assert_eq!(read(&term(&folder, &place), "content").await.unwrap(), "content");
+    mounter.join().unwrap();
 }
 
 #[tokio::test]
