@@ -21,6 +21,7 @@ pub fn everything() -> anyhow::Result<()> {
     or_skip("the tests on etcd", apt::provide_etcd())?;
     or_skip("the tests with Prometheus", apt::provide_server("prometheus", "prometheus"))?;
     or_skip("the tests of networks", apt::provide_ip())?;
+    or_skip("the test of overlays", apt::provide(&[("fuse-overlayfs", "fuse-overlayfs")]))?;
     or_skip("the tests on S3", conda::provide_seaweed())?;
     or_skip("the tests in a browser", apt::provide_chromium())?;
     or_skip(

@@ -2,14 +2,19 @@
 
 use std::{
     fs,
-    os::unix::fs::MetadataExt,
+    os::unix::fs::{MetadataExt, symlink},
+    path::{Path, PathBuf},
     process::Command,
     time::{Duration, SystemTime},
 };
 
 use heddle_client::{Client, LogOptions};
-use integration_tests::{Cluster, Outcome, Run, host_has, programs, signal, until};
-use nix::sys::signal::Signal;
+use integration_tests::{Cluster, Outcome, Run, as_root, host_has, programs, signal, until};
+use nix::{
+    mount::{MntFlags, umount2},
+    sys::signal::Signal,
+};
+use tempfile::TempDir;
 
 use crate::{AWAIT_GO, sorted};
 
@@ -132,11 +137,64 @@ fn logs_on_a_lost_node_are_reported_missing() {
 
 #[test]
 fn a_capped_log_keeps_its_newest_output_and_says_how_much_went() {
-    let cluster = Cluster::with_flags(1, &[], &["--log-limit", "1MiB"]);
+    assert_caps_a_log(&Cluster::with_flags(1, &[], &["--log-limit", "1MiB"]));
+}
+
+#[test]
+fn a_node_runs_on_the_filesystem_of_a_rootless_container() {
+    let can_mount =
+        Path::new("/dev/fuse").exists() && Command::new("fuse-overlayfs").arg("-V").output().is_ok();
+    if !as_root() || !host_has("fuse-overlayfs", can_mount) {
+        return;
+    }
+    let overlay = Overlay::mount();
+    let mut cluster = Cluster::start(0);
+    symlink(overlay.merged(), cluster.path("n1")).unwrap();
+    cluster.add_node("n1", &["--log-limit", "1MiB"]);
+    assert_caps_a_log(&cluster);
+}
+
+struct Overlay {
+    folder: TempDir,
+    _server: Run,
+}
+
+impl Overlay {
+    fn mount() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["lower", "upper", "work", "merged"] {
+            fs::create_dir(folder.path().join(name)).unwrap();
+        }
+        let mut server = Command::new("fuse-overlayfs");
+        server.current_dir(&folder).args([
+            "-f",
+            "-o",
+            "lowerdir=lower,upperdir=upper,workdir=work",
+            "merged",
+        ]);
+        let overlay = Self { _server: Run::start(&mut server), folder };
+        let device = |path: &Path| path.metadata().unwrap().dev();
+        until("the mount", || device(&overlay.merged()) != device(overlay.folder.path()));
+        overlay
+    }
+
+    fn merged(&self) -> PathBuf {
+        self.folder.path().join("merged")
+    }
+}
+
+impl Drop for Overlay {
+    fn drop(&mut self) {
+        let _ = umount2(&self.merged(), MntFlags::MNT_DETACH);
+    }
+}
+
+/// For a node that keeps 1 MiB of each log.
+fn assert_caps_a_log(cluster: &Cluster) {
     let job = cluster.submit("count", "command = 'seq 1000000; exec sleep 999'");
     let whole = numbers(1_000_000);
     until("the log to be capped", || {
-        disk_use(&cluster, &job) <= MIB && written(&cluster, &job) == whole.len() as u64
+        disk_use(cluster, &job) <= MIB && written(cluster, &job) == whole.len() as u64
     });
     let logs = cluster.heddle(["logs", "count", "--task", "0"]);
     assert!(logs.stdout.len() as u64 > MIB * 9 / 10 && whole.as_bytes().ends_with(&logs.stdout));

@@ -13,7 +13,7 @@ use std::{
 use heddle_protocol::JobId;
 
 use super::{
-    Registry, holes,
+    Registry,
     ledger::{Caps, Cut, Extent, Ledger},
     name::LogId,
 };
@@ -82,7 +82,7 @@ impl Janitor {
     fn measure(&self, log: LogId) -> io::Result<Option<Extent>> {
         let live = self.registry.begun_as(log.1.container).is_some();
         let file = File::open(self.registry.path(log))?;
-        let (start, metadata) = (holes::first_kept(&file)?, file.metadata()?);
+        let (start, metadata) = (self.registry.holes.read().first_kept(&file)?, file.metadata()?);
         if metadata.len() == 0 {
             return if live { Ok(None) } else { self.registry.delete(log).map(|_| None) };
         }
@@ -92,11 +92,10 @@ impl Janitor {
     }
 
     fn punch(&self, log: LogId, end: u64) -> io::Result<Option<Extent>> {
-        let file = File::options().write(true).open(self.registry.path(log))?;
+        let file = File::options().read(true).write(true).open(self.registry.path(log))?;
         // Its task may have emptied it since it was measured.
         if file.metadata()?.len() >= end {
-            let _no_reads = self.registry.punching.write();
-            holes::punch_head(&file, end)?;
+            self.registry.holes.write().punch_head(&file, end)?;
         }
         // Growth since the round began is left for the next, or a fast writer would keep this one going.
         let (measured, known) = (self.measure(log)?, self.ledger.extent(log));

@@ -31,7 +31,7 @@ use heddle_protocol::{
 use tokio::sync::mpsc;
 use tonic::Status;
 
-use self::{janitor::Janitor, ledger::Caps, name::LogName, registry::Registry};
+use self::{holes::Holes, janitor::Janitor, ledger::Caps, name::LogName, registry::Registry};
 use crate::spare_folders::has_left_no_process;
 
 /// How much disk logs may take.
@@ -64,12 +64,13 @@ impl Logs {
         limits: LogLimits,
         live: impl IntoIterator<Item = (JobId, Option<u32>, ContainerId)>,
     ) -> anyhow::Result<Self> {
-        let block =
-            holes::probe(folder).with_context(|| format!("cannot keep logs in {}", folder.display()))?;
+        let holes =
+            Holes::probe(folder).with_context(|| format!("cannot keep logs in {}", folder.display()))?;
         let disk = rustix::fs::statvfs(folder).context("cannot find the size of the logs' disk")?;
         let total =
             limits.log_total_limit.unwrap_or(Size::mib(4096).min(Size(disk.f_blocks * disk.f_frsize / 10)));
-        let registry = Arc::new(Registry::open(folder)?);
+        let caps = Caps::new(limits.log_limit.0, total.0, holes.block);
+        let registry = Arc::new(Registry::open(folder, holes)?);
         for (job, task, container) in live {
             registry.await_reader(job);
             // A full disk must not keep the node from taking back its containers.
@@ -77,7 +78,7 @@ impl Logs {
                 tracing::warn!(%job, %container, %error, "cannot watch a container's logs");
             }
         }
-        let janitor = Janitor::new(registry.clone(), Caps::new(limits.log_limit.0, total.0, block));
+        let janitor = Janitor::new(registry.clone(), caps);
         let watched = registry.clone();
         thread::Builder::new().name("log-janitor".into()).spawn(move || janitor.run())?;
         thread::Builder::new().name("log-watcher".into()).spawn(move || watcher::run(&watched))?;

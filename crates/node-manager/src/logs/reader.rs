@@ -20,7 +20,7 @@ use tokio::{sync::mpsc, task::spawn_blocking};
 use tonic::Status;
 
 use super::{
-    LogName, Registry, holes,
+    LogName, Registry,
     subscription::{News, Subscription},
 };
 
@@ -161,8 +161,8 @@ impl Reader {
     }
 
     fn find_tail(&self, file: &File, length: u64, lines: u32) -> io::Result<Option<u64>> {
-        let _no_punches = self.registry.punching.read();
-        match start_of_tail(file, holes::first_kept(file)?..length, lines) {
+        let holes = self.registry.holes.read();
+        match start_of_tail(file, holes.first_kept(file)?..length, lines) {
             // Its task has just emptied it.
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(None),
             start => start,
@@ -171,8 +171,8 @@ impl Reader {
 
     /// The first bytes that are kept between two offsets, at most `room` of them, and where they start.
     fn read(&self, mut file: &File, from: u64, to: u64, room: u64) -> io::Result<(u64, Vec<u8>)> {
-        let _no_punches = self.registry.punching.read();
-        let offset = from.max(holes::first_kept(file)?);
+        let holes = self.registry.holes.read();
+        let offset = from.max(holes.first_kept(file)?);
         let wanted = to.saturating_sub(offset).min(room);
         let mut data = Vec::with_capacity(wanted as usize);
         file.seek(SeekFrom::Start(offset))?;

@@ -18,7 +18,7 @@ use heddle_protocol::{ContainerId, JobId, wire::NodeLogRequest};
 use parking_lot::{Condvar, Mutex, RwLock};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::{LogName, deletions::Deletions, name::LogId, subscription::Subscription};
+use super::{Holes, LogName, deletions::Deletions, name::LogId, subscription::Subscription};
 
 /// How long logs wait for a reader who may be on the way: to a new job, or back after a break.
 const GRACE: Duration = Duration::from_secs(2);
@@ -28,8 +28,8 @@ const SPARE_LIMIT: usize = 128;
 pub struct Registry {
     pub folder: PathBuf,
     pub inotify: OwnedFd,
-    /// Held to punch a hole, and shared to find one and read past it, so that no hole is read as zeros.
-    pub punching: RwLock<()>,
+    /// Held to punch one, and shared to find one and read past it, so that none is read as zeros.
+    pub holes: RwLock<Holes>,
     /// How much disk all logs took after the janitor's last round.
     pub bytes: AtomicU64,
     state: Mutex<State>,
@@ -65,7 +65,7 @@ struct Watched {
 }
 
 impl Registry {
-    pub fn open(folder: &Path) -> anyhow::Result<Self> {
+    pub fn open(folder: &Path, holes: Holes) -> anyhow::Result<Self> {
         let inotify = inotify::init(CreateFlags::CLOEXEC).context("cannot watch files with inotify")?;
         let state = State {
             live: HashMap::new(),
@@ -77,8 +77,8 @@ impl Registry {
             read_on: false,
             janitor_awaits_readers: false,
         };
-        let (punching, bytes, has_chores) = Default::default();
-        Ok(Self { folder: folder.to_owned(), inotify, punching, bytes, state: state.into(), has_chores })
+        let (holes, (bytes, has_chores)) = (holes.into(), Default::default());
+        Ok(Self { folder: folder.to_owned(), inotify, holes, bytes, state: state.into(), has_chores })
     }
 
     pub fn folder_of(&self, job: JobId) -> PathBuf {
