@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use heddle_protocol::{
-    JobId,
+    JobId, PURGE_LIMIT,
     wire::{
         self,
         purge_request::{Finished, Named, Which},
@@ -30,6 +30,9 @@ impl Client {
 
     /// The same for jobs that are named as for [`Self::find`].
     pub async fn purge_named(&self, jobs: &[String]) -> Result<Vec<JobId>, Error> {
+        if jobs.len() > PURGE_LIMIT {
+            return Err(Error::Refused(format!("a purge may name at most {PURGE_LIMIT} jobs")));
+        }
         // All are found first, since a name means an earlier job once its latest has gone.
         let mut ids = Vec::new();
         for job in jobs {

@@ -58,6 +58,9 @@ pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 /// How long a grant may go unused.
 pub const GRANT_LIFETIME: std::time::Duration = std::time::Duration::from_secs(30);
 
+/// The most jobs that one purge names, and that one page of it looks at.
+pub const PURGE_LIMIT: usize = 10_000;
+
 /// The gRPC messages and services, generated from `proto/`.
 pub mod wire {
     #![allow(clippy::large_enum_variant)]

@@ -107,6 +107,7 @@ fn a_purge_leaves_active_jobs_state_and_other_users_jobs() {
     cluster.heddle(["purge"]).fails(2, &["--all", "--older-than"]);
     cluster.heddle(["purge", "count", "active"]).fails(1, &["j2 is still active"]);
     cluster.heddle(["purge", "count", "j9"]).fails(1, &["there is no job `j9`"]);
+    cluster.heddle([&["purge"][..], &["unknown"; 10_001]].concat()).fails(1, &["at most 10000 jobs"]);
     as_ada("purge j3 j1").fails(1, &["belongs to admin"]);
     as_ada("purge --all --all-users").fails(1, &["only an admin"]);
     assert_eq!(cluster.heddle(["purge", "--older-than", "1h", "--all-users"]).ok(), "purged 0 jobs");

@@ -6,7 +6,7 @@ use std::{
 };
 
 use heddle_protocol::{
-    JobId, Time,
+    JobId, PURGE_LIMIT, Time,
     wire::{JobSpec, JobState, PurgeReply, PurgeRequest, claims, purge_request::Which},
 };
 use prost::Message;
@@ -16,8 +16,6 @@ use crate::{records::RecordKey, refusal::Refusal};
 
 /// About what a record takes in memory beyond its encoded length.
 const RECORD_OVERHEAD: usize = 256;
-/// The most jobs that one purge names, and that one page of it looks at.
-const PURGE_LIMIT: usize = 10_000;
 /// The most that one page forgets. sled holds a copy of a leaf for each deletion until its commit has ended.
 const PURGE_PAGE: usize = 100;
 
