@@ -21,7 +21,7 @@ use integration_tests::{Cluster, Outcome, Run, as_root, programs, until};
 use nix::sys::signal::Signal;
 
 use self::{
-    archives::{Item, gzip, long_name_header, tar, zip},
+    archives::{Item, gzip, long_name_header, pax_sparse, tar, zip},
     server::{Request, Server, reply, sha256},
 };
 
@@ -167,6 +167,8 @@ fn a_corrupt_oversized_or_missing_package_fails_only_its_own_task() {
     };
     for (archive, problem) in [
         (tar(&small)[..2000].to_vec(), "`small` is cut short"),
+        (tar(&small)[..5632].to_vec(), "cut short, before the zeros that end a tar"),
+        (pax_sparse(), "is a sparse file in the pax format"),
         (flipped(tar(&small), |_| 0), "the archive cannot be read"),
         (flipped(gzip(&tar(&small)), |length| length - 6), "the archive cannot be read"),
         (zip(&small)[..60].to_vec(), "the archive cannot be read"),

@@ -25,6 +25,8 @@ use super::{
 /// What may lie between two files of a tar. The tar crate holds long names and attributes in memory.
 const HEADER_LIMIT: u64 = 1 << 20;
 const SPECIAL: &str = "is a device, a pipe or a socket";
+const PAX_SPARSE: &str =
+    "is a sparse file in the pax format\nhint: make the tar with `--format=gnu`, or without `--sparse`";
 
 pub fn unpack(archive: File, tree: &mut Tree<'_>) -> Result<(), Failure> {
     match ArchiveFormat::of(&archive)? {
@@ -39,13 +41,16 @@ pub fn unpack(archive: File, tree: &mut Tree<'_>) -> Result<(), Failure> {
 
 fn unpack_tar(source: impl Read, tree: &mut Tree<'_>) -> Result<(), Failure> {
     let allowance = Cell::new(HEADER_LIMIT);
-    let mut archive = tar::Archive::new(Rationed { source, allowance: &allowance });
+    let mut archive = tar::Archive::new(Rationed { source, allowance: &allowance, ran_out: false });
     for entry in archive.entries().map_err(corrupt)? {
         let mut entry = entry.map_err(corrupt)?;
+        let mut attributes = entry.pax_extensions().map_err(corrupt)?.into_iter().flatten().flatten();
+        let is_sparse = attributes.any(|attribute| attribute.key_bytes().starts_with(b"GNU.sparse."));
         let (name, target) = (entry.path_bytes().into_owned(), entry.link_name_bytes().unwrap_or_default());
         let (name, header) = (path(&name), entry.header());
         let mode = || header.mode().map_err(|cause| damaged(name, cause));
         match header.entry_type() {
+            _ if is_sparse => return Err(refuse(name, PAX_SPARSE)),
             EntryType::Directory => tree.add_folder(name, mode()?)?,
             EntryType::Symlink => tree.add_symlink(name, path(&target))?,
             EntryType::Link => tree.add_hard_link(name, path(&target))?,
@@ -58,13 +63,19 @@ fn unpack_tar(source: impl Read, tree: &mut Tree<'_>) -> Result<(), Failure> {
                     return Err(refuse(name, "is cut short"));
                 }
             }
+            // What `tar --listed-incremental` has for a folder.
+            other if other.as_byte() == b'D' => tree.add_folder(name, mode()?)?,
             EntryType::XGlobalHeader => continue,
             _ => return Err(refuse(name, SPECIAL)),
         }
         allowance.set(HEADER_LIMIT);
     }
+    let Rationed { source, ran_out, .. } = archive.into_inner();
+    if ran_out {
+        return Err(corrupt(io::Error::other("it is cut short, before the zeros that end a tar")));
+    }
     // gzip's own checksum comes after the end of the tar.
-    io::copy(&mut archive.into_inner().source.take(HEADER_LIMIT), &mut io::sink()).map(drop).map_err(corrupt)
+    io::copy(&mut source.take(HEADER_LIMIT), &mut io::sink()).map(drop).map_err(corrupt)
 }
 
 /// Takes only the entries whose names are `wanted`.
@@ -112,11 +123,14 @@ fn corrupt(cause: io::Error) -> Failure {
 struct Rationed<'a, R> {
     source: R,
     allowance: &'a Cell<u64>,
+    /// The tar crate takes the end of its source for a proper end.
+    ran_out: bool,
 }
 
 impl<R: Read> Read for Rationed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.source.read(buffer)?;
+        self.ran_out |= length == 0 && !buffer.is_empty();
         let left = self.allowance.get().checked_sub(length as u64);
         self.allowance.set(left.ok_or_else(|| {
             io::Error::other(format!("a header is too long: the limit is {}", Size(HEADER_LIMIT)))

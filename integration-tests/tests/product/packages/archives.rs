@@ -63,6 +63,15 @@ pub fn long_name_header() -> Vec<u8> {
     header.as_bytes().to_vec()
 }
 
+/// As `tar --format=posix --sparse` begins one.
+pub fn pax_sparse() -> Vec<u8> {
+    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), Header::new_ustar());
+    archive.append_pax_extensions([("GNU.sparse.major", &b"1"[..])]).unwrap();
+    header.set_size(0);
+    archive.append_data(&mut header, "GNUSparseFile.0/file", &[][..]).unwrap();
+    archive.into_inner().unwrap()
+}
+
 pub fn gzip(content: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(content).unwrap();
