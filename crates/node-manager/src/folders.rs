@@ -19,6 +19,7 @@ pub const PASSAGE: u32 = 0o711;
 /// Opens a folder, and not a link to one.
 pub const PLAIN_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 const SECRETS: &str = ".secrets";
+const SECRET_ENV: &str = ".secret-env";
 /// The two things in the data folder that tasks need to get to.
 const WORK: &str = "work";
 pub const STATE: &str = "state";
@@ -83,6 +84,11 @@ impl Folders {
         self.work.join(format!("{id}.{folder}{SECRETS}"))
     }
 
+    /// A file, which is only for us.
+    pub fn of_secret_env(&self, id: ContainerId, folder: u32) -> PathBuf {
+        self.work.join(format!("{id}.{folder}{SECRET_ENV}"))
+    }
+
     /// Masters run under any account, so what keeps a file here from tasks is that they are not told its name.
     pub fn for_masters(&self) -> PathBuf {
         self.work.with_extension(MASTERS)
@@ -91,7 +97,8 @@ impl Folders {
     /// The folders that containers have, by container and number.
     pub fn in_use(&self) -> Vec<(ContainerId, u32)> {
         let parse = |name: &str| {
-            let (id, folder) = name.trim_end_matches(SECRETS).split_once('.').unwrap_or((name, "0"));
+            let name = name.trim_end_matches(SECRETS).trim_end_matches(SECRET_ENV);
+            let (id, folder) = name.split_once('.').unwrap_or((name, "0"));
             Some((id.parse().ok()?, folder.parse().ok()?))
         };
         fs::read_dir(&self.work)

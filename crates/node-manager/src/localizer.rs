@@ -17,6 +17,7 @@ use std::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use heddle_protocol::{
     ContainerId, JobId, contract,
+    files::if_found,
     leader::Leader,
     wire::{Account, Assignment, Bootstrap, ContainerStatus, Exit, ExitReason, Launch, Secrets},
 };
@@ -104,7 +105,7 @@ impl Localizer {
         if launch.has_contract() && plan.is_new {
             self.yarn.until_welcomed().await;
         }
-        let secrets = secrets::fetch(&self.manager, plan.job(), launch).await?;
+        let secrets = self.secrets(plan, launch).await?;
         let user = plan.user.clone();
         let account = self.blocking(move |localizer| localizer.accounts.resolve(&user)).await?;
         let variables = [launch.env.clone(), secrets::variables(launch, &secrets)].concat();
@@ -113,6 +114,17 @@ impl Localizer {
         let fetches: Vec<_> = launch.resources.iter().filter(|_| plan.is_new).map(fetch).collect();
         let resources = stream::iter(fetches).buffer_unordered(FETCHES_AT_ONCE).try_collect().await?;
         Ok(Fetched { resources, secrets })
+    }
+
+    /// A folder keeps the values that it was made with, so that checks and `exec` see what their task does.
+    async fn secrets(&self, plan: &Plan, launch: &Launch) -> Result<Secrets, Exit> {
+        let file = self.folders.of_secret_env(plan.container(), plan.folder);
+        if !plan.is_new
+            && let Some(kept) = secrets::recall(&file, launch).await
+        {
+            return Ok(kept);
+        }
+        secrets::fetch(&self.manager, plan.job(), launch).await
     }
 
     /// Runs a step that blocks, off the runtime's thread.
@@ -185,6 +197,10 @@ impl Localizer {
             if let Some(folder) = &secrets_folder {
                 secrets::write(folder, launch, &secrets, account.as_ref()).map_err(cannot_make(folder))?;
             }
+            if !launch.secret_env.is_empty() {
+                let file = self.folders.of_secret_env(plan.container(), plan.folder);
+                secrets::remember(&file, launch, &secrets).map_err(cannot_make(&file))?;
+            }
         }
         let secret_env = secrets::variables(launch, &secrets);
         Ok(Site { account, home, temporary, secrets: secrets_folder, secret_env, ..Site::default() })
@@ -219,7 +235,7 @@ impl Localizer {
         let keep = || {
             let home = self.folders.of_container(container, 0);
             !self.cache.has_furnished(&home)
-                && remove_tree(&self.folders.of_secrets(container, 0)).is_ok()
+                && self.delete_secrets(container, 0).is_ok()
                 && self.spare_folders.offer(JobId(status.job), &home)
         };
         let may_keep = status.task.is_some() && last_folder == 0 && has_left_no_process(status.exit.as_ref());
@@ -231,12 +247,17 @@ impl Localizer {
     /// It blocks.
     pub fn free_folder(&self, container: ContainerId, folder: u32) {
         let removed = self.busy.exclusively((container, folder), || {
-            let secrets = remove_tree(&self.folders.of_secrets(container, folder));
+            let secrets = self.delete_secrets(container, folder);
             self.cache.clear(&self.folders.of_container(container, folder)).and(secrets)
         });
         if let Err(error) = removed {
             tracing::warn!(%container, %error, "cannot delete a container's folder");
         }
+    }
+
+    fn delete_secrets(&self, container: ContainerId, folder: u32) -> io::Result<()> {
+        let variables = if_found(fs::remove_file(self.folders.of_secret_env(container, folder)));
+        remove_tree(&self.folders.of_secrets(container, folder)).and(variables.map(drop))
     }
 
     pub fn spare(&self) -> Spare {

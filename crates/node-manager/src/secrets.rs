@@ -14,6 +14,7 @@ use heddle_protocol::{
     transport,
     wire::{Account, Exit, ExitReason, Launch, Secrets, SecretsRequest, Variable, nodes_client::NodesClient},
 };
+use prost::Message;
 
 /// The secrets that a launch names. It outlasts any outage of the resource manager.
 pub async fn fetch(manager: &Leader, job: JobId, launch: &Launch) -> Result<Secrets, Exit> {
@@ -53,10 +54,28 @@ pub fn write(folder: &Path, launch: &Launch, secrets: &Secrets, account: Option<
     let (uid, gid) = account.map(|account| (account.uid, account.gid)).unzip();
     DirBuilder::new().mode(0o700).create(folder)?;
     for (name, value) in secrets.values.iter().filter(|(name, _)| launch.secrets.contains(name)) {
-        let mut file = File::options().write(true).create_new(true).mode(0o400).open(folder.join(name))?;
-        file.write_all(value)?;
-        fchown(file, uid, gid)?;
+        fchown(create(&folder.join(name), value)?, uid, gid)?;
     }
     // Last, so that no task can plant a link for us to follow.
     chown(folder, uid, gid)
+}
+
+/// Keeps the secrets that a launch has as variables, for `recall`. It blocks.
+pub fn remember(file: &Path, launch: &Launch, secrets: &Secrets) -> io::Result<()> {
+    let mut kept = secrets.clone();
+    kept.values.retain(|name, _| launch.secret_env.values().any(|used| used == name));
+    create(file, &kept.encode_to_vec()).map(drop)
+}
+
+/// None for a folder that release 0.5.0 made.
+pub async fn recall(file: &Path, launch: &Launch) -> Option<Secrets> {
+    if launch.secret_env.is_empty() {
+        return Some(Secrets::default());
+    }
+    Secrets::decode(&*tokio::fs::read(file).await.ok()?).ok()
+}
+
+fn create(path: &Path, content: &[u8]) -> io::Result<File> {
+    let mut file = File::options().write(true).create_new(true).mode(0o400).open(path)?;
+    file.write_all(content).map(|()| file)
 }

@@ -1,6 +1,9 @@
 //! Limits, ports and secrets as the command line sets them, and as it shows them.
 
-use integration_tests::{Cluster, Outcome};
+use std::fs;
+
+use integration_tests::{Cluster, Outcome, until};
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::{piped, screen::Screen};
@@ -103,6 +106,31 @@ fn a_secret_is_the_exact_bytes_of_standard_input() {
     cluster.heddle(["secret", "delete", "key"]).ok();
     cluster.heddle(["secret", "delete", "key"]).fails(1, &["no secret named `key`", "secret list"]);
     assert_eq!(cluster.heddle(["secret", "list", "--json"]).json(), json!(["word"]));
+}
+
+#[test]
+fn checks_and_exec_see_the_secrets_that_their_task_started_with() {
+    let mut cluster = Cluster::start(1);
+    for name in ["changed", "deleted"] {
+        piped(&cluster, &["secret", "set", name], b"old").ok();
+    }
+    let keys = "secret_env = { A = 'changed', B = 'deleted' }\nsecrets = ['deleted']";
+    let health = "health = { command = 'echo $A $B >> checked', interval = '100ms' }";
+    cluster.submit("web", &format!("kind = 'service'\ncommand = 'exec sleep 999'\n{keys}\n{health}"));
+    cluster.heddle(["wait", "web", "--running"]).ok();
+    piped(&cluster, &["secret", "set", "changed"], b"new").ok();
+    cluster.heddle(["secret", "delete", "deleted"]).ok();
+    cluster.restart_daemon("n1", Signal::SIGTERM);
+    let before = cluster.lines("checked").len();
+    until("more checks", || cluster.lines("checked").len() > before + 1);
+    assert!(cluster.lines("checked").iter().all(|line| line == "old old"));
+    assert_eq!(cluster.heddle(["exec", "web", "--", "printenv", "A", "B"]).ok(), "old\nold");
+
+    cluster.heddle(["kill", "web"]).ok();
+    until("the values to go", || {
+        let mut files = fs::read_dir(cluster.path("n1/work")).unwrap().flatten();
+        files.all(|file| !file.file_name().to_string_lossy().contains("secret"))
+    });
 }
 
 #[test]
