@@ -215,6 +215,28 @@ fn a_vanished_folder_is_waited_for_until_the_hint_is_followed() {
 }
 
 #[test]
+fn a_damaged_folder_holds_up_only_its_own_task() {
+    let cluster = Cluster::start(1);
+    cluster.submit_writers("kv", "stateful = true\nretry.backoff = '10ms'\nretry.max_backoff = '10ms'");
+    let first = cluster.stint("kv", 0, 0);
+    let folder = fs::read_dir(cluster.path("n1/state/admin/kv")).unwrap().next().unwrap().unwrap().path();
+    let generation = fs::read_to_string(folder.join("generation")).unwrap();
+    fs::write(folder.join("generation"), "").unwrap();
+    signal(first.pid, Signal::SIGKILL);
+    let words = format!(
+        "generation is damaged\nhint: if the folder beside it has the task's latest state, write {}",
+        generation.trim()
+    );
+    cluster.status_when("kv", |status| {
+        let task = &status["tasks"][0];
+        task["restarts"].as_u64() > Some(4) && task["message"].as_str().is_some_and(|it| it.contains(&words))
+    });
+    assert_eq!(cluster.node("n1")["state"], "running");
+    fs::write(folder.join("generation"), generation).unwrap();
+    cluster.heir_of(&first);
+}
+
+#[test]
 fn state_is_deleted_only_on_request_and_never_from_under_a_task() {
     let mut cluster = Cluster::start(1);
     const JOB: &str = "stateful = true\nmin_uptime = '0s'";

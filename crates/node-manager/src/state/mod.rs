@@ -140,8 +140,18 @@ impl StateFolders {
             let hint = format!("on its node, run `chmod o+x {}`", closed.display());
             return Err(Exit::because(ExitReason::LaunchFailed, format!("{problem}\nhint: {hint}")));
         }
-        if !self.make_current(key, claim, account).map_err(fault)? {
-            return Err(key.missing("its node"));
+        match self.make_current(key, claim, account) {
+            Ok(true) => {}
+            Ok(false) => return Err(key.missing("its node")),
+            // That says nothing of the node's other tasks.
+            Err(damage) if damage.kind() == io::ErrorKind::InvalidData => {
+                let hint = format!(
+                    "if the folder beside it has the task's latest state, write {} to it",
+                    claim.generation
+                );
+                return Err(Exit::because(ExitReason::LaunchFailed, format!("{damage}\nhint: {hint}")));
+            }
+            Err(error) => return Err(fault(error)),
         }
         let (found, uid) =
             (path.symlink_metadata().map_err(fault)?, account.map_or(Uid::effective().as_raw(), |it| it.uid));
@@ -289,7 +299,9 @@ impl Drop for Scratch {
 
 /// None if there is no state in the folder.
 fn generation_at(folder: &Path) -> io::Result<Option<u64>> {
-    let read = |_| fs::read_to_string(folder.join(GENERATION))?.trim().parse().map_err(io::Error::other);
+    let file = folder.join(GENERATION);
+    let damaged = |_| io::Error::new(io::ErrorKind::InvalidData, format!("{} is damaged", file.display()));
+    let read = |_| fs::read_to_string(&file)?.trim().parse().map_err(damaged);
     if_found(folder.join(DATA).symlink_metadata())?.map(read).transpose()
 }
 
