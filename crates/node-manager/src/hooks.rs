@@ -8,7 +8,7 @@ use heddle_protocol::{
 };
 use parking_lot::Mutex;
 
-use crate::scripts;
+use crate::scripts::{self, AtStop};
 
 /// Scripts to run as jobs come and go.
 #[derive(Clone, Debug, clap::Args)]
@@ -50,7 +50,7 @@ impl Hooks {
         // A task of its own, so that a container that is killed meanwhile does not cut the hook short.
         let run = tokio::spawn(async move {
             if !*entered {
-                hooks.run(hooks.scripts.job_start_hook.as_ref(), job, user).await?;
+                hooks.run(hooks.scripts.job_start_hook.as_ref(), job, user, AtStop::Killed).await?;
                 *entered = true;
             }
             Ok(())
@@ -64,7 +64,8 @@ impl Hooks {
         let entry = self.entry(job);
         let mut entered = entry.lock().await;
         if std::mem::take(&mut *entered)
-            && let Err(failure) = self.run(self.scripts.job_end_hook.as_ref(), job, user).await
+            && let Err(failure) =
+                self.run(self.scripts.job_end_hook.as_ref(), job, user, AtStop::RunsOn).await
         {
             tracing::warn!(%job, "the job end hook {failure}");
         }
@@ -78,11 +79,18 @@ impl Hooks {
         self.jobs.lock().entry(job).or_default().clone()
     }
 
-    async fn run(&self, script: Option<&PathBuf>, job: JobId, user: String) -> Result<(), String> {
+    async fn run(
+        &self,
+        script: Option<&PathBuf>,
+        job: JobId,
+        user: String,
+        at_stop: AtStop,
+    ) -> Result<(), String> {
         let Some(script) = script else { return Ok(()) };
         scripts::run(
             script,
             &[("HEDDLE_JOB_ID", job.to_string()), ("HEDDLE_USER", user), ("HEDDLE_NODE", self.node.clone())],
+            at_stop,
         )
         .await
     }

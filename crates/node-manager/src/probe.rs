@@ -34,9 +34,10 @@ impl HealthChecks {
             _ => Some("a disk does not answer".to_owned()),
         };
         match (disks, &self.health_script) {
-            (None, Some(script)) => {
-                scripts::run(script, &[]).await.err().map(|failure| format!("the health script {failure}"))
-            }
+            (None, Some(script)) => scripts::run(script, &[], scripts::AtStop::Killed)
+                .await
+                .err()
+                .map(|failure| format!("the health script {failure}")),
             (disks, _) => disks,
         }
     }

@@ -147,6 +147,22 @@ fn a_stopped_task_gets_its_grace() {
 }
 
 #[test]
+fn a_restart_of_the_node_manager_does_not_repeat_sigterm() {
+    let mut cluster = Cluster::start(1);
+    let script = format!("trap \"echo term >> heard\" TERM; echo up > heard; {AWAIT_GO}; sleep 0.1");
+    cluster.submit("slow", &format!("kind = 'service'\nstop_grace = '1h'\ncommand = '{script}'"));
+    until("the task to start", || cluster.lines("heard") == ["up"]);
+    let kill = cluster.background(["kill", "slow"]);
+    until("SIGTERM", || cluster.lines("heard").len() == 2);
+    cluster.restart_daemon("n1", Signal::SIGKILL);
+    // The keeper takes its orders in turn.
+    cluster.heddle(["run", "true"]).ok();
+    cluster.write("go", "");
+    kill.finish().ok();
+    assert_eq!(cluster.lines("heard"), ["up", "term"]);
+}
+
+#[test]
 fn names_find_the_active_job_or_else_the_latest() {
     let cluster = Cluster::start(1);
     cluster.submit("twice", "command = 'true'");

@@ -131,6 +131,27 @@ fn hooks_run_once_around_a_jobs_stay_and_each_container_is_audited() {
 }
 
 #[test]
+fn a_planned_stop_kills_a_start_hook_and_misses_no_end_hook() {
+    let mut cluster = Cluster::start(0);
+    write_script(&cluster, "start", "[ $HEDDLE_JOB_ID = j2 ] || { echo $$ > stuck; exec sleep 999; }");
+    write_script(&cluster, "end", "echo $HEDDLE_JOB_ID >> ended");
+    cluster.add_node("n1", &["--job-start-hook", "./start", "--job-end-hook", "./end"]);
+    cluster.submit("stuck", "command = 'true'");
+    let stuck = eventually("the start hook", || cluster.lines("stuck").first()?.parse().ok());
+    cluster.heddle(["run", "true"]).ok();
+    until("its master to go", || {
+        cluster.lines("n1/audit.log").iter().filter(|it| it.contains("\"end\"")).count() == 2
+    });
+    cluster.stop_daemon("n1", Signal::SIGTERM).ok();
+    until("the hooks", || !is_alive(stuck) && cluster.lines("ended") == ["j2"]);
+
+    write_script(&cluster, "start", "echo $HEDDLE_JOB_ID > begun");
+    cluster.start_daemon("n1");
+    cluster.heddle(["wait", "stuck"]).ok();
+    assert_eq!(cluster.lines("begun"), ["j1"]);
+}
+
+#[test]
 fn a_hook_that_keeps_failing_makes_its_node_unhealthy() {
     let mut cluster = Cluster::start(0);
     write_script(&cluster, "start", "echo no shuffle service; false");

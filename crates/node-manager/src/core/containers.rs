@@ -129,6 +129,7 @@ impl Core {
                 if !self.timers.is_set(Timer::Grace(id)) {
                     self.timers.set(Timer::Grace(id), self.now + grace);
                 }
+                self.cut_grace(id, grace);
             }
             lifecycle::Effect::Stop => self.tell(id, Event::Died(Exit::default())),
             lifecycle::Effect::ForceKill => self.effects.push(Effect::Keeper(Command::Kill(id.0))),
@@ -197,6 +198,17 @@ impl Core {
     pub(super) fn leave(&mut self, job: JobId) {
         self.jobs.entry(job).and_modify(|job| job.containers -= 1);
         self.watch_for_idleness(job);
+    }
+
+    /// Comes before a stop, since the next node manager will not know that they were here.
+    pub fn dismiss_idle_jobs(&mut self) {
+        let idle = self.jobs.iter().filter(|(_, job)| job.containers == 0).map(|(&id, _)| id);
+        Vec::from_iter(idle).into_iter().for_each(|job| self.dismiss(job));
+    }
+
+    pub(super) fn dismiss(&mut self, job: JobId) {
+        self.effects.extend(self.jobs.remove(&job).map(|left| Effect::JobLeft(job, left.user)));
+        self.retire_peers(job);
     }
 
     fn watch_for_idleness(&mut self, job: JobId) {

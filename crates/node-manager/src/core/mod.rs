@@ -277,10 +277,7 @@ impl Core {
                 Timer::Faults => self.health.forget_faults(),
                 Timer::Lease => self.on_lease_turned(),
                 Timer::StandIn => self.freeze_for_keeper(),
-                Timer::JobIdle(job) => {
-                    self.effects.extend(self.jobs.remove(&job).map(|left| Effect::JobLeft(job, left.user)));
-                    self.retire_peers(job);
-                }
+                Timer::JobIdle(job) => self.dismiss(job),
                 Timer::WritePeers(job) => self.file_peers(job),
                 Timer::ForgetPeers(job) => self.forget_peers(job),
                 Timer::Check(id) => self.on_check_due(id),
@@ -320,9 +317,10 @@ impl Core {
         (self.around.capacity.size, self.room.promised.size)
     }
 
-    /// The jobs that have containers here, or just had.
+    /// The jobs that have containers here, or just had. After a recovery, none whose containers only waited.
     pub fn jobs(&self) -> impl Iterator<Item = JobId> {
-        self.jobs.keys().copied()
+        let jobs = self.containers.values().map(|container| JobId(container.record.status.job));
+        jobs.filter(|job| self.jobs.contains_key(job))
     }
 
     pub fn is_live(&self, id: ContainerId) -> bool {

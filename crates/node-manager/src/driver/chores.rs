@@ -38,7 +38,8 @@ pub struct Chores {
     to_free: Vec<(ContainerStatus, u32)>,
     /// Dropping a container's sender cancels what is being fetched for it.
     fetching: HashMap<ContainerId, watch::Sender<()>>,
-    deleting: JoinSet<()>,
+    /// What a stop waits for.
+    clearing: JoinSet<()>,
 }
 
 impl Chores {
@@ -51,7 +52,7 @@ impl Chores {
             old_peers: Vec::new(),
             to_free: Vec::new(),
             fetching: HashMap::new(),
-            deleting: JoinSet::new(),
+            clearing: JoinSet::new(),
         }
     }
 
@@ -121,15 +122,15 @@ impl Chores {
 
     pub fn free_folder(&mut self, id: ContainerId, folder: u32) {
         let localizer = self.localizer.clone();
-        self.deleting.spawn_blocking(move || localizer.free_folder(id, folder));
+        self.clearing.spawn_blocking(move || localizer.free_folder(id, folder));
     }
 
     /// Deletes the spare folders of one job, or of all.
-    pub fn free_spares(&mut self, job: Option<JobId>) {
+    fn free_spares(&mut self, job: Option<JobId>) {
         let spares = self.localizer.spare_folders.forget(job);
         if !spares.is_empty() {
             // Whatever is left, the next node manager tries.
-            self.deleting.spawn_blocking(move || spares.iter().for_each(|folder| _ = remove_tree(folder)));
+            self.clearing.spawn_blocking(move || spares.iter().for_each(|folder| _ = remove_tree(folder)));
         }
     }
 
@@ -139,7 +140,7 @@ impl Chores {
         let (localizer, mut leftovers) = (self.localizer.clone(), self.localizer.folders.in_use());
         leftovers.retain(|&(id, _)| !is_live(id));
         let unfinished = self.localizer.states.leftovers();
-        self.deleting.spawn_blocking(move || {
+        self.clearing.spawn_blocking(move || {
             leftovers.into_iter().for_each(|(id, folder)| localizer.free_folder(id, folder));
             drop(unfinished);
         });
@@ -162,7 +163,7 @@ impl Chores {
         if !(self.old_peers.is_empty() && self.to_free.is_empty()) {
             let (left, ended) = (mem::take(&mut self.old_peers), mem::take(&mut self.to_free));
             let (localizer, driver) = (self.localizer.clone(), self.driver.clone());
-            self.deleting.spawn_blocking(move || {
+            self.clearing.spawn_blocking(move || {
                 let removed = left.into_iter().map(|job| {
                     // If this fails, the next node manager tries.
                     let _ = fs::remove_file(peers::path(&localizer.folders.work, job));
@@ -172,13 +173,20 @@ impl Chores {
                 ended.iter().for_each(|(status, last_folder)| localizer.free(status, *last_folder))
             });
         }
-        while self.deleting.try_join_next().is_some() {}
+        while self.clearing.try_join_next().is_some() {}
     }
 
     pub async fn finish(mut self) {
         self.free_spares(None);
-        let _ = tokio::time::timeout(STOP_PATIENCE, self.deleting.join_all()).await;
+        let _ = tokio::time::timeout(STOP_PATIENCE, self.clearing.join_all()).await;
         self.localizer.folders.remove_work_if_empty();
+    }
+
+    /// For a job that has left the node.
+    pub fn see_off(&mut self, job: JobId, user: String) {
+        let hooks = self.localizer.hooks.clone();
+        self.clearing.spawn(async move { hooks.leave(job, user).await });
+        self.free_spares(Some(job));
     }
 
     fn spawn(&self, chore: impl FnOnce(&Localizer, &Handle) + Send + 'static) {

@@ -116,6 +116,7 @@ impl Driver {
                 self.serve(&mut inbox, sleep(PARTING_PATIENCE), Core::awaits_receipts).await?;
             }
         }
+        self.parts.core.dismiss_idle_jobs();
         self.parts.core.save();
         self.finish_turn().await?;
         self.parts.keeper.drain().await;
@@ -247,11 +248,7 @@ impl Driver {
                 meters::count(&mut self.totals, &status, waited);
                 self.audit.record(&status, &user, &role, self.parts.clock.now())
             }
-            Effect::JobLeft(job, user) => {
-                let hooks = localizer.hooks.clone();
-                tokio::spawn(async move { hooks.leave(job, user.name).await });
-                self.chores.free_spares(Some(job));
-            }
+            Effect::JobLeft(job, user) => self.chores.see_off(job, user.name),
             Effect::Probe => self.parts.probe.notify_one(),
             // If the queue is full, dropping it ends the stream, and the next starts with a snapshot.
             Effect::Report(pages) => drop(self.reports.take_if(|reports| reports.try_send(pages).is_err())),

@@ -61,8 +61,11 @@ impl Container {
         if self.entry.frozen {
             return self.kill(group);
         }
-        // A session's leader cannot leave its process group.
-        self.leader.iter().for_each(|&leader| _ = process::kill_process_group(leader, Signal::TERM));
+        // A node manager that restarts asks again, and many programs take a second SIGTERM to mean "now".
+        if let Some(leader) = self.leader.filter(|_| !self.entry.stopped) {
+            // A session's leader cannot leave its process group.
+            let _ = process::kill_process_group(leader, Signal::TERM);
+        }
         if self.entry.held.paused || group.is_some() {
             self.set_paused(false, group);
         }

@@ -209,8 +209,8 @@ impl Containers {
     fn stop(&mut self, id: u64, signal: fn(&mut Container, Option<Group<'_>>)) {
         self.awaited.retain(|(other, awaited)| *other != id || !matches!(awaited, Awaited::Frozen));
         self.with_running(id, |container, group| {
-            container.entry.stopped = true;
             signal(container, group);
+            container.entry.stopped = true;
         });
         self.save(id);
     }
