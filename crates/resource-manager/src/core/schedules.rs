@@ -54,7 +54,7 @@ impl Job {
 }
 
 impl Core {
-    /// Has schedules follow the wall clock when that is set, as by a time service soon after boot.
+    /// Has schedules and stored drains follow the wall clock when that is set, as by a time service soon after boot.
     pub fn follow_wall_clock(&mut self, wall: Time, now: Time) {
         self.now = now;
         let expected = self.wall();
@@ -63,6 +63,7 @@ impl Core {
             for id in self.schedules.clone() {
                 self.plan_next_run(id);
             }
+            self.redate_drains();
         }
     }
 

@@ -98,3 +98,22 @@ fn a_jump_of_the_resource_managers_clock_changes_nothing() {
 fn a_jump_of_a_node_managers_clock_changes_nothing() {
     a_jump_changes_nothing("n1");
 }
+
+#[test]
+fn a_drains_deadline_outlasts_a_jump_and_then_a_restart() {
+    if !host_has("libfaketime", libfaketime().is_some()) {
+        return;
+    }
+    let mut cluster = Cluster::start(1);
+    set_clock(&cluster, 0);
+    fake_clock(&cluster.path("offset"), cluster.daemon_command("rm"));
+    cluster.restart_daemon("rm", Signal::SIGTERM);
+    cluster.submit("stays", "command = 'exec sleep 999'");
+    let pids = cluster.pids("stays");
+    set_clock(&cluster, 24 * HOUR);
+    cluster.heddle(["drain", "n1", "--timeout", "10m"]).ok();
+    cluster.restart_daemon("rm", Signal::SIGTERM);
+    let node = cluster.heddle(["nodes"]).ok();
+    assert!(node.contains("draining") && node.contains("left") && !node.contains(" 0s"), "{node}");
+    assert_eq!(cluster.pids("stays"), pids);
+}

@@ -250,11 +250,21 @@ impl Core {
     }
 
     pub(super) fn save_drain(&mut self, node: NodeId) {
-        let drain = self.drains.of(node);
-        self.journal.put(RecordKey::Drain(self.nodes[node.0].name()), &drain.record);
-        drain.barrier = self.journal.barrier();
+        self.put_drain(node);
+        self.drains.of(node).barrier = self.journal.barrier();
         self.journal.after_commit(AfterCommit::DrainStored(node));
         self.update_offer(node);
+    }
+
+    pub(super) fn redate_drains(&mut self) {
+        Vec::from_iter(self.drains.nodes.keys().copied()).into_iter().for_each(|node| self.put_drain(node));
+    }
+
+    /// It is dated by the wall clock, which a successor starts from, though ours may have parted from that.
+    fn put_drain(&mut self, node: NodeId) {
+        let mut record = self.drains.of(node).record.clone();
+        record.ordered_at = record.ordered_at.saturating_add_signed(self.wall_ahead);
+        self.journal.put(RecordKey::Drain(self.nodes[node.0].name()), &record);
     }
 
     fn find_some_nodes(&self, names: &[String]) -> Result<BTreeSet<NodeId>, Refusal> {
