@@ -38,6 +38,9 @@ pub trait Master {
     /// before the first turn ends.
     fn handle_preemption(&mut self, _notice: Preemption, _now: Time) {}
 
+    /// Hears that tasks which the next [`Event::JobChanged`] brings back had finished before they were removed.
+    fn handle_returning(&mut self, _tasks: Range<u32>, _state: TaskState) {}
+
     /// Gives up all that the turn produced.
     fn finish_turn(&mut self, now: Time) -> Effects;
 

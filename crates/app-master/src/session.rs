@@ -58,7 +58,11 @@ impl<M: Master> Session<M> {
         }
         self.drains.extend(update.drains);
         self.preemptions.extend(update.preemptions);
+        let finished =
+            update.finished.iter().map(|tasks| (tasks.range.unwrap_or_default().range(), tasks.state()));
+        let finished = finished.filter(|(tasks, _)| !tasks.is_empty());
         if let Some(master) = &mut self.master {
+            finished.for_each(|(tasks, state)| master.handle_returning(tasks, state));
             let events = (update.homes.into_iter().map(Event::Home))
                 .chain(job.map(Event::JobChanged))
                 .chain(update.nodes.into_iter().map(Event::Introduced))
@@ -73,9 +77,7 @@ impl<M: Master> Session<M> {
         let snapshot = &mut self.snapshot;
         snapshot.job = job.unwrap_or_else(|| snapshot.job.clone());
         snapshot.counters = update.counters.unwrap_or(snapshot.counters);
-        let finished =
-            update.finished.iter().map(|tasks| (tasks.range.unwrap_or_default().range(), tasks.state()));
-        snapshot.finished.extend(finished.filter(|(tasks, _)| !tasks.is_empty()));
+        snapshot.finished.extend(finished);
         snapshot.records.extend(update.records);
         snapshot.homes.extend(update.homes);
         snapshot.containers.extend(containers);

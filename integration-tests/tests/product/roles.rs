@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     AWAIT_GO,
-    applying::{column, diagnosed, of_tasks, remove},
+    applying::{apply, column, diagnosed, of_tasks, remove, start_apply},
     sorted,
 };
 
@@ -176,4 +176,39 @@ fn the_peers_file_is_there_from_the_start_and_kept_current() {
     assert!(!cluster.path("absent").exists());
     cluster.heddle(["kill", "ring"]).ok();
     until("the file to be deleted", || !fs::exists(&cluster.lines("path-n1")[0]).unwrap());
+}
+
+#[test]
+fn a_failed_update_does_not_run_again_the_batch_tasks_that_it_removed() {
+    let mut cluster = Cluster::start(1);
+    let version = |web: &str, with_seed: bool| {
+        let seed = "role.seed = { kind = 'batch', tasks = 2, command = 'echo ran >> $SCRATCH/seeds' }";
+        let seed = if with_seed { seed } else { "" };
+        format!("kind = 'service'\ncpus = 0.1\nmin_uptime = '0s'\nrole.web.command = '{web}'\n{seed}")
+    };
+    let until_seeded = |cluster: &Cluster| {
+        cluster.status_when("shop", |status| status["counts"]["succeeded"] == 2);
+        cluster.lines("seeds").len()
+    };
+    apply(&cluster, "shop", &version("exec sleep 999", true)).ok();
+    assert_eq!(until_seeded(&cluster), 2);
+    cluster.heddle(["restart", "shop", "--role", "seed"]).fails(1, &["every task of it has succeeded"]);
+
+    let never_up = format!(
+        "{}\nrole.web.health.command = 'false'",
+        version("touch $SCRATCH/new; exec sleep 999", false)
+    );
+    let update = start_apply(&cluster, "shop", &never_up);
+    until("the new version to run", || cluster.path("new").exists());
+    assert_eq!(cluster.status("shop")["counts"]["succeeded"], 0);
+    cluster.restart_daemon("rm", Signal::SIGKILL);
+    signal(cluster.pids("shop")[0], Signal::SIGKILL);
+    update.finish().fails(1, &["rolled back"]);
+    assert_eq!(until_seeded(&cluster), 2);
+
+    // Once an update is complete, what it removed is forgotten.
+    apply(&cluster, "shop", &version("exec sleep 998", false)).ok();
+    assert_eq!(cluster.lines("seeds").len(), 2);
+    apply(&cluster, "shop", &version("exec sleep 998", true)).ok();
+    assert_eq!(until_seeded(&cluster), 4);
 }

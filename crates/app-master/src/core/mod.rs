@@ -40,13 +40,14 @@ mod tests;
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
+    ops::Range,
     rc::Rc,
     time::Duration,
 };
 
 use heddle_protocol::{
     ContainerId, TaskId, Time, Timers,
-    wire::{Counters, MasterRequest, NodeDrain, Preemption, Role, TaskRecord},
+    wire::{Counters, MasterRequest, NodeDrain, Preemption, Role, TaskRecord, TaskState},
 };
 
 use self::{
@@ -166,6 +167,10 @@ impl Master for BuiltIn {
 
     fn handle_preemption(&mut self, notice: Preemption, _: Time) {
         self.note_preemption(notice);
+    }
+
+    fn handle_returning(&mut self, tasks: Range<u32>, state: TaskState) {
+        self.roster.recall(tasks, state);
     }
 
     fn finish_turn(&mut self, now: Time) -> Effects {

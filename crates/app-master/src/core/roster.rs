@@ -149,6 +149,11 @@ impl Roster {
         Self { finished: finished.into_iter().collect(), ..Self::default() }
     }
 
+    /// For tasks that the next [`Self::enlist`] brings back.
+    pub fn recall(&mut self, tasks: Range<u32>, state: TaskState) {
+        self.finished.insert(tasks, state);
+    }
+
     /// Takes up the role with this number as the spec now has it, or lacks it. Every unfinished task
     /// of it goes to the backlog.
     pub fn enlist(&mut self, number: u32, spec: &JobSpec) {

@@ -23,6 +23,7 @@ pub struct TaskTable {
     job: JobId,
     /// The job's tasks and standbys, less any that it skips.
     members: RangeSet<u32>,
+    /// During an update, this and `records` also have the tasks that had succeeded and that it has removed.
     finished: RangeMap<u32, TaskState>,
     /// Boxed, because even a map of one has room for eleven.
     records: BTreeMap<u32, Box<TaskRecord>>,
@@ -53,9 +54,11 @@ impl TaskTable {
     }
 
     /// Forgets all about the tasks that are not among the new `members`. Returns them, and those that are new.
+    /// Those that `may_return`, and have succeeded, are remembered until the next call, so as not to run twice.
     pub fn set_members(
         &mut self,
         members: RangeSet<u32>,
+        may_return: &RangeSet<u32>,
         journal: &mut Journal,
     ) -> (RangeSet<u32>, RangeSet<u32>) {
         let without = |all: &RangeSet<u32>, some: &RangeSet<u32>| -> RangeSet<u32> {
@@ -66,10 +69,14 @@ impl TaskTable {
             Vec::from_iter(self.unstored.range(tasks.clone()).map(|(&task, _)| task))
                 .into_iter()
                 .for_each(|it| self.reveal(it));
+        }
+        let succeeded = self.finished.iter().filter(|(_, state)| **state == TaskState::Succeeded);
+        let succeeded = without(&succeeded.map(|(tasks, _)| tasks.clone()).collect(), &members);
+        for tasks in without(&(&left | &succeeded), &(&succeeded & may_return)) {
             for (task, _) in self.records.extract_if(tasks.clone(), |_, _| true) {
                 journal.delete(RecordKey::Task(self.job, task));
             }
-            self.set_finished(tasks.clone(), None, journal);
+            self.set_finished(tasks, None, journal);
         }
         self.members = members;
         self.recount();
@@ -118,7 +125,7 @@ impl TaskTable {
 
     /// How long each of its records in the store is.
     pub fn record_lengths(&self) -> impl Iterator<Item = usize> {
-        let ranges = self.finished().map(|tasks| tasks.encoded_len());
+        let ranges = self.finished.iter().map(|(tasks, &state)| finished_tasks(tasks, state).encoded_len());
         self.records.values().map(|record| record.encoded_len()).chain(ranges)
     }
 
@@ -199,7 +206,7 @@ impl TaskTable {
 
     /// How a task finished, if it has.
     pub fn final_state(&self, task: u32) -> Option<TaskState> {
-        self.finished.get(&task).copied()
+        self.finished.get(&task).copied().filter(|_| self.has(task))
     }
 
     /// Those of these that the job has, in order.
@@ -220,8 +227,8 @@ impl TaskTable {
     }
 
     pub fn finished_among(&self, tasks: Range<u32>, state: TaskState) -> impl Iterator<Item = u32> {
-        let ranges = self.finished.overlapping(tasks.clone()).filter(move |(_, it)| **it == state);
-        ranges.flat_map(move |(range, _)| overlap(range, &tasks))
+        let members = self.members.iter().map(move |members| overlap(members, &tasks));
+        self.finished_in(members).filter(move |(_, it)| *it == state).flat_map(|(tasks, _)| tasks)
     }
 
     pub fn first_unannounced_from(&self, task: u32) -> Option<u32> {
@@ -229,7 +236,11 @@ impl TaskTable {
     }
 
     pub fn finished(&self) -> impl Iterator<Item = FinishedTasks> {
-        self.finished.iter().map(|(range, &state)| finished_tasks(range, state))
+        self.finished_of(&self.members)
+    }
+
+    pub fn finished_of(&self, tasks: &RangeSet<u32>) -> impl Iterator<Item = FinishedTasks> {
+        self.finished_in(tasks.iter().cloned()).map(|(tasks, state)| finished_tasks(&tasks, state))
     }
 
     /// The records that a new master needs: those of tasks that will run again, and of failures to report.
@@ -242,8 +253,19 @@ impl TaskTable {
         let all = TaskId::range(role.number, 0, 0..role.tasks);
         let mut settled: RangeSet<u32> = self.members.gaps(&all).collect();
         let succeeded = self.finished.overlapping(&all).filter(|(_, state)| **state == TaskState::Succeeded);
-        settled.extend(succeeded.map(|(range, _)| range.clone()));
+        settled.extend(succeeded.map(|(range, _)| overlap(range, &all)));
         settled.into_iter().map(move |tasks| tasks.start - all.start..tasks.end - all.start)
+    }
+
+    fn finished_in(
+        &self,
+        ranges: impl Iterator<Item = Range<u32>>,
+    ) -> impl Iterator<Item = (Range<u32>, TaskState)> {
+        ranges.filter(|among| !among.is_empty()).flat_map(|among| {
+            self.finished
+                .overlapping(among.clone())
+                .map(move |(tasks, &state)| (overlap(tasks, &among), state))
+        })
     }
 
     fn reveal(&mut self, task: u32) {
@@ -254,14 +276,15 @@ impl TaskTable {
     }
 
     fn recount(&mut self) {
-        self.counts = Default::default();
+        let mut counts = Default::default();
         for tasks in self.members.iter() {
             let unfinished: usize = self.finished.gaps(tasks).map(|gap| gap.len()).sum();
-            *count_of(&mut self.counts, tasks.start, None) += unfinished as u32;
+            *count_of(&mut counts, tasks.start, None) += unfinished as u32;
         }
-        for (tasks, &state) in self.finished.iter() {
-            *count_of(&mut self.counts, tasks.start, Some(state)) += tasks.len() as u32;
+        for (tasks, state) in self.finished_in(self.members.iter().cloned()) {
+            *count_of(&mut counts, tasks.start, Some(state)) += tasks.len() as u32;
         }
+        self.counts = counts;
     }
 
     /// Ranges are stored under their first task. A change may split or join those that it touches.
@@ -361,7 +384,7 @@ mod tests {
                         (0..8).filter(|_| rng.u8(..4) > 0).map(|at| at..at + 1).collect();
                     let state_of = |task| (task, model.get(&task).copied().unwrap_or(Pending));
                     model = members.iter().cloned().flatten().map(state_of).collect();
-                    table.set_members(members, &mut journal);
+                    table.set_members(members, &RangeSet::new(), &mut journal);
                 }
                 let (task, state) = (rng.u32(..8), rng.choice([Pending, Succeeded, Failed]).unwrap());
                 table.record(TaskRecord { task, state: state.into(), ..TaskRecord::default() }, &mut journal);

@@ -4,7 +4,7 @@ use std::mem;
 
 use heddle_protocol::{
     ContainerId, JobId, TaskId, Time,
-    wire::{ContainerStatus, Exit, Hold, JobKind, Pause, TaskRecord, TaskState},
+    wire::{ContainerStatus, Exit, FinishedTasks, Hold, JobKind, JobSpec, Pause, TaskRecord, TaskState},
 };
 
 use super::{
@@ -204,10 +204,12 @@ impl Core {
         self.acknowledge(id, container);
     }
 
-    /// Brings the job's tables in step with the tasks of a new spec.
-    pub(super) fn update_members(&mut self, id: JobId) {
-        let Some(job) = self.jobs.get_mut(&id) else { return };
-        let (left, joined) = job.tasks.set_members(job.definition.spec.members(), &mut self.journal);
+    /// Brings the job's tables in step with the tasks of a new spec. Gives those that are back, and had succeeded.
+    pub(super) fn update_members(&mut self, id: JobId) -> Vec<FinishedTasks> {
+        let Some(job) = self.jobs.get_mut(&id) else { return Vec::new() };
+        let may_return = job.possible_specs().nth(1).map(JobSpec::members).unwrap_or_default();
+        let (left, joined) = job.tasks.set_members(job.spec().members(), &may_return, &mut self.journal);
+        let succeeded = job.tasks.finished_of(&joined).collect();
         if job.tasks.counts().failed == 0 && job.progress.exit_code.take().is_some() {
             self.journal.put(RecordKey::Progress(id), &job.progress);
         }
@@ -225,6 +227,7 @@ impl Core {
             self.readmit_strays(id);
         }
         self.note_if_up(id);
+        succeeded
     }
 
     pub(super) fn readmit_strays(&mut self, id: JobId) {

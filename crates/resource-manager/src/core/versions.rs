@@ -8,7 +8,7 @@ use heddle_protocol::{
     JobId, TaskId, Time, clip,
     spec::MAIN_ROLE,
     wire::{
-        ApplyReply, ApplyRequest, JobKind, JobSpec, MasterUpdate, Role, RollbackRequest, Rollout,
+        ApplyReply, ApplyRequest, JobKind, JobSpec, MasterUpdate, PAGE, Role, RollbackRequest, Rollout,
         RolloutState, ScaleRequest, Verdict, apply_reply::Effect, claims,
     },
 };
@@ -204,6 +204,7 @@ impl Core {
         } else if verdict.failure.is_empty() {
             rollout.set_state(RolloutState::Complete);
             self.note(id, "rollout_complete", format!("every task runs version {version}"));
+            self.update_members(id);
         } else if let Some(previous) = job.previous_spec.as_deref().cloned() {
             clip(&mut verdict.failure);
             let message = format!("version {version} failed, and is being rolled back: {}", verdict.failure);
@@ -221,7 +222,7 @@ impl Core {
         job.roles = RoleFacts::of(&spec);
         let old = mem::replace(&mut job.definition.spec, spec);
         self.enrol(id);
-        self.update_members(id);
+        let succeeded = self.update_members(id);
         self.note_if_system_job(id);
         let job = &self.jobs[&id];
         let was_stateful = |role: &Role| old.role(role.number).is_some_and(|old| old.stateful);
@@ -240,7 +241,13 @@ impl Core {
             self.restart_peers(id);
         }
         self.note_inherited_homes(id);
-        self.publish_definition(id, in_updates(&homes));
+        let mut earlier = in_updates(&homes);
+        earlier.extend(
+            succeeded
+                .chunks(PAGE)
+                .map(|page| MasterUpdate { finished: page.to_vec(), ..MasterUpdate::default() }),
+        );
+        self.publish_definition(id, earlier);
     }
 
     pub(super) fn set_previous_spec(&mut self, id: JobId, spec: Option<JobSpec>) {

@@ -15,6 +15,13 @@ use crate::{
     scheduler::{Group, Need, NodeId, Obstacle, Rules},
 };
 
+impl Job {
+    fn has_succeeded_in(&self, role: u32) -> bool {
+        let is_all = |role: &Role| self.tasks.settled_well(role).next() == Some(0..role.tasks);
+        self.spec().role(role).is_some_and(|role| role.kind() == JobKind::Batch && is_all(role))
+    }
+}
+
 impl Core {
     /// The action as its master is to see it.
     pub(super) fn vet_action(&self, job: &Job, mut action: Action) -> Result<Action, Refusal> {
@@ -36,8 +43,12 @@ impl Core {
             .and_then(|()| job.check_built_in_master())
             .and_then(|()| job.check_not_paused())
             .and_then(|()| ensure(!job.is_interactive(), "the job is interactive"))
-            .and_then(|()| {
-                task.map_or(Ok(()), |(task, role)| self.vet_or_keep_at_home(job, role, task, &mut action))
+            .and_then(|()| match (task, action.subject) {
+                (Some((task, role)), _) => self.vet_or_keep_at_home(job, role, task, &mut action),
+                (None, Some(Subject::Role(role))) => {
+                    ensure(!job.has_succeeded_in(role), "every task of it has succeeded")
+                }
+                (None, _) => Ok(()),
             });
         checked.map(|()| action).map_err(|why| Refusal::Cannot { what, why })
     }
