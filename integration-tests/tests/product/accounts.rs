@@ -130,6 +130,19 @@ fn a_tokens_account_is_used_if_the_node_allows_it() {
 }
 
 #[test]
+fn a_node_that_refuses_an_account_leaves_the_job_to_another() {
+    if !as_root() {
+        return;
+    }
+    let mut cluster = Cluster::with_flags(1, &[], &["--allow-account", "daemon"]);
+    cluster.add_node("roomy", &["--cpus", "64", "--memory", "64GiB"]);
+    cluster.add_user("ada", "ada", &["--account", "daemon"]);
+    let run = ["--config", "ada", "run", "--set", "retry.count=5", "echo", "${HEDDLE_NODE}"];
+    assert_eq!(cluster.heddle(run).ok(), "n1");
+    assert!(cluster.event("master_failed").contains("on roomy could not start"));
+}
+
+#[test]
 fn root_works_from_a_home_that_others_cannot_read() {
     if !as_root() {
         return;

@@ -84,7 +84,11 @@ impl BuiltIn {
         let mut want = self.want_apart(id, role);
         match self.tasks[&id].last_end().map(|(reason, node)| (reason, node.to_owned())) {
             // A node that starts nothing is the emptiest, and would be chosen again and again.
-            Some((ExitReason::NodeFault, node)) if !self.has_waited(id, SHUN_FOR) => want.avoid.push(node),
+            Some((ExitReason::NodeFault | ExitReason::LaunchFailed, node))
+                if !self.has_waited(id, SHUN_FOR) =>
+            {
+                want.avoid.push(node)
+            }
             Some((ExitReason::NodeLost | ExitReason::NodeFault | ExitReason::LaunchFailed, _)) => {}
             Some((ExitReason::Preempted, _)) => {}
             Some((_, node)) if self.drains.has(&node) => {}

@@ -44,6 +44,8 @@ pub struct Job {
 pub struct Live {
     /// Whether it was active before this epoch, so that nodes may hold containers of it unknown to us.
     pub recovered: bool,
+    /// The nodes that could not start its master, as for want of its account or its program.
+    pub unfit_for_master: Vec<NodeId>,
     /// How many of the nodes that it ran on have been excused since before this epoch.
     pub excused_nodes: u32,
     /// How many changes its master is to hear of once they are on disk.
@@ -197,6 +199,11 @@ impl Job {
             _ if self.progress.started => JobState::Running,
             _ => JobState::Pending,
         }
+    }
+
+    /// Whether a master is there to judge its exits. If so, a task is shown as running until that is done.
+    pub fn awaits_verdicts(&self) -> bool {
+        self.session().is_some()
     }
 
     /// The keys of the requests that made or updated it.

@@ -89,12 +89,23 @@ impl Core {
         self.scheduler.set_ask(AskId::master(id), ask, self.now);
     }
 
-    /// An application's master needs Java and a shared folder, so it may have failed for what its node lacks.
+    /// One with room, if there are any to avoid.
     fn fresh_node_for(&self, job: &Job, ask: &Ask) -> Option<NodeId> {
-        job.application().filter(|_| job.progress.master_failures > 0)?;
-        let avoid = vec![*self.node_names.get(&job.progress.master.as_ref()?.node)?];
+        // An application's master needs Java and a shared folder, so it may have failed for what its node lacks.
+        let suspect = job
+            .application()
+            .filter(|_| job.progress.master_failures > 0)
+            .and_then(|_| self.node_of_last_master(job));
+        let avoid = Vec::from_iter(job.live.unfit_for_master.iter().copied().chain(suspect));
+        if avoid.is_empty() {
+            return None;
+        }
         let rules = Rules { avoid, ..ask.rules().clone() };
         self.scheduler.capacity().find(Need { rules: &rules, ..ask.need(job.user()) }, None)
+    }
+
+    fn node_of_last_master(&self, job: &Job) -> Option<NodeId> {
+        self.node_names.get(&job.progress.master.as_ref()?.node).copied()
     }
 
     pub(super) fn start_attempt(&mut self, placement: &Placement) {
@@ -215,9 +226,9 @@ impl Core {
                 | ExitReason::Drained
                 | ExitReason::Preempted
         );
-        job.progress.master_failures += u32::from(!blameless && !outdated);
+        job.progress.master_failures += u32::from(!was_launched || (!blameless && !outdated));
         let failures = job.progress.master_failures;
-        if !was_launched && (job.application().is_none() || failures >= attempts) {
+        if !was_launched && failures >= attempts {
             self.end_job(id, JobState::Failed, format!("its master {exit}"));
         } else if failures >= attempts {
             let hint = format!("hint: `heddle logs {id} --master` shows what it wrote");
@@ -226,6 +237,8 @@ impl Core {
             self.end_job(id, JobState::Failed, format!("its master {which}{how}\n{hint}"));
         } else {
             self.save_progress(id);
+            let unfit = self.node_of_last_master(&self.jobs[&id]).filter(|_| !was_launched);
+            self.job_mut(id).live.unfit_for_master.extend(unfit);
             self.ask_for_master(id);
         }
     }

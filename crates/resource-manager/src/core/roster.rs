@@ -48,6 +48,7 @@ pub enum Condition {
 struct Totals {
     running: u32,
     ready: u32,
+    ended: u32,
     /// Counting by revision means that a new spec needs no recount.
     revisions: Tally<(u64, u64)>,
 }
@@ -108,6 +109,7 @@ impl Roster {
         if let Some(totals) = self.totals_for(task) {
             totals.running += 1;
             totals.ready += u32::from(running.condition == Condition::Ready);
+            totals.ended += u32::from(running.condition == Condition::Ended);
             running.revision.map(|revision| totals.revisions.add(key(revision)));
         }
     }
@@ -143,6 +145,11 @@ impl Roster {
             .fold((0, 0), |(running, ready), role| (running + role.running, ready + role.ready))
     }
 
+    /// How many of the running tasks have processes that are known to have ended.
+    pub fn ended(&self) -> u32 {
+        self.totals.values().map(|role| role.ended).sum()
+    }
+
     pub fn ready_in(&self, role: u32) -> u32 {
         self.totals.get(&role).map_or(0, |totals| totals.ready)
     }
@@ -167,6 +174,7 @@ impl Roster {
         if let Some(totals) = self.totals_for(task) {
             totals.running -= 1;
             totals.ready -= u32::from(running.condition == Condition::Ready);
+            totals.ended -= u32::from(running.condition == Condition::Ended);
             running.revision.inspect(|&revision| totals.revisions.remove(&key(revision)));
         }
         Some(running)

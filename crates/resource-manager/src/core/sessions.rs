@@ -60,6 +60,7 @@ impl Core {
             introduced: BTreeSet::new(),
         };
         self.job_mut(id).attempt.as_mut().ok_or(Refusal::StaleMaster)?.session = Some(session);
+        self.recount_ended(id);
         if self.has_rivals() {
             self.prove_lead();
             self.tell_master_once_stored(id, Vec::new());
@@ -256,7 +257,13 @@ impl Core {
         self.scheduler.drop_asks_for(id, Purpose::Task);
         self.jobs_naming_strangers.remove(&id);
         self.connections.remove(&session.connection);
+        self.recount_ended(id);
         Some(session.connection)
+    }
+
+    /// For when [`awaits_verdicts`](super::jobs::Job::awaits_verdicts) changes.
+    fn recount_ended(&mut self, id: JobId) {
+        self.changed.extend((self.jobs[&id].live.roster.ended() > 0).then_some(id));
     }
 
     fn access_for_master(&self, id: JobId, node: NodeId) -> Option<NodeAccess> {

@@ -128,3 +128,13 @@ fn a_node_manager_that_restarts_as_it_drains_carries_on() {
     waiting.finish().ok();
     assert!(!is_alive(old.pid) && cluster.stint_after(&old).node == "n2");
 }
+
+#[test]
+fn a_task_that_has_ended_is_not_shown_as_running_while_its_job_has_no_master() {
+    let cluster = Cluster::start(1);
+    cluster.submit("web", "kind = 'service'\ncommand = 'exec sleep 999'");
+    cluster.heddle(["wait", "web", "--running"]).ok();
+    cluster.heddle(["drain", "n1", "--timeout", "0s", "--wait"]).fails(1, &["cut short"]);
+    let status = cluster.status_when("web", |status| status["counts"]["running"] == 0);
+    assert!(status["tasks"][0]["state"] == "pending" && status["tasks"][0]["pid"].is_null(), "{status}");
+}

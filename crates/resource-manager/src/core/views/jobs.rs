@@ -132,7 +132,8 @@ impl Core {
 
 pub fn counts(job: &Job) -> job_status::Counts {
     let mut counts = job.tasks.announced_counts();
-    let running = job.live.roster.running_and_ready().0.min(counts.pending);
+    let ended = if job.awaits_verdicts() { 0 } else { job.live.roster.ended() };
+    let running = (job.live.roster.running_and_ready().0 - ended).min(counts.pending);
     (counts.running, counts.pending) = (counts.running + running, counts.pending - running);
     if job.announced {
         counts.killed += std::mem::take(&mut counts.pending);

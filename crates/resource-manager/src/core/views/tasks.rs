@@ -8,7 +8,7 @@ use heddle_protocol::{
 };
 
 use crate::{
-    core::{Core, access::hide_private_parts, jobs::Job, pages::page_of},
+    core::{Core, access::hide_private_parts, jobs::Job, pages::page_of, roster::Running},
     refusal::Refusal,
 };
 
@@ -48,7 +48,7 @@ impl Core {
             input: record.map(|record| record.input.clone()).unwrap_or_default(),
             state: task_state(job, task).into(),
             node: self.runs_of(job, task).into_iter().next().map(|run| run.node).unwrap_or_default(),
-            pid: running.map_or(0, |running| running.pid),
+            pid: shown_run(job, task).map_or(0, |running| running.pid),
             restarts: record.map_or(0, |record| {
                 record.restarts.saturating_add((running.is_some() && record.last.is_some()).into())
             }),
@@ -98,12 +98,17 @@ fn candidates<'a>(
     }
 }
 
+fn shown_run(job: &Job, task: u32) -> Option<&Running> {
+    let roster = &job.live.roster;
+    if job.awaits_verdicts() { roster.running().get(&task) } else { roster.alive(task) }
+}
+
 fn task_state(job: &Job, task: u32) -> TaskState {
     match job.tasks.final_state(task) {
         Some(_) if job.tasks.is_unannounced(task) => TaskState::Running,
         Some(state) => state,
         None if job.announced => TaskState::Killed,
-        None if job.live.roster.running().contains_key(&task) => TaskState::Running,
+        None if shown_run(job, task).is_some() => TaskState::Running,
         None => TaskState::Pending,
     }
 }
