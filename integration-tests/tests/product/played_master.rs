@@ -185,7 +185,12 @@ impl Master {
         self.statuses.clear();
         let resize = vec![Resize { container, size: Some(size) }];
         self.requests.send(MasterRequest { resize, ..MasterRequest::default() }).await.unwrap();
-        self.next_status().await.size.unwrap()
+        let status = self.next_status().await;
+        // One report can tell of the new size and of the end that it brought.
+        if status.exit.is_some() {
+            self.statuses.push_front(status.clone());
+        }
+        status.size.unwrap()
     }
 
     pub async fn let_go(&mut self, node: &str) {
