@@ -326,6 +326,23 @@ fn a_chatty_crash_loop_evicts_only_its_own_logs() {
 }
 
 #[test]
+fn a_log_that_has_been_cut_is_still_the_oldest() {
+    let cluster = Cluster::with_flags(1, &[], &["--log-total-limit", "16MiB"]);
+    let script =
+        "echo >> runs; if [ $(wc -l < runs) = 4 ]; then echo last words; else head -c 5000000 /dev/zero; fi";
+    let job = cluster
+        .submit("loop", &format!("command = '{script}; exit 1'\nretry = {{ count = 3, backoff = '20ms' }}"));
+    cluster.heddle(["wait", "loop"]).fails(1, &[]);
+    // Each is little enough to be made room for by one cut.
+    for run in 1..=6 {
+        let other = cluster.submit(&format!("other-{run}"), "command = 'head -c 1100000 /dev/zero'");
+        cluster.heddle(["wait", &other]).ok();
+        until("a cut", || disk_use(&cluster, &job) + run * 1_100_000 <= 16 * MIB);
+    }
+    assert_eq!(cluster.heddle(["logs", "loop", "--task", "0"]).ok(), "last words");
+}
+
+#[test]
 fn a_follower_is_told_the_size_of_each_log_that_was_deleted_unread() {
     let cluster = Cluster::with_flags(1, &[], &["--log-total-limit", "1MiB"]);
     let script = format!("echo 0; {AWAIT_GO}; yes | head -c 499998");

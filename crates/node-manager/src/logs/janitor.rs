@@ -94,8 +94,13 @@ impl Janitor {
     fn punch(&self, log: LogId, end: u64) -> io::Result<Option<Extent>> {
         let file = File::options().read(true).write(true).open(self.registry.path(log))?;
         // Its task may have emptied it since it was measured.
-        if file.metadata()?.len() >= end {
+        let before = file.metadata()?;
+        if before.len() >= end {
             self.registry.holes.write().punch_head(&file, end)?;
+            // A log's age decides which goes next, and a punch would make this one the newest.
+            if self.registry.begun_as(log.1.container).is_none() {
+                file.set_modified(before.modified()?)?;
+            }
         }
         // Growth since the round began is left for the next, or a fast writer would keep this one going.
         let (measured, known) = (self.measure(log)?, self.ledger.extent(log));
