@@ -57,7 +57,7 @@ impl Folders {
     pub fn check(&self) -> anyhow::Result<()> {
         self.make()?;
         for folder in [&self.data, &self.work, &self.logs] {
-            anyhow::ensure!(heddle_store::has_room(folder), "the disk of {} is full", folder.display());
+            require_room(folder)?;
             tempfile::tempfile_in(folder).with_context(|| format!("cannot write in {}", folder.display()))?;
         }
         Ok(())
@@ -112,6 +112,11 @@ impl Folders {
     pub fn remove_work_if_empty(&self) {
         let _ = fs::remove_dir(&self.work).and_then(|()| fs::remove_dir_all(self.for_masters()));
     }
+}
+
+pub fn require_room(folder: &Path) -> anyhow::Result<()> {
+    anyhow::ensure!(heddle_store::has_room(folder), "the disk of {} is full", folder.display());
+    Ok(())
 }
 
 /// Where the node keeps `name`, which tasks must get to, unless the operator says.

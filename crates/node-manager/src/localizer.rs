@@ -29,7 +29,7 @@ use tokio::task::spawn_blocking;
 use crate::{
     accounts::Accounts,
     cache::{Cache, Pinned},
-    folders::{Folders, PLAIN_FOLDER},
+    folders::{Folders, PLAIN_FOLDER, require_room},
     hooks::Hooks,
     keeper::{
         node_fault, open_log,
@@ -151,6 +151,11 @@ impl Localizer {
             let (spare, input, log) = (self.spare(), self.assignment(plan, account), bytes(logs.stderr));
             return Ok(Prepared::Master(Handover { spare, input, log, tenant }));
         };
+        // An empty log fits on a full disk, and the task would be blamed when it wrote.
+        if plan.is_new && plan.folder == 0 {
+            require_room(&self.folders.logs)
+                .map_err(|full| Exit::because(ExitReason::NodeFault, full.to_string()))?;
+        }
         let site =
             self.busy.exclusively((plan.container(), plan.folder), || self.site(plan, launch, fetched))?;
         // A master has one log, unless it is an application's, whose standard output may be the job's result.

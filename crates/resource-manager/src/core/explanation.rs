@@ -253,6 +253,8 @@ fn with_hint(job: &Job, mut reason: Reason) -> Reason {
             Some(ExitReason::Preempted) if !is_opportunistic => AGAINST_PREEMPTION.into(),
             Some(ExitReason::Preempted | ExitReason::Drained | ExitReason::NodeLost) => String::new(),
             Some(ExitReason::TimeLimit) => format!("raise `time_limit`, if it needs longer; {logs}"),
+            Some(ExitReason::NodeFault) => "`heddle nodes` shows which nodes are unhealthy, and why".into(),
+            Some(ExitReason::LaunchFailed | ExitReason::StateMissing) => String::new(),
             _ => logs,
         };
     }

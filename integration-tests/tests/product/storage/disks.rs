@@ -108,6 +108,20 @@ fn on_a_full_disk_a_node_manager_and_its_keeper_can_be_restarted() {
 }
 
 #[test]
+fn a_log_disk_that_has_just_filled_fails_no_task() {
+    if !as_root() {
+        return;
+    }
+    let mut cluster = Cluster::start(1);
+    give_own_disk(&cluster, "logs");
+    cluster.add_node("full", &["--log-dir", "logs", "--health-interval", "1h"]);
+    assert_eq!(cluster.heddle(["run", "--set", "nodes=full", "echo", "before"]).ok(), "before");
+    fill(&cluster, "logs");
+    cluster.heddle(["run", "--tasks", "20", "echo", "after"]).ok();
+    await_problem(&cluster, "full", "is full");
+}
+
+#[test]
 fn while_its_writes_fail_the_resource_manager_renews_leases_and_acknowledges_nothing() {
     let mut cluster = Cluster::with_flags(1, &QUICK_LOSS, &[]);
     cluster.submit_writers("leased", "stateful = true\naffinity_wait = '0s'");
