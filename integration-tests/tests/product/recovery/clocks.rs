@@ -113,7 +113,7 @@ fn a_drains_deadline_outlasts_a_jump_and_then_a_restart() {
     set_clock(&cluster, 24 * HOUR);
     cluster.heddle(["drain", "n1", "--timeout", "10m"]).ok();
     cluster.restart_daemon("rm", Signal::SIGTERM);
-    let node = cluster.heddle(["nodes"]).ok();
-    assert!(node.contains("draining") && node.contains("left") && !node.contains(" 0s"), "{node}");
+    let node = cluster.node("n1");
+    assert!(node["drain"]["remaining_seconds"].as_u64() > Some(300), "{node}");
     assert_eq!(cluster.pids("stays"), pids);
 }
