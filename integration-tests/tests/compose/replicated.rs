@@ -74,7 +74,7 @@ fn up_is_the_whole_set_up_and_only_the_resource_managers_reach_etcd() {
 
     stack.submit_writers("kept", "stateful = true");
     let first = stack.stint("kept", 0, 0);
-    stack.compose(&["down"]).ok();
+    stack.down();
     stack.compose(&["up", "-d"]).ok();
     assert_eq!(stack.heir_of(&first).node, first.node);
 }

@@ -90,7 +90,7 @@ fn nodes_are_scaled_and_keep_their_names_and_state() {
     };
     stack.compose(&["up", "-d", "--scale", "node=5", "--force-recreate"]).ok();
     assert_all_are_back();
-    stack.compose(&["down"]).ok();
+    stack.down();
     stack.compose(&["up", "-d", "--scale", "node=5"]).ok();
     assert_all_are_back();
 

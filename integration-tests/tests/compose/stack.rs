@@ -23,6 +23,9 @@ pub const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
 /// The uid and gid of whoever has checked the project out.
 pub const OWNER: u32 = 54_321;
 const ADDITIONS: &str = "test.json";
+/// Docker can miscount containers that come and go together (moby#42119). It then says this of an empty network,
+/// which still works, until it is restarted.
+const MISCOUNTED: &str = "has active endpoints";
 
 /// Its `deploy` folder. The image's programs are debug builds, stripped.
 static DEPLOY: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -46,7 +49,7 @@ static DEPLOY: LazyLock<PathBuf> = LazyLock::new(|| {
     checkout.join("deploy")
 });
 
-/// As a `Cluster`, it is used through the host's `heddle`. Dropping it leaves nothing in the engine.
+/// As a `Cluster`, it is used through the host's `heddle`. Dropping it leaves nothing that the engine will remove.
 pub struct Stack {
     cluster: Cluster,
     file: &'static str,
@@ -90,6 +93,13 @@ impl Stack {
     #[track_caller]
     pub fn compose(&self, arguments: &[&str]) -> Outcome {
         Outcome::of(self.shell("docker compose \"$@\"").current_dir(&*DEPLOY).args(arguments))
+    }
+
+    #[track_caller]
+    pub fn down(&self) {
+        let down = self.compose(&["down"]);
+        assert!(down.code == 0 || down.stderr.contains(MISCOUNTED), "{}", down.stderr);
+        assert_eq!(self.list("ps --all", &[]), [""; 0]);
     }
 
     /// A shell in the checkout, in which `docker compose` and `heddle` reach this cluster.
@@ -169,13 +179,20 @@ impl Stack {
 
     fn remove(&self) {
         self.compose(&["down", "--timeout", "0", "--volumes", "--remove-orphans"]);
+        // That stops at a network that is miscounted.
+        self.list("volume ls", &[]).iter().for_each(|volume| _ = docker(["volume", "rm", volume]));
+        for network in self.list("network ls", &[]) {
+            let removal = docker(["network", "rm", &network]);
+            let is_settled = removal.code == 0 || removal.stderr.contains(MISCOUNTED);
+            assert!(is_settled || thread::panicking(), "{}", removal.stderr);
+        }
         // Not `down --rmi`, whose deletions race for the layers that the images share.
         let images = docker(["images", "--format={{.Repository}}", &format!("{}*", self.project)]);
         docker(["rmi"].into_iter().chain(String::from_utf8_lossy(&images.stdout).lines()));
     }
 
     fn leftovers(&self) -> Vec<String> {
-        ["ps --all", "volume ls", "network ls"].into_iter().flat_map(|kind| self.list(kind, &[])).collect()
+        ["ps --all", "volume ls"].into_iter().flat_map(|kind| self.list(kind, &[])).collect()
     }
 
     fn list(&self, command: &str, labels: &[(&str, &str)]) -> Vec<String> {
