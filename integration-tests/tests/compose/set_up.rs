@@ -64,8 +64,9 @@ fn up_is_the_whole_set_up_and_a_node_has_the_capabilities_that_it_needs() {
     let node = stack.container("node-1");
     until("the state to go", || node.shell("find /var/lib/heddle-nodes -name group").stdout.is_empty());
 
-    let tour = Outcome::of(&mut stack.shell(&blocks_in(PAGE, "sh")[0])).ok();
-    assert_eq!((tour.matches("hello from node-").count(), stack.containers().len()), (3, 0));
+    let tour = Outcome::of(&mut stack.shell(&blocks_in(PAGE, "sh")[0]));
+    stack.assert_taken_down(&tour);
+    assert_eq!(String::from_utf8_lossy(&tour.stdout).matches("hello from node-").count(), 3);
 }
 
 #[test]

@@ -97,7 +97,12 @@ impl Stack {
 
     #[track_caller]
     pub fn down(&self) {
-        let down = self.compose(&["down"]);
+        self.assert_taken_down(&self.compose(&["down"]));
+    }
+
+    /// For what ended with `docker compose down`.
+    #[track_caller]
+    pub fn assert_taken_down(&self, down: &Outcome) {
         assert!(down.code == 0 || down.stderr.contains(MISCOUNTED), "{}", down.stderr);
         assert_eq!(self.list("ps --all", &[]), [""; 0]);
     }
