@@ -4,7 +4,7 @@ use std::{
     fmt,
     fs::{self, File},
     io::{self, ErrorKind, Read, Write},
-    os::unix::fs::OpenOptionsExt,
+    os::{fd::AsRawFd, unix::fs::OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -16,7 +16,7 @@ use heddle_protocol::{
 };
 use tokio::{sync::Semaphore, time::timeout};
 
-use super::{FileError, object::UNFINISHED};
+use super::{FileError, Marker, object::UNFINISHED};
 use crate::blocking::blocking;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -36,17 +36,21 @@ impl Folder {
         Self { root: root.into(), threads: Semaphore::new(THREADS).into() }
     }
 
+    /// Only the marker may make the folder, and anything else goes beside it. Nobody would find a value that had
+    /// been put on a bare mount point.
     pub async fn put(&self, key: &str, value: Vec<u8>) -> Result<(), FileError> {
-        let (path, depth) = (self.root.join(key), key.split('/').count());
-        let unfinished = self.root.join(format!("{key}{UNFINISHED}"));
+        let (root, key) = (self.root.clone(), key.to_owned());
         self.run(move || {
-            path.parent().map_or(Ok(()), create_private_dir)?;
-            let mut file =
-                File::options().write(true).create(true).truncate(true).mode(0o600).open(&unfinished)?;
-            let written = file.write_all(&value).and_then(|()| file.sync_data());
-            written.inspect_err(|_| _ = fs::remove_file(&unfinished))?;
-            fs::rename(&unfinished, &path)?;
-            path.ancestors().skip(1).take(depth).try_for_each(|folder| File::open(folder)?.sync_all())
+            if key == Marker::KEY {
+                return write_durably(&root, &key, &value);
+            }
+            // This path leads to the same folder throughout, whatever is mounted or moved meanwhile.
+            let held = File::open(&root)?;
+            let root = PathBuf::from(format!("/proc/self/fd/{}", held.as_raw_fd()));
+            if !root.join(Marker::KEY).try_exists()? {
+                return Err(io::Error::other(format!("its file `{}` is missing", Marker::KEY)));
+            }
+            write_durably(&root, &key, &value)
         })
         .await
     }
@@ -110,6 +114,17 @@ impl Folder {
         };
         FileError::Refused { place, cause, hint }
     }
+}
+
+fn write_durably(root: &Path, key: &str, value: &[u8]) -> io::Result<()> {
+    let (path, unfinished) = (root.join(key), root.join(format!("{key}{UNFINISHED}")));
+    path.parent().map_or(Ok(()), create_private_dir)?;
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&unfinished)?;
+    let written = file.write_all(value).and_then(|()| file.sync_data());
+    written.inspect_err(|_| _ = fs::remove_file(&unfinished))?;
+    fs::rename(&unfinished, &path)?;
+    let depth = key.split('/').count();
+    path.ancestors().skip(1).take(depth).try_for_each(|folder| File::open(folder)?.sync_all())
 }
 
 impl fmt::Display for Folder {

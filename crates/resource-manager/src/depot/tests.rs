@@ -52,6 +52,18 @@ async fn an_unfinished_object_is_never_listed_and_is_deleted_only_once_it_is_aba
 }
 
 #[tokio::test]
+async fn a_folder_that_has_gone_since_its_marker_was_read_is_not_written_to_or_made_again() {
+    let Fixture { folder, place, .. } = Fixture::new().await;
+    let put = async || place.backend.put("packages/a/piece", Vec::new()).await;
+    fs::remove_file(folder.path().join(Marker::KEY)).unwrap();
+    assert!(matches!(put().await, Err(FileError::OutOfReach { .. })));
+    // This fails unless it has stayed empty.
+    fs::remove_dir(&folder).unwrap();
+    assert!(matches!(put().await, Err(FileError::OutOfReach { .. })));
+    assert!(!folder.path().exists());
+}
+
+#[tokio::test]
 async fn a_successor_relies_on_nothing_that_a_deposed_leader_can_delete() {
     // A folder stands in for etcd. Each leader has a link to it, and is deposed by losing that.
     let (etcd, links, place) = (Fixture::new().await, tempfile::tempdir().unwrap(), Fixture::new().await);
