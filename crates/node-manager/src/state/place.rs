@@ -25,8 +25,14 @@ impl Place {
     pub fn find(data_dir: &Path, parent: Option<&Path>, own: &str) -> anyhow::Result<Self> {
         let record = data_dir.join(RECORD);
         let recorded = if_found(fs::read_to_string(&record))
-            .with_context(|| format!("cannot read {}", record.display()))?
-            .map(|path| data_dir.join(path));
+            .with_context(|| format!("cannot read {}", record.display()))?;
+        ensure!(
+            recorded.as_ref().is_none_or(|path| !path.trim().is_empty()),
+            "{} is empty, so this node cannot tell where it keeps tasks' state\n\
+             hint: delete that file, and start the node with the --state-dir that it had, if any",
+            record.display()
+        );
+        let recorded = recorded.map(|path| data_dir.join(path));
         let inside = data_dir.join(STATE);
         let root = match (parent, &recorded) {
             (Some(parent), _) if parent.canonicalize().is_ok_and(|parent| parent == data_dir) => {

@@ -168,6 +168,8 @@ fn the_place_is_remembered_and_state_is_never_left_behind() {
 
     fs::rename(&other, data_dir.join("hidden")).and_then(|()| symlink(&other, &other)).unwrap();
     assert!(root(Some(&data_dir.join("third"))).unwrap_err().to_string().contains("cannot tell whether"));
+    fs::write(data_dir.join("state-dir"), "").unwrap();
+    assert!(root(None).unwrap_err().to_string().contains("state-dir is empty"));
 }
 
 #[test]
