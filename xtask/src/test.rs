@@ -45,11 +45,7 @@ pub fn everything() -> anyhow::Result<()> {
 
 pub fn tests(filter: Option<&str>) -> anyhow::Result<()> {
     let threads = thread::available_parallelism()?.get() + WAITING_TESTS;
-    succeed(
-        cargo("test --workspace --locked --no-fail-fast")
-            .args(filter)
-            .env("RUST_TEST_THREADS", threads.to_string()),
-    )
+    succeed(cargo("test --workspace --locked").args(filter).env("RUST_TEST_THREADS", threads.to_string()))
 }
 
 fn provide_faketime() -> anyhow::Result<()> {
