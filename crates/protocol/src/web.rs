@@ -13,6 +13,8 @@ pub struct Handover {
     pub credentials: Credentials,
     /// Where this process can dial its resource manager, even if the advertised address is out of its reach.
     pub own_address: SocketAddr,
+    /// What the resource manager listens on, which may be a wildcard.
+    pub listens_on: SocketAddr,
     /// The resource manager's data folder.
     pub folder: PathBuf,
     /// For sealing cookies. Every resource manager of the cluster has the same one, for good.

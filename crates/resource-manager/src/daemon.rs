@@ -193,6 +193,7 @@ fn handovers(options: &Options, authority: &Authority, listener: &Listener, fron
             isolated: false,
         },
         own_address: listener.local_address(),
+        listens_on: listener.address,
         folder: options.data_dir.clone(),
         sealing_secret: key.sealing_secret(),
         verifier: Verifier::new(key.clone()),

@@ -41,8 +41,8 @@ pub struct Site {
     pub url: String,
     /// What it listens on.
     pub address: SocketAddr,
-    /// Every port that it, or the resource manager beside it, serves Heddle's own protocols on.
-    pub ports: Vec<u16>,
+    /// Every address that it, or the resource manager beside it, serves Heddle's own protocols on.
+    pub listeners: Vec<SocketAddr>,
 }
 
 impl Visitor {

@@ -63,7 +63,8 @@ async fn open(
     handover: Handover,
     yarn: Option<Yarn>,
 ) -> anyhow::Result<(String, impl Future<Output = ()> + use<>)> {
-    let Handover { credentials, own_address, folder, sealing_secret, verifier, certify } = handover;
+    let Handover { credentials, own_address, listens_on, folder, sealing_secret, verifier, certify } =
+        handover;
     let advertised = split_address(&credentials.address)?.0;
     let main =
         Port::open("--http", address, options.http_url, &folder.join("http-port"), &advertised).await?;
@@ -95,11 +96,11 @@ async fn open(
          hint: give --http-proxy-url another host, or another port"
     );
     let cluster = cluster_id(&credentials.authority);
-    let numbers = ports().map(|port| port.address().port()).chain([own_address.port()]).collect();
+    let listeners = ports().map(Port::address).chain([listens_on]).collect();
     let web = Web::from(Shared {
         sessions: Sessions::new(&sealing_secret, &cluster, url.clone())?,
         passes: proxy_url.map(|url| Passes::new(&sealing_secret, url)).transpose()?,
-        site: Site { url: url.clone(), address: main.address(), ports: numbers }.into(),
+        site: Site { url: url.clone(), address: main.address(), listeners }.into(),
         metrics: Metrics::new(&own_address.to_string(), &credentials.authority)?,
         relay: Relay::start(credentials, own_address.to_string())?,
         limits: Limits::new(options.http_rate),

@@ -2,7 +2,7 @@
 //!
 //! The application names the place, and must not get to read through the proxy what it could not reach itself.
 
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 
 use heddle_client::relay::Site;
 use heddle_protocol::{
@@ -28,7 +28,8 @@ pub struct Target {
 struct Bounds {
     /// Its master's node, and the machine that it was submitted from.
     hosts: Vec<IpAddr>,
-    own_ports: Vec<u16>,
+    /// The resource manager's, and its etcd's. Any may be a wildcard.
+    listeners: Vec<SocketAddr>,
     /// Only then is every application known to be on this machine. A tunnel or a proxy makes anyone look local.
     front_is_on_loopback: bool,
     is_own: fn(IpAddr) -> bool,
@@ -50,9 +51,11 @@ impl Target {
 
         let node = names.resolve(owner, &status.master_yarn_address).await;
         let submitter = status.application.as_ref().and_then(|it| it.submitted_from.parse::<IpAddr>().ok());
+        // A URL does not say on which other addresses etcd listens.
+        let etcd = etcd_ports.iter().map(|&port| SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)));
         let bounds = Bounds {
             hosts: node.iter().map(SocketAddr::ip).chain(submitter.map(|ip| ip.to_canonical())).collect(),
-            own_ports: [&site.ports[..], &[front.port()], etcd_ports].concat(),
+            listeners: site.listeners.iter().copied().chain([*front]).chain(etcd).collect(),
             front_is_on_loopback: front.ip().to_canonical().is_loopback(),
             is_own,
         };
@@ -119,12 +122,18 @@ impl Bounds {
         let mut hosts = self.hosts.iter().filter(|host| self.front_is_on_loopback || !host.is_loopback());
         if !hosts.any(|&host| host == ip || (is_here && (self.is_own)(host))) {
             Err("that is neither its master's node nor the machine that submitted it")
-        } else if is_here && self.own_ports.contains(&address.port()) {
+        } else if is_here && self.listeners.iter().any(|&listener| accepts(listener, address)) {
             Err("that is a port of the resource manager's own, or of its etcd")
         } else {
             Ok(())
         }
     }
+}
+
+/// Whether a listener would get a connection to one of this machine's addresses.
+fn accepts(listener: SocketAddr, address: SocketAddr) -> bool {
+    let ip = listener.ip().to_canonical();
+    listener.port() == address.port() && (ip.is_unspecified() || ip == address.ip())
 }
 
 /// Whether this machine has the address. With `ip_nonlocal_bind` any can be bound, but nothing is routed from it.
@@ -165,6 +174,8 @@ mod tests {
             ("127.0.0.1", true, "127.0.0.2:4040", "ok"),
             ("127.0.0.1", true, "192.0.2.1:4040", "ok"),
             ("127.0.0.1", true, "127.0.0.2:8032", "own"),
+            ("127.0.0.1", true, "127.0.0.3:7410", "own"),
+            ("127.0.0.1", true, "127.0.0.2:7410", "ok"),
             ("127.0.0.1", false, "127.0.0.1:4040", "loopback"),
             ("127.0.0.1", false, "192.0.2.1:4040", "neither"),
             (OWN, false, "192.0.2.1:4040", "ok"),
@@ -172,7 +183,7 @@ mod tests {
         ] {
             let bounds = Bounds {
                 hosts: vec![host.parse().unwrap()],
-                own_ports: vec![8032],
+                listeners: ["[::]:8032", "[::ffff:127.0.0.3]:7410"].map(|it| it.parse().unwrap()).into(),
                 front_is_on_loopback,
                 is_own: |ip| ip.is_loopback() || ip.to_string() == OWN,
             };
