@@ -65,7 +65,9 @@ fn a_job_and_its_log_change_with_no_reload_and_users_text_stays_text() {
         .call("/goog/cdp/execute", json!({ "cmd": "Browser.setDownloadBehavior", "params": folder }))
         .unwrap();
     browser.click("a[download]");
-    let whole = eventually("the download", || fs::read(cluster.path(format!("{job}-0-stdout.log"))).ok());
+    // Chromium makes an empty file by that name, and then puts the whole one in its place.
+    let download = cluster.path(format!("{job}-0-stdout.log"));
+    let whole = eventually("the download", || fs::read(&download).ok().filter(|bytes| !bytes.is_empty()));
     assert!(whole == cluster.heddle(["logs", &job, "--task", "0"]).bytes());
 
     for path in ["/", "/jobs", "/events", "/tokens", "/jobs/talker", "/jobs/talker/configuration"] {
