@@ -2,13 +2,14 @@
 
 use std::{fmt::Display, sync::Arc};
 
+use futures_util::stream::BoxStream;
 use heddle_protocol::{
     ContainerId,
     auth::caller,
     token::Key,
+    transport::spawn_replies,
     wire::{containers_server::Containers, *},
 };
-use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -24,8 +25,8 @@ pub struct Service {
 
 #[tonic::async_trait]
 impl Containers for Service {
-    type ReadLogsStream = ReceiverStream<Result<LogBatch, Status>>;
-    type CollectLogsStream = ReceiverStream<Result<JobLogs, Status>>;
+    type ReadLogsStream = BoxStream<'static, Result<LogBatch, Status>>;
+    type CollectLogsStream = BoxStream<'static, Result<JobLogs, Status>>;
     type OpenSessionStream = ReceiverStream<Result<SessionOutput, Status>>;
 
     async fn start(&self, request: Request<StartRequest>) -> Reply<StartReply> {
@@ -54,23 +55,19 @@ impl Containers for Service {
     }
 
     async fn collect_logs(&self, request: Request<CollectRequest>) -> Reply<Self::CollectLogsStream> {
-        let (sink, logs) = mpsc::channel(2);
-        tokio::spawn(self.localizer.logs.clone().collect(request.into_inner().jobs, sink));
-        Ok(Response::new(ReceiverStream::new(logs)))
+        let (logs, jobs) = (self.localizer.logs.clone(), request.into_inner().jobs);
+        Ok(Response::new(spawn_replies(2, |sink| logs.collect(jobs, sink))))
     }
 
     async fn read_logs(&self, request: Request<Streaming<NodeLogRequest>>) -> Reply<Self::ReadLogsStream> {
         let mut requests = request.into_inner();
         let request = requests.message().await?.ok_or_else(|| invalid("no logs were named"))?;
         let logs = self.localizer.logs.clone();
-        let (sink, batches) = mpsc::channel(2);
-        tokio::spawn(async move {
+        Ok(Response::new(spawn_replies(2, async move |sink| {
             let finish = async move { while let Ok(Some(_)) = requests.message().await {} };
-            if let Err(error) = logs.stream(request, finish, &sink).await {
-                let _ = sink.send(Err(Status::data_loss(format!("cannot read a log: {error}")))).await;
-            }
-        });
-        Ok(Response::new(ReceiverStream::new(batches)))
+            let sent = logs.stream(request, finish, &sink).await;
+            sent.map_err(|error| Status::data_loss(format!("cannot read a log: {error}")))
+        })))
     }
 }
 

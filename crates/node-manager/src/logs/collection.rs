@@ -14,21 +14,20 @@ use super::Logs;
 type Sink = mpsc::Sender<Result<JobLogs, Status>>;
 
 impl Logs {
-    pub async fn collect(self, mut jobs: Vec<Wanted>, sink: Sink) {
+    pub async fn collect(self, mut jobs: Vec<Wanted>, sink: Sink) -> Result<(), Status> {
         let registry = self.0.clone();
         let known = spawn_blocking(move || {
             jobs.retain(|wanted| registry.knows_of(JobId(wanted.job)));
             jobs
         });
-        let Ok(jobs) = known.await else {
-            return drop(sink.send(Err(Status::unavailable("the node manager is stopping"))).await);
-        };
+        let jobs = known.await.map_err(|_| Status::unavailable("the node manager is stopping"))?;
         for wanted in jobs.into_iter().take_while(|_| !sink.is_closed()) {
             if let Err(error) = self.collect_job(wanted, &sink).await {
                 let _ =
                     sink.send(Ok(JobLogs { job: wanted.job, batch: None, error: error.to_string() })).await;
             }
         }
+        Ok(())
     }
 
     async fn collect_job(

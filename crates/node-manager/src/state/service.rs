@@ -9,13 +9,13 @@ use futures_util::{
 use heddle_protocol::{
     auth::caller,
     spec::check_name,
+    transport::spawn_replies,
     wire::{
         Folders, FoldersRequest, PAGE, ReadStateRequest, StateChunk, StateFolder, claims,
         state_folders_server,
     },
 };
-use tokio::{runtime, sync::mpsc, task::spawn_blocking};
-use tokio_stream::wrappers::ReceiverStream;
+use tokio::{runtime, task::spawn_blocking};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{
@@ -42,7 +42,7 @@ pub struct StateService {
 impl state_folders_server::StateFolders for StateService {
     type ListStream = Pages;
     type DeleteStream = Pages;
-    type ReadStream = ReceiverStream<Result<StateChunk, Status>>;
+    type ReadStream = BoxStream<'static, Result<StateChunk, Status>>;
 
     async fn list(&self, request: Request<FoldersRequest>) -> Reply<Pages> {
         let found = self.find(request.get_ref()).await?;
@@ -73,13 +73,8 @@ impl state_folders_server::StateFolders for StateService {
         let ReadStateRequest { role, index, generation } = request.into_inner();
         check_names([&master.user, &master.job_name, &role])?;
         let key = StateKey { user: master.user.clone(), job_name: master.job_name.clone(), role, index };
-        let (sink, chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
-        tokio::spawn(async move {
-            if let Err(status) = service.send(master, key, generation, sink.clone()).await {
-                let _ = sink.send(Err(status)).await;
-            }
-        });
-        Ok(Response::new(ReceiverStream::new(chunks)))
+        let send = async move |sink| service.send(master, key, generation, sink).await;
+        Ok(Response::new(spawn_replies(CHUNKS_IN_FLIGHT, send)))
     }
 }
 

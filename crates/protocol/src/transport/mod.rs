@@ -4,6 +4,7 @@ mod codec;
 mod identity;
 mod listener;
 mod reflection;
+mod replies;
 
 use std::{
     error::Error,
@@ -31,6 +32,7 @@ pub(crate) use self::codec::Codec;
 pub use self::{
     identity::{BadCertificate, Certified, Identity},
     listener::{ListenError, Listener, wildcard},
+    replies::spawn_replies,
 };
 use crate::{auth, units::format_duration};
 

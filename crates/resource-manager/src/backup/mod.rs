@@ -6,10 +6,11 @@ mod salvage;
 
 use std::{collections::BTreeSet, mem, pin::pin};
 
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, stream::BoxStream};
 use heddle_protocol::{
     Clock,
     packages::{CHUNK, Hasher, chunks},
+    transport::spawn_replies,
     wire::{BackupChunk, JobSpec},
 };
 use heddle_store::Contents;
@@ -29,16 +30,12 @@ use crate::{
 type Sink = mpsc::Sender<Result<BackupChunk, Status>>;
 
 /// Makes a backup of these records, no faster than it is read.
-pub fn stream(contents: Contents, packages: PackageStore) -> mpsc::Receiver<Result<BackupChunk, Status>> {
-    let (sink, chunks) = mpsc::channel(2);
-    let writer =
-        Writer { sink: sink.clone(), buffer: format!("{FORMAT}\n").into(), hasher: Hasher::default() };
-    tokio::spawn(async move {
-        if let Err(error) = writer.write_all(contents, &packages).await {
-            let _ = sink.send(Err(Status::data_loss(format!("the backup failed: {error:#}")))).await;
-        }
-    });
-    chunks
+pub fn stream(contents: Contents, packages: PackageStore) -> BoxStream<'static, Result<BackupChunk, Status>> {
+    spawn_replies(2, async move |sink| {
+        let writer = Writer { sink, buffer: format!("{FORMAT}\n").into(), hasher: Hasher::default() };
+        let written = writer.write_all(contents, &packages).await;
+        written.map_err(|error| Status::data_loss(format!("the backup failed: {error:#}")))
+    })
 }
 
 struct Writer {

@@ -7,7 +7,6 @@ use heddle_protocol::{
     spec::check_name,
     wire::{claims::Client, cluster_server::Cluster, *},
 };
-use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{
@@ -325,7 +324,7 @@ impl Cluster for Services {
         self.core.at_once(move |core, now| core.begin_backup(&client, now)).await?;
         self.core.audit_first(Call::of(&request)?.done()).await?;
         let contents = self.snapshots.take().await.map_err(|error| Status::data_loss(error.to_string()))?;
-        Ok(Response::new(ReceiverStream::new(backup::stream(contents, self.packages.clone())).boxed()))
+        Ok(Response::new(backup::stream(contents, self.packages.clone())))
     }
 }
 

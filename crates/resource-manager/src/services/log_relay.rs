@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, future, io, sync::Arc, time::Duration};
 use futures_util::{StreamExt, stream};
 use heddle_protocol::{
     Backoff, JobId,
-    transport::{self, Authorized},
+    transport::{self, Authorized, spawn_replies},
     wire::{LogBatch, LogRequest, NodeLogRequest, claims, containers_client::ContainersClient},
 };
 use tokio::{
@@ -16,7 +16,6 @@ use tokio::{
     task::{JoinSet, spawn_blocking},
     time::{Instant, timeout},
 };
-use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use super::{Replies, following::while_open_to, node_calls::NodeCalls};
@@ -59,14 +58,9 @@ impl LogRelay {
         let views = self.core.watch(JobId(request.job)).await?;
         let mut plan = self.plan(&client, &request).await?;
         (plan.request.resume, plan.request.tail) = (resume, request.tail);
-        let (sender, batches) = mpsc::channel(2);
-        let batches = while_open_to(client.clone(), views.clone(), ReceiverStream::new(batches).boxed());
-        tokio::spawn(async move {
-            if let Err(status) = self.relay(client, request, plan, views, &sender).await {
-                let _ = sender.send(Err(status)).await;
-            }
-        });
-        Ok(batches)
+        let batches =
+            spawn_replies(2, |sender| self.relay(client.clone(), request, plan, views.clone(), sender));
+        Ok(while_open_to(client, views, batches))
     }
 
     async fn plan(&self, client: &claims::Client, request: &LogRequest) -> Result<LogPlan, Status> {
@@ -81,7 +75,7 @@ impl LogRelay {
         request: LogRequest,
         mut plan: LogPlan,
         mut views: watch::Receiver<JobView>,
-        sender: &ToClient,
+        sender: ToClient,
     ) -> Result<(), Status> {
         let (complete, mut node_request) = (watch::Sender::new(false), plan.request.clone());
         let (mut nodes, mut readers) = (BTreeSet::new(), JoinSet::new());

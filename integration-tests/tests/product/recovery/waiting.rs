@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use integration_tests::{Cluster, Run, until};
+use integration_tests::{Cluster, Run, is_alive, until};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
@@ -25,7 +25,10 @@ fn restart_daemons(cluster: &mut Cluster, followers: &[&Run]) {
             daemons.iter().for_each(|daemon| cluster.start_daemon(daemon));
             for follower in followers {
                 let seen = follower.stdout().len();
-                until("more output", || follower.stdout().len() > seen);
+                until("more output", || {
+                    assert!(is_alive(follower.pid()), "it has ended: {}", follower.stderr());
+                    follower.stdout().len() > seen
+                });
             }
         }
     }
