@@ -6,12 +6,15 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tokio::task::JoinSet;
+use tokio::{sync::watch, task::JoinSet};
 use tonic::transport::{Channel, Endpoint};
 
 /// Dropping it closes the connection at once, whatever is still to be sent.
 #[derive(Debug)]
-pub struct OwnConnection(Arc<Mutex<JoinSet<()>>>);
+pub struct OwnConnection {
+    tasks: Arc<Mutex<JoinSet<()>>>,
+    presence: watch::Sender<()>,
+}
 
 impl OwnConnection {
     /// The channel connects when it is first used, and works for as long as the other half is kept.
@@ -22,8 +25,13 @@ impl OwnConnection {
 
     /// The same for every channel that is made from the endpoint that it gives back.
     pub(crate) fn adopt(endpoint: Endpoint) -> (Endpoint, Self) {
-        let connection = Self(Arc::default());
-        (endpoint.executor(Spawner(Arc::downgrade(&connection.0))), connection)
+        let connection = Self { tasks: Arc::default(), presence: watch::Sender::default() };
+        (endpoint.executor(Spawner(Arc::downgrade(&connection.tasks))), connection)
+    }
+
+    /// It never changes, and closes when this is dropped.
+    pub(crate) fn presence(&self) -> watch::Receiver<()> {
+        self.presence.subscribe()
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::{
     error::Error,
+    io,
     sync::{Arc, OnceLock},
 };
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use tokio::task::JoinHandle;
+use tokio::{sync::watch, task::JoinHandle};
 use tonic::{
     Code, Status,
     transport::{Channel, Endpoint},
@@ -24,6 +25,7 @@ pub struct Link {
     pub endpoint: Endpoint,
     main: Channel,
     bulk: OnceLock<Channel>,
+    connection: watch::Receiver<()>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -96,7 +98,29 @@ impl Link {
     async fn open(endpoint: Endpoint) -> Dialled {
         let (endpoint, connection) = OwnConnection::adopt(endpoint);
         let main = endpoint.connect().await.map_err(|error| Failure::of(&error))?;
-        Ok((Arc::new(Self { endpoint, main, bulk: OnceLock::new() }), connection))
+        Ok((Self::new(endpoint, main, &connection).into(), connection))
+    }
+
+    fn new(endpoint: Endpoint, main: Channel, connection: &OwnConnection) -> Self {
+        Self { endpoint, main, bulk: OnceLock::new(), connection: connection.presence() }
+    }
+
+    /// Waits for the reply to a call on this link. One that is queued just as another thread closes the link
+    /// stays in its channel, and would neither be sent nor fail.
+    pub async fn reply_to<T>(
+        &self,
+        call: impl Future<Output = Result<T, tonic::transport::Error>>,
+    ) -> Result<T, Status> {
+        let mut connection = self.connection.clone();
+        let cause: Box<dyn Error + Send + Sync> = tokio::select! {
+            biased;
+            reply = call => match reply {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error.into(),
+            },
+            _ = connection.changed() => io::Error::other("the connection was closed").into(),
+        };
+        Err(Status::from_error(cause))
     }
 
     pub fn channel(&self, lane: Lane) -> Channel {
@@ -119,5 +143,25 @@ impl Link {
         let mut manager = ManagersClient::new(token.on(self.main.clone()));
         let open = async move { manager.follow(FollowRequest {}).await.map(tonic::Response::into_inner) };
         stream::once(open).try_flatten()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tower::{Service, ServiceExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_call_that_is_queued_just_as_its_link_closes_fails() {
+        let (endpoint, connection) = OwnConnection::adopt(Endpoint::from_static("http://127.0.0.1:0"));
+        let link = Link::new(endpoint.clone(), endpoint.connect_lazy(), &connection);
+        let mut channel = link.channel(Lane::Main);
+        channel.ready().await.unwrap();
+        drop(connection);
+        tokio::task::yield_now().await;
+        let reply = link.reply_to(channel.call(http::Request::default())).now_or_never();
+        assert!(transport::is_transient(&reply.unwrap().unwrap_err()));
     }
 }

@@ -232,12 +232,12 @@ impl Service<http::Request<Body>> for Leader {
         let leader = self.clone();
         Box::pin(async move {
             let link = leader.find(|chosen| Some(chosen.link.clone())).await?;
-            let reply = leader.token.on(link.channel(leader.lane)).oneshot(request).await;
+            let reply = link.reply_to(leader.token.on(link.channel(leader.lane)).oneshot(request)).await;
             let refusal = reply.as_ref().map(|reply| reply.headers().get(Status::GRPC_STATUS));
             if refusal.map_or(true, |code| code.is_some_and(is_unavailable)) {
                 let _ = leader.asks.try_send(Ask::Doubt);
             }
-            reply.map_err(|error| Status::from_error(Box::new(error)))
+            reply
         })
     }
 }

@@ -36,6 +36,7 @@ fn fifty_kills_lose_no_acknowledged_job_and_leave_a_store_that_opens() {
         cluster.start_daemon("rm");
     }
     stop.send_replace(true);
+    until("the last submits", || submitters.iter().all(|submitter| submitter.is_finished()));
     submitters.into_iter().for_each(|submitter| runtime.block_on(submitter).unwrap());
     cluster.restart_daemon("rm", Signal::SIGKILL);
     let known = runtime.block_on(client.list(&[])).unwrap();
