@@ -253,7 +253,12 @@ fn ten_thousand_containers_of_every_kind_leave_nothing_behind() {
         until("another thousand", || finished().iter().sum::<u64>() > thousands * 1000)
     });
     assert_eq!(finished(), [7601, 2400]);
-    until(&format!("the node to hold only {before:?}"), || held() == before);
+    // One of the first job's descriptors may have been counted on its way to being closed.
+    until(&format!("the node to hold no more than {before:?}"), || {
+        let (children, descriptors, cgroups, folders, mounts) = held();
+        (children, cgroups, folders, mounts) == (before.0, before.2, before.3, before.4)
+            && descriptors.iter().zip(before.1).all(|(&now, then)| now <= then)
+    });
     until("only logs with output to be kept", || {
         entries(format!("{}/logs/j3", cluster.path("n1").display())) == 1001
     });
